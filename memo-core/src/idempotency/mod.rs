@@ -1,0 +1,1 @@
+//! Calls that take effect once per key.

@@ -1,0 +1,6 @@
+//! Remembers the results of calls.
+
+#[cfg(feature = "store")]
+pub mod idempotency;
+#[cfg(feature = "store")]
+pub mod store;
