@@ -4,3 +4,6 @@
 pub mod idempotency;
 #[cfg(feature = "store")]
 pub mod store;
+
+#[cfg(feature = "store")]
+pub use memo_macros::idempotent;
