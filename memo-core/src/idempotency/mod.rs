@@ -1,1 +1,81 @@
-//! Calls that take effect once per key.
+//! Calls that take effect once per key: [`#[idempotent]`](idempotent), or a [`Call`] by hand.
+
+mod call;
+mod error;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod transaction;
+
+pub use self::call::Call;
+pub use self::error::Error;
+#[cfg(feature = "sqlite")]
+pub use self::transaction::sqlite::SqliteTransaction;
+
+/// A repeat of a call gets the first result, and the body does not run again.
+///
+/// ```
+/// use memo_core::{idempotency, idempotent, store::Store};
+///
+/// #[derive(Debug, PartialEq)]
+/// enum PayError {
+///     NoFunds,
+///     Idempotency(idempotency::Error),
+/// }
+///
+/// impl From<idempotency::Error> for PayError {
+///     fn from(error: idempotency::Error) -> Self {
+///         PayError::Idempotency(error)
+///     }
+/// }
+///
+/// #[idempotent(name = "payout", store = store, key = transaction_id, skip(balance),
+///              retry_if = |e| matches!(e, PayError::NoFunds))]
+/// fn payout(store: &Store, balance: &mut u64, transaction_id: &str, cents: u64) -> Result<u64, PayError> {
+///     *balance = balance.checked_sub(cents).ok_or(PayError::NoFunds)?;
+///     Ok(*balance)
+/// }
+///
+/// let store = Store::open("memory://")?;
+/// let mut balance = 500;
+/// assert_eq!(payout(&store, &mut balance, "tx-1", 200), Ok(300));
+/// assert_eq!(payout(&store, &mut balance, "tx-1", 200), Ok(300));
+/// assert_eq!(balance, 300);
+/// # Ok::<(), memo_core::store::Error>(())
+/// ```
+///
+/// It goes on functions and methods, plain or async, that return `Result<T, E>`, where
+/// `T: Serialize + DeserializeOwned` and `E: From<idempotency::Error> + Debug`.
+///
+/// | option | meaning |
+/// |---|---|
+/// | `name = "..."` | required: names the records, so that renaming the function forgets none |
+/// | `store = EXPR` | required: the [`Store`](crate::store::Store) |
+/// | `key = EXPR` | required: the caller's key, of any type with `Display` |
+/// | `scope = EXPR` | whose key it is, of any type with `Display` |
+/// | `retry_if = \|error\| EXPR` | required without `transaction`: the errors which prove that nothing happened |
+/// | `transaction = ARGUMENT` | commit the record with a `rusqlite` transaction or, if async, a `sqlx` PostgreSQL one |
+/// | `skip(a, b)` | leave arguments out of the fingerprint |
+/// | `retain = D`, `retain = forever` | how long after completion a repeat is recognised (24 hours) |
+/// | `lease = D` | how long after its process dies a call turns unknown (30 seconds) |
+/// | `max_wait = D` | how long a repeat waits for a running call (10 seconds) |
+/// | `rerun_unknown` | run again after an unknown outcome |
+/// | `crate = PATH` | the path of this crate, if it is renamed |
+///
+/// `D` is a string such as `"90s"` or `"1h 30m"`, or a `Duration`. Expressions see the arguments.
+///
+/// A repeat whose arguments differ gets [`Error::Mismatch`]. All arguments count, and need
+/// `Serialize`, except the transaction, those in `skip(...)`, and the one that is or holds the
+/// store: `self` in `store = self.store`.
+pub use memo_macros::idempotent;
+
+/// What the attribute's expansion calls. Not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    #[cfg(feature = "postgres")]
+    pub use super::transaction::postgres::run_in_savepoint;
+
+    /// Gives a `retry_if` closure its parameter's type, which an `.await` hides from inference.
+    #[inline]
+    pub fn retry_if<T, E, F: FnOnce(&E) -> bool>(_: Option<Result<T, E>>, retry_if: F) -> F {
+        retry_if
+    }
+}

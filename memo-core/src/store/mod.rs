@@ -1,1 +1,181 @@
-//! Where records live.
+//! Where records live: in memory, SQLite, PostgreSQL, Redis or a [backend] of your own.
+//!
+//! ```
+//! use memo_core::store::{State, Store};
+//!
+//! let store = Store::open("memory://")?;
+//! assert_eq!(store.records().state(State::Unknown).count()?, 0);
+//! # Ok::<(), memo_core::store::Error>(())
+//! ```
+
+pub mod backend;
+pub(crate) mod background;
+mod backlog;
+mod builder;
+pub(crate) mod codec;
+#[cfg(feature = "test-util")]
+pub mod conformance;
+mod error;
+mod event;
+pub(crate) mod id;
+pub(crate) mod lease;
+mod location;
+mod memory;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
+mod records;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "sqlite")]
+pub(crate) mod sqlite;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+pub use self::backend::{Owner, State};
+pub use self::builder::Builder;
+pub use self::error::{Error, ErrorKind};
+pub use self::event::{Event, EventKind};
+pub use self::records::{Pages, Record, Records};
+
+use self::backend::Backend;
+use self::backlog::Backlog;
+
+const PURGE_BATCH: usize = 500;
+const PURGE_INTERVAL: Duration = Duration::from_secs(1);
+const DRAIN_ON_DROP: Duration = Duration::from_secs(5);
+
+/// A handle to the place where records live. Clones are cheap and share their connections.
+///
+/// It works from plain threads and from any async runtime: connections and lease renewal run on a
+/// thread that all stores share.
+///
+/// If some outcomes are not yet recorded when the last clone is dropped, the drop waits up to five
+/// seconds for them. A store in a `static` is never dropped, so call [`Store::drain`] before exit.
+#[derive(Clone)]
+pub struct Store(Arc<Handle>);
+
+/// Counts users' clones apart from background work, which holds only the [`Shared`].
+struct Handle(Arc<Shared>);
+
+struct Shared {
+    backend: Box<dyn Backend>,
+    /// Names the store in messages, so it never holds a password.
+    label: String,
+    namespace: String,
+    /// Records end with this process, so no lease can be outlived, and writes purge by themselves.
+    in_process: bool,
+    on_event: event::Hook,
+    backlog: Backlog,
+    next_purge: Mutex<Instant>,
+}
+
+impl Store {
+    /// Opens a store and creates its table if it has none.
+    ///
+    /// | URL | feature |
+    /// |---|---|
+    /// | `memory://` | `store` |
+    /// | `sqlite://PATH` | `sqlite` |
+    /// | `postgres://user:password@host/database` | `postgres` |
+    /// | `redis://host`, or `rediss://host` for TLS | `redis` |
+    ///
+    /// Any of them takes `?namespace=NAME`; see [`Builder`] for that and the other settings.
+    ///
+    /// # Errors
+    ///
+    /// The URL is malformed, its feature is off, the server cannot be reached, or the file is not a
+    /// database.
+    pub fn open(url: impl AsRef<str>) -> Result<Store, Error> {
+        Store::builder().open(url)
+    }
+
+    /// [`Store::open`] without blocking the thread.
+    pub async fn open_async(url: impl AsRef<str>) -> Result<Store, Error> {
+        Store::builder().open_async(url).await
+    }
+
+    /// Starts a store with settings, an existing pool or a backend of your own.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// The records of idempotent calls, to count, list and resolve.
+    pub fn records(&self) -> Records {
+        Records::new(self.clone())
+    }
+
+    /// Waits until every outcome that an outage held up is recorded. Call it at shutdown.
+    ///
+    /// # Errors
+    ///
+    /// Some are still unrecorded after `timeout`. If the process ends now, they become unknown.
+    pub fn drain(&self, timeout: Duration) -> Result<(), Error> {
+        background::block_on(self.drain_async(timeout))
+    }
+
+    /// [`Store::drain`] without blocking the thread.
+    pub async fn drain_async(&self, timeout: Duration) -> Result<(), Error> {
+        self.shared().backlog.drain(timeout).await
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        &self.shared().namespace
+    }
+
+    /// Follows a write: starts removing expired records, unless that was done a moment ago.
+    pub(crate) fn purge_if_due(&self) {
+        let shared = self.shared();
+        let now = Instant::now();
+        {
+            let mut next = shared.next_purge.lock();
+            if now < *next {
+                return;
+            }
+            *next = now + PURGE_INTERVAL;
+        }
+        // Started here, so that even a program that makes one call and exits purges a batch.
+        let mut batch = shared.backend.purge(PURGE_BATCH);
+        let shared = Arc::downgrade(shared);
+        background::spawn(async move {
+            while batch.await == Ok(PURGE_BATCH) {
+                let Some(shared) = shared.upgrade() else {
+                    return;
+                };
+                *shared.next_purge.lock() = Instant::now() + PURGE_INTERVAL;
+                batch = shared.backend.purge(PURGE_BATCH);
+            }
+        });
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        &self.0.0
+    }
+
+    fn backend(&self) -> &dyn Backend {
+        &*self.shared().backend
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store")
+            .field("at", &self.shared().label)
+            .field("namespace", &self.namespace())
+            .finish()
+    }
+}
+
+// Every write is atomic and a panic in a body is recorded, so a store is whole after one.
+impl std::panic::UnwindSafe for Store {}
+impl std::panic::RefUnwindSafe for Store {}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // Each write that is still waiting has been reported as an event already.
+        let _ = background::block_on(self.0.backlog.drain(DRAIN_ON_DROP));
+    }
+}

@@ -1,0 +1,241 @@
+//! One idempotent call, and how a record answers it.
+
+use std::fmt::{self, Debug, Display};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Error;
+use crate::store::backend::{RecordId, Stored, millis};
+use crate::store::background::block_on;
+use crate::store::id::Kind;
+use crate::store::lease::{Attempt, Ending, Lease};
+use crate::store::{self, Owner, State, Store, codec};
+
+const DEFAULT_RETAIN: Duration = Duration::from_secs(24 * 60 * 60);
+const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(10);
+
+/// What [`#[idempotent]`](super::idempotent) does, by hand.
+///
+/// ```
+/// use memo_core::idempotency::{Call, Error};
+/// use memo_core::store::Store;
+///
+/// let store = Store::open("memory://")?;
+/// let mut balance = 100;
+/// let mut withdraw = |request_id: &str, cents: u32| {
+///     Call::new(&store, "withdraw", request_id)
+///         .scope("account-7")
+///         .arguments(&cents)
+///         .run(|_| false, || {
+///             balance -= cents;
+///             Ok::<_, Error>(balance)
+///         })
+/// };
+/// assert_eq!(withdraw("a1", 30), Ok(70));
+/// assert_eq!(withdraw("a1", 30), Ok(70));
+/// assert_eq!(withdraw("a1", 45), Err(Error::Mismatch));
+/// # Ok::<(), Error>(())
+/// ```
+#[must_use = "a call does nothing until it is run"]
+pub struct Call {
+    pub(super) store: Store,
+    /// The first mistake in building the call is kept for when it is run.
+    pub(super) attempt: Result<Attempt, Error>,
+    pub(super) max_wait: Duration,
+    rerun_unknown: bool,
+}
+
+impl Call {
+    /// A call of the operation `name` under the caller's `key`. Both are part of the record's
+    /// address, so they must stay the same across releases. A name has 1 to 255 bytes, and the
+    /// text of a key 1 to 1,024.
+    #[inline]
+    pub fn new(store: &Store, name: &str, key: impl Display) -> Call {
+        let id = RecordId::new(store.namespace(), Kind::Call, name, key);
+        let attempt = id.map_err(invalid_key).and_then(|id| {
+            Ok(Attempt {
+                id,
+                owner: Owner::unique()?,
+                fingerprint: [0; 16],
+                lease: millis(DEFAULT_LEASE),
+                retain: Some(millis(DEFAULT_RETAIN)),
+            })
+        });
+        Call {
+            store: store.clone(),
+            attempt,
+            max_wait: DEFAULT_MAX_WAIT,
+            rerun_unknown: false,
+        }
+    }
+
+    /// Whose key it is, in 1 to 1,024 bytes. The same key in two scopes is two calls.
+    #[inline]
+    pub fn scope(self, scope: impl Display) -> Call {
+        self.change(|attempt| attempt.id.set_scope(scope).map_err(invalid_key))
+    }
+
+    /// What a repeat must match, or get [`Error::Mismatch`]. Pass several as a tuple. Only a
+    /// fingerprint is stored.
+    #[inline]
+    pub fn arguments(self, arguments: &(impl Serialize + ?Sized)) -> Call {
+        self.fingerprint(codec::fingerprint(arguments))
+    }
+
+    /// [`Call::arguments`] for the attribute's expansion. Not part of the API.
+    #[doc(hidden)]
+    #[inline]
+    pub fn __arguments(self, arguments: &[&dyn codec::Argument]) -> Call {
+        self.fingerprint(codec::fingerprint_each(arguments))
+    }
+
+    /// How long after completion a repeat is recognised. The default is 24 hours.
+    pub fn retain(self, span: Duration) -> Call {
+        self.retain_for(Some(millis(span)))
+    }
+
+    /// Keeps the result for good.
+    pub fn retain_forever(self) -> Call {
+        self.retain_for(None)
+    }
+
+    /// How long after its process dies a running call turns unknown. A living process renews the
+    /// lease, however long the body takes. The default is 30 seconds.
+    pub fn lease(self, span: Duration) -> Call {
+        self.change(|attempt| {
+            if span.is_zero() {
+                return Err(Error::InvalidCall("the lease is zero".into()));
+            }
+            attempt.lease = millis(span);
+            Ok(())
+        })
+    }
+
+    /// How long to wait for a running call with the same key. The default is 10 seconds.
+    pub fn max_wait(mut self, span: Duration) -> Call {
+        self.max_wait = span;
+        self
+    }
+
+    /// Runs the body again after an unknown outcome. That is safe only if the effect is itself
+    /// idempotent, as when the key is passed on to a gateway.
+    pub fn rerun_unknown(mut self) -> Call {
+        self.rerun_unknown = true;
+        self
+    }
+
+    /// Runs `body` unless the key has been used, and otherwise gives the first result.
+    ///
+    /// `retry_if` picks the errors which prove that nothing happened; they free the key. Any other
+    /// error, or a panic, leaves the outcome unknown, with the error's `Debug` text as the cause.
+    pub fn run<T, E>(
+        self,
+        retry_if: impl FnOnce(&E) -> bool,
+        body: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error> + Debug,
+    {
+        let mut lease = Lease::new(self.store, self.attempt?);
+        if let Some(record) =
+            block_on(lease.claim(self.max_wait, self.rerun_unknown)).map_err(Error::Store)?
+        {
+            return Ok(replay(&lease.attempt, &record)?);
+        }
+        let result = body();
+        block_on(lease.end(ending(&result, retry_if)));
+        result
+    }
+
+    /// [`Call::run`] for an async body, on any runtime. Dropping the future while the body runs
+    /// leaves the outcome unknown; before that it frees the key, and after it the result is kept.
+    pub async fn run_async<T, E, F>(
+        self,
+        retry_if: impl FnOnce(&E) -> bool,
+        body: impl FnOnce() -> F,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        T: Serialize + DeserializeOwned,
+        E: From<Error> + Debug,
+    {
+        let mut lease = Lease::new(self.store, self.attempt?);
+        let claim = lease.claim(self.max_wait, self.rerun_unknown);
+        if let Some(record) = claim.await.map_err(Error::Store)? {
+            return Ok(replay(&lease.attempt, &record)?);
+        }
+        let result = body().await;
+        lease.end(ending(&result, retry_if)).await;
+        result
+    }
+
+    #[inline]
+    fn fingerprint(self, fingerprint: Result<[u8; 16], store::Error>) -> Call {
+        self.change(|attempt| {
+            attempt.fingerprint = fingerprint.map_err(|e| Error::InvalidCall(e.to_string()))?;
+            Ok(())
+        })
+    }
+
+    fn retain_for(self, retain: Option<i64>) -> Call {
+        self.change(|attempt| {
+            attempt.retain = retain;
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn change(mut self, change: impl FnOnce(&mut Attempt) -> Result<(), Error>) -> Call {
+        if let Ok(attempt) = &mut self.attempt
+            && let Err(error) = change(attempt)
+        {
+            self.attempt = Err(error);
+        }
+        self
+    }
+}
+
+impl Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let id = self.attempt.as_ref().map(|attempt| &attempt.id);
+        f.debug_tuple("Call").field(&id).finish()
+    }
+}
+
+#[cold]
+fn invalid_key(error: store::Error) -> Error {
+    Error::InvalidKey(error.to_string())
+}
+
+/// What a call gets when it finds a record in its way.
+#[inline]
+pub(super) fn replay<T: DeserializeOwned>(attempt: &Attempt, record: &Stored) -> Result<T, Error> {
+    if record.fingerprint != attempt.fingerprint {
+        return Err(Error::Mismatch);
+    }
+    match record.current_state() {
+        State::Running => Err(Error::InProgress),
+        State::Unknown => Err(Error::OutcomeUnknown),
+        State::Done if record.value.is_empty() => {
+            Err(Error::ResultUnavailable(record.note.clone()))
+        }
+        State::Done => {
+            codec::decode(&record.value).map_err(|e| Error::ResultUnavailable(e.to_string()))
+        }
+    }
+}
+
+fn ending<T: Serialize, E: Debug>(
+    result: &Result<T, E>,
+    retry_if: impl FnOnce(&E) -> bool,
+) -> Ending {
+    match result {
+        Ok(value) => Ending::done(codec::encode(value)),
+        Err(error) if retry_if(error) => Ending::Released,
+        Err(error) => Ending::unknown(&format!("the function failed: {error:?}")),
+    }
+}

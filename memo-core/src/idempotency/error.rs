@@ -1,0 +1,66 @@
+//! Why an idempotent call gave no result.
+
+use std::fmt;
+
+use crate::store;
+
+/// Why an idempotent call gave no result. In every case, this call had no effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The first call with this key was still running after `max_wait`. Try again later.
+    InProgress,
+    /// This key was used before with other arguments.
+    Mismatch,
+    /// An earlier call with this key may or may not have taken effect. Repeats get this error until
+    /// someone resolves the record; see [`Records`](crate::store::Records).
+    OutcomeUnknown,
+    /// An earlier call with this key succeeded, but its result could not be stored or no longer
+    /// decodes.
+    ResultUnavailable(String),
+    /// The key, scope or name is empty or too long.
+    InvalidKey(String),
+    /// The arguments do not serialise, or the lease is zero.
+    InvalidCall(String),
+    /// The caller's transaction met another. Roll it back and run all of it again.
+    RetryTransaction(store::Error),
+    /// The store is down, full or unfit, or the record cannot be read.
+    Store(store::Error),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Error::InProgress => f.write_str("a call with this key is still in progress"),
+            Error::Mismatch => f.write_str("this key was used before with other arguments"),
+            Error::OutcomeUnknown => f.write_str(
+                "an earlier call with this key may have taken effect; its record must be resolved",
+            ),
+            Error::ResultUnavailable(cause) => write!(
+                f,
+                "an earlier call with this key succeeded, but its result is unavailable: {cause}"
+            ),
+            Error::InvalidKey(cause) | Error::InvalidCall(cause) => f.write_str(cause),
+            Error::RetryTransaction(cause) => write!(f, "retry the transaction: {cause}"),
+            Error::Store(cause) => write!(f, "the store failed: {cause}"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<store::Error> for Error {
+    fn from(error: store::Error) -> Error {
+        Error::Store(error)
+    }
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+impl Error {
+    pub(super) fn in_transaction(error: store::Error) -> Error {
+        match error.kind() {
+            store::ErrorKind::Busy | store::ErrorKind::Conflict => Error::RetryTransaction(error),
+            _ => Error::Store(error),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The one thread that carries every store's connections and timers.
+//!
+//! Callers only wait for it, which any runtime can do, and so can a plain thread.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::sync::LazyLock;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use super::{Error, ErrorKind};
+
+/// The longest that one operation may take. Backends give up sooner, with a more exact cause.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+
+thread_local!(static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) });
+
+static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .expect("failed to start the stores' runtime");
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name("memo-store".into())
+        .spawn(move || {
+            IS_BACKGROUND.set(true);
+            runtime.block_on(std::future::pending::<()>());
+        })
+        .expect("failed to start the stores' thread");
+    handle
+});
+
+pub(super) fn is_current_thread() -> bool {
+    IS_BACKGROUND.get()
+}
+
+pub(super) fn spawn<F>(work: F) -> JoinHandle<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    RUNTIME.spawn(work)
+}
+
+/// Boxed, because waiting is rare and a timer would double the size of every call's future.
+pub(super) fn sleep(span: Duration) -> Pin<Box<tokio::time::Sleep>> {
+    let _runtime = RUNTIME.enter();
+    Box::pin(tokio::time::sleep(span))
+}
+
+/// `None` if `work` is not ready within `span`. Work that is ready at once sets no timer.
+pub(super) async fn within<T>(span: Duration, work: impl Future<Output = T>) -> Option<T> {
+    let expiry = async {
+        sleep(span).await;
+        None
+    };
+    futures_lite::future::or(async { Some(work.await) }, expiry).await
+}
+
+/// Whatever goes wrong on the way to a connection, no request has been sent.
+#[cfg(any(feature = "postgres", feature = "redis"))]
+pub(super) async fn connect_in_time<T>(
+    connect: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+    let cause = match within(CONNECT_TIMEOUT, connect).await {
+        Some(Err(error)) if error.is_transient() => error.to_string(),
+        Some(outcome) => return outcome,
+        None => format!("no connection within {CONNECT_TIMEOUT:?}"),
+    };
+    Err(Error::new(ErrorKind::Unreachable, cause).context("cannot reach the server"))
+}
+
+/// Turns the one async implementation of each thing into its blocking twin.
+#[inline]
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
+    // Inside a Tokio task that has used up its budget, a wait would otherwise never be woken.
+    futures_lite::future::block_on(tokio::task::coop::unconstrained(work))
+}
+
+/// Paces the repeats that get a request past a stale connection or a lost reply, while keeping the
+/// error prompt when the store is down.
+#[derive(Default)]
+pub(super) struct Retries {
+    failures: u32,
+    first_failure: Option<Instant>,
+}
+
+impl Retries {
+    /// Waits before the next try, or gives the error back if there is to be none.
+    pub(super) async fn after(&mut self, error: Error) -> Result<(), Error> {
+        let failing_for = self
+            .first_failure
+            .get_or_insert_with(Instant::now)
+            .elapsed();
+        // A busy store has been waited for already.
+        let is_worth_it = error.is_transient() && error.kind() != ErrorKind::Busy;
+        if !is_worth_it || self.failures == 3 || failing_for > Duration::from_secs(1) {
+            return Err(error);
+        }
+        sleep(Duration::from_millis(50) * self.failures).await;
+        self.failures += 1;
+        Ok(())
+    }
+
+    pub(super) async fn run<T>(request: impl Fn() -> Reply<T>) -> Result<T, Error> {
+        let mut retries = Retries::default();
+        loop {
+            match request().await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => retries.after(error).await?,
+            }
+        }
+    }
+}
+
+/// The answer to a backend operation, now or later. The operation goes on if this is dropped.
+#[derive(Debug)]
+#[must_use]
+pub struct Reply<T>(Answer<T>);
+
+#[derive(Debug)]
+enum Answer<T> {
+    Now(Option<Result<T, Error>>),
+    Later(oneshot::Receiver<Result<T, Error>>),
+}
+
+impl<T> Reply<T> {
+    /// An answer that is known already.
+    #[inline]
+    pub fn ready(answer: Result<T, Error>) -> Reply<T> {
+        Reply(Answer::Now(Some(answer)))
+    }
+
+    /// Runs `operation` on the stores' own Tokio runtime, where it must not block. After five
+    /// seconds it is dropped and the answer is [`ErrorKind::NoReply`].
+    pub fn spawn(operation: impl Future<Output = Result<T, Error>> + Send + 'static) -> Reply<T>
+    where
+        T: Send + 'static,
+    {
+        let (sender, reply) = Reply::channel();
+        spawn(async move {
+            let answer = tokio::time::timeout(REPLY_TIMEOUT, operation).await;
+            let _ = sender.send(answer.unwrap_or_else(|_| {
+                let message = format_args!("the store did not answer within {REPLY_TIMEOUT:?}");
+                Err(Error::new(ErrorKind::NoReply, message))
+            }));
+        });
+        reply
+    }
+
+    pub(super) fn channel() -> (oneshot::Sender<Result<T, Error>>, Reply<T>) {
+        let (sender, receiver) = oneshot::channel();
+        (sender, Reply(Answer::Later(receiver)))
+    }
+}
+
+impl<T> Unpin for Reply<T> {}
+
+impl<T> Future for Reply<T> {
+    type Output = Result<T, Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let answer = match &mut self.0 {
+            Answer::Now(answer) => answer.take(),
+            Answer::Later(receiver) => ready!(Pin::new(receiver).poll(cx)).ok(),
+        };
+        let panicked = || Err(Error::new(ErrorKind::NoReply, "the backend panicked"));
+        Poll::Ready(answer.unwrap_or_else(panicked))
+    }
+}

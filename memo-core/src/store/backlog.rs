@@ -1,0 +1,98 @@
+//! The bounded queue of writes that outlive their call.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use super::{Error, ErrorKind, background};
+
+const MAX_BYTES: usize = 128 << 20;
+/// A generous guess at what a waiting write takes beside its value.
+const BYTES_PER_WRITE: usize = 8 << 10;
+
+#[derive(Default)]
+pub(super) struct Backlog(watch::Sender<Load>);
+
+#[derive(Default)]
+struct Load {
+    writes: usize,
+    bytes: usize,
+}
+
+/// Gives the room back however the write ends.
+struct Place {
+    load: watch::Sender<Load>,
+    bytes: usize,
+}
+
+impl Backlog {
+    /// Runs `write` in the background, or returns `None` if there is no room for it.
+    pub(super) fn push(
+        &self,
+        value_bytes: usize,
+        write: impl Future<Output = ()> + Send + 'static,
+    ) -> Option<JoinHandle<()>> {
+        let bytes = value_bytes + BYTES_PER_WRITE;
+        // Releases must not crowd out results, which cannot be made again.
+        let limit = if value_bytes == 0 {
+            MAX_BYTES / 2
+        } else {
+            MAX_BYTES
+        };
+        let has_room = self.0.send_if_modified(|load| {
+            let fits = load.bytes + bytes <= limit;
+            if fits {
+                load.writes += 1;
+                load.bytes += bytes;
+            }
+            fits
+        });
+        has_room.then(|| {
+            let load = self.0.clone();
+            let place = Place { load, bytes };
+            background::spawn(async move {
+                write.await;
+                drop(place);
+            })
+        })
+    }
+
+    pub(super) async fn drain(&self, timeout: Duration) -> Result<(), Error> {
+        let mut load = self.0.subscribe();
+        let emptied = async { drop(load.wait_for(|load| load.writes == 0).await) };
+        background::within(timeout, emptied).await.ok_or_else(|| {
+            let writes = self.0.borrow().writes;
+            let message = format_args!("outcomes still unrecorded after {timeout:?}: {writes}");
+            Error::new(ErrorKind::Unreachable, message)
+        })
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.load.send_modify(|load| {
+            load.writes -= 1;
+            load.bytes -= self.bytes;
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn is_bounded_and_keeps_room_for_results() {
+        let backlog = Backlog::default();
+        let stuck = |bytes| backlog.push(bytes, std::future::pending());
+        let mut writes: Vec<_> = std::iter::from_fn(|| stuck(0)).take(100_000).collect();
+        assert_eq!(writes.len(), MAX_BYTES / 2 / BYTES_PER_WRITE);
+        writes.push(stuck(16 << 20).expect("a result still fits"));
+        assert!(stuck(MAX_BYTES / 2).is_none());
+
+        assert!(background::block_on(backlog.drain(Duration::ZERO)).is_err());
+        writes.iter().for_each(JoinHandle::abort);
+        background::block_on(backlog.drain(Duration::from_secs(60))).unwrap();
+    }
+}

@@ -1,0 +1,148 @@
+//! Opening a store.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::backend::Backend;
+use super::background::block_on;
+use super::location::{Location, Place};
+use super::memory::Memory;
+use super::{Error, ErrorKind, Event, Handle, Shared, Store, event, id};
+
+/// The settings of a [`Store`].
+///
+/// ```
+/// use memo_core::store::Store;
+///
+/// let store = Store::builder()
+///     .namespace("billing")
+///     .on_event(|event| eprintln!("needs a look: {event}"))
+///     .open("memory://")?;
+/// # Ok::<(), memo_core::store::Error>(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    namespace: Option<String>,
+    assume_durable: bool,
+    on_event: Option<event::Hook>,
+    in_process: bool,
+}
+
+impl Builder {
+    /// Keeps these records apart from those of other programs in the same database. The default is
+    /// `default`. In a URL: `?namespace=NAME`.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Builder {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Uses a Redis server without checking that it keeps what it acknowledges. A record that it
+    /// loses lets an effect happen again. In a URL: `?assume_durable=true`.
+    pub fn assume_durable(mut self) -> Builder {
+        self.assume_durable = true;
+        self
+    }
+
+    /// Sends events to `hook`, on any thread, in place of a line each on standard error.
+    pub fn on_event(mut self, hook: impl Fn(&Event) + Send + Sync + 'static) -> Builder {
+        self.on_event = Some(Box::new(hook));
+        self
+    }
+
+    /// Opens the store at `url`; see [`Store::open`].
+    pub fn open(self, url: impl AsRef<str>) -> Result<Store, Error> {
+        block_on(self.open_async(url))
+    }
+
+    /// [`Builder::open`] without blocking the thread.
+    pub async fn open_async(mut self, url: impl AsRef<str>) -> Result<Store, Error> {
+        let location = Location::parse(url.as_ref())?;
+        if let Some(in_url) = location.namespace
+            && *self.namespace.get_or_insert_with(|| in_url.clone()) != in_url
+        {
+            let message = "the URL and the builder give different namespaces";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        self.assume_durable |= location.assume_durable;
+        self.in_process = location.place == Place::Memory;
+        let label = location.place.label();
+        let backend = connect(location.place, self.assume_durable);
+        self.build(label, backend).await
+    }
+
+    /// Keeps records in the database of an existing pool, whose connections then carry the calls.
+    /// Leases are renewed on one further connection, so an exhausted pool cannot lose them.
+    #[cfg(feature = "postgres")]
+    pub async fn postgres_pool(self, pool: sqlx::PgPool) -> Result<Store, Error> {
+        let backend = async { Ok(boxed(super::postgres::Postgres::on_pool(pool).await?)) };
+        self.build("a PostgreSQL pool".into(), backend).await
+    }
+
+    /// Keeps records in a [`Backend`] of your own.
+    pub fn backend<B: Backend>(self, backend: B) -> Result<Store, Error> {
+        let label = std::any::type_name::<B>().into();
+        block_on(self.build(label, async { Ok(boxed(backend)) }))
+    }
+
+    async fn build(
+        self,
+        label: String,
+        backend: impl Future<Output = Result<Box<dyn Backend>, Error>>,
+    ) -> Result<Store, Error> {
+        let namespace = self.namespace.unwrap_or_else(|| "default".into());
+        id::NAMESPACE.check(namespace.len())?;
+        let cannot_open = |error: Error| error.context(format_args!("cannot open {label}"));
+        let shared = Shared {
+            backend: backend.await.map_err(cannot_open)?,
+            label,
+            namespace,
+            in_process: self.in_process,
+            on_event: self.on_event.unwrap_or(Box::new(event::print_to_stderr)),
+            backlog: Default::default(),
+            next_purge: Mutex::new(Instant::now()),
+        };
+        Ok(Store(Arc::new(Handle(Arc::new(shared)))))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("namespace", &self.namespace)
+            .field("assume_durable", &self.assume_durable)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+async fn connect(place: Place, assume_durable: bool) -> Result<Box<dyn Backend>, Error> {
+    match place {
+        Place::Memory => Ok(boxed(Memory::default())),
+        #[cfg(feature = "sqlite")]
+        Place::Sqlite(path) => Ok(boxed(super::sqlite::Sqlite::open(path).await?)),
+        #[cfg(feature = "postgres")]
+        Place::Postgres(url) => Ok(boxed(super::postgres::Postgres::open(&url).await?)),
+        #[cfg(feature = "redis")]
+        Place::Redis(url) => Ok(boxed(super::redis::Redis::open(url, assume_durable).await?)),
+        #[cfg(not(feature = "sqlite"))]
+        Place::Sqlite(_) => Err(missing_feature("sqlite")),
+        #[cfg(not(feature = "postgres"))]
+        Place::Postgres(_) => Err(missing_feature("postgres")),
+        #[cfg(not(feature = "redis"))]
+        Place::Redis(_) => Err(missing_feature("redis")),
+    }
+}
+
+fn boxed(backend: impl Backend) -> Box<dyn Backend> {
+    Box::new(backend)
+}
+
+#[cfg(not(all(feature = "sqlite", feature = "postgres", feature = "redis")))]
+fn missing_feature(feature: &str) -> Error {
+    let message = format_args!("turn on the `{feature}` feature of memo-core");
+    Error::new(ErrorKind::MissingFeature, message)
+}

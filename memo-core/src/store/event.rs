@@ -1,0 +1,73 @@
+//! What an operator should hear about.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::backend::RecordId;
+use super::{Shared, background};
+
+pub(super) type Hook = Box<dyn Fn(&Event) + Send + Sync>;
+
+/// Something that happened to a record and may need a person; see
+/// [`Builder::on_event`](super::Builder::on_event).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Event {
+    /// What happened.
+    pub kind: EventKind,
+    /// The record that it happened to.
+    pub id: RecordId,
+    /// Why, in words.
+    pub cause: String,
+}
+
+/// The kinds of [`Event`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A call ended without showing whether its effect happened. A process that died cannot say
+    /// so; each repeat that finds its record does.
+    OutcomeUnknown,
+    /// A call ended after its record had been resolved or taken over.
+    LeaseLost,
+    /// A lease renewal or an outcome could not be written.
+    WriteFailed,
+    /// A call succeeded and its result cannot be stored, so repeats get an error.
+    ResultNotStored,
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.kind {
+            EventKind::OutcomeUnknown => "outcome unknown",
+            EventKind::LeaseLost => "lease lost",
+            EventKind::WriteFailed => "write failed",
+            EventKind::ResultNotStored => "result not stored",
+        };
+        write!(f, "{}: {what}: {}", self.id, self.cause)
+    }
+}
+
+pub(super) fn print_to_stderr(event: &Event) {
+    eprintln!("memo: {event}");
+}
+
+impl Shared {
+    pub(super) fn report(self: &Arc<Self>, kind: EventKind, id: &RecordId, cause: impl ToString) {
+        let event = Event {
+            kind,
+            id: id.clone(),
+            cause: cause.to_string(),
+        };
+        let shared = Arc::clone(self);
+        // A hook's panic must not take the place of a call's result.
+        let call_hook = move || drop(catch_unwind(AssertUnwindSafe(|| (shared.on_event)(&event))));
+        if background::is_current_thread() {
+            // A slow hook would hold up every lease renewal.
+            tokio::task::spawn_blocking(call_hook);
+        } else {
+            call_hook();
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The address of a record.
+
+use std::fmt::{self, Display, Write};
+
+use super::{Error, ErrorKind};
+
+/// UTF-8 never holds this byte, so parts need no escaping and cannot run into each other.
+const SEPARATOR: u8 = 0xFF;
+
+/// One of the texts in an id. Together they stay under PostgreSQL's 2,704 bytes per index entry.
+pub(super) struct Part {
+    label: &'static str,
+    max_bytes: usize,
+}
+
+pub(super) const NAMESPACE: Part = Part::new("namespace", 64);
+const NAME: Part = Part::new("name", 255);
+const SCOPE: Part = Part::new("scope", 1024);
+const KEY: Part = Part::new("key", 1024);
+
+/// What a record is for. Kinds never share an id, and a scan sees one kind.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    Call = b'c',
+}
+
+/// The address of a record: its namespace, kind, name, scope and key, as one string of bytes.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RecordId(Vec<u8>);
+
+impl RecordId {
+    /// An id with no scope.
+    pub(crate) fn new(
+        namespace: &str,
+        kind: Kind,
+        name: &str,
+        key: impl Display,
+    ) -> Result<RecordId, Error> {
+        let mut bytes = prefix(namespace, kind, Some(name))?;
+        bytes.push(SEPARATOR);
+        KEY.append(&mut bytes, key)?;
+        Ok(RecordId(bytes))
+    }
+
+    pub(crate) fn set_scope(&mut self, scope: impl Display) -> Result<(), Error> {
+        let part_start = |end| {
+            let separator = self.0[..end].iter().rposition(|&byte| byte == SEPARATOR);
+            separator.map_or(0, |at| at + 1)
+        };
+        let end = part_start(self.0.len()) - 1;
+        let start = part_start(end);
+        self.0.drain(start..end);
+        let key_with_separator = self.0.len() - start;
+        SCOPE.append(&mut self.0, scope)?;
+        self.0[start..].rotate_left(key_with_separator);
+        Ok(())
+    }
+
+    /// Takes back what [`as_bytes`](Self::as_bytes) gave.
+    pub fn from_bytes(bytes: Vec<u8>) -> RecordId {
+        RecordId(bytes)
+    }
+
+    /// What a backend stores the record under: at most 2,400 bytes, which are not UTF-8.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The name of the function.
+    pub fn name(&self) -> &str {
+        self.part(2)
+    }
+
+    /// Whose key it is, if the call gave a scope.
+    pub fn scope(&self) -> Option<&str> {
+        Some(self.part(3)).filter(|scope| !scope.is_empty())
+    }
+
+    /// The caller's key.
+    pub fn key(&self) -> &str {
+        self.part(4)
+    }
+
+    fn part(&self, index: usize) -> &str {
+        let part = self.0.split(|&byte| byte == SEPARATOR).nth(index);
+        part.and_then(|part| str::from_utf8(part).ok())
+            .unwrap_or_default()
+    }
+}
+
+/// How the ids of one kind, or of one name in it, begin.
+pub(super) fn prefix(namespace: &str, kind: Kind, name: Option<&str>) -> Result<Vec<u8>, Error> {
+    // Room for a UUID as the key and another as the scope.
+    let mut bytes = Vec::with_capacity(128);
+    bytes.extend_from_slice(namespace.as_bytes());
+    bytes.extend_from_slice(&[SEPARATOR, kind as u8, SEPARATOR]);
+    if let Some(name) = name {
+        NAME.check(name.len())?;
+        bytes.extend_from_slice(name.as_bytes());
+        bytes.push(SEPARATOR);
+    }
+    Ok(bytes)
+}
+
+impl Part {
+    const fn new(label: &'static str, max_bytes: usize) -> Part {
+        Part { label, max_bytes }
+    }
+
+    #[inline]
+    pub(super) fn check(&self, length: usize) -> Result<(), Error> {
+        if (1..=self.max_bytes).contains(&length) {
+            return Ok(());
+        }
+        let Part { label, max_bytes } = self;
+        Err(match length {
+            0 => invalid(format_args!("the {label} is empty")),
+            _ => invalid(format_args!("the {label} is longer than {max_bytes} bytes")),
+        })
+    }
+
+    fn append(&self, bytes: &mut Vec<u8>, text: impl Display) -> Result<(), Error> {
+        let mut writer = Limited {
+            bytes,
+            offered: 0,
+            limit: self.max_bytes,
+        };
+        let written = write!(writer, "{text}");
+        self.check(writer.offered)?;
+        written.map_err(|_| invalid(format_args!("the {} failed to display", self.label)))
+    }
+}
+
+#[cold]
+fn invalid(message: fmt::Arguments<'_>) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+/// Stops at the limit, so that an oversized text is never copied.
+struct Limited<'a> {
+    bytes: &'a mut Vec<u8>,
+    offered: usize,
+    limit: usize,
+}
+
+impl Write for Limited<'_> {
+    #[inline]
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.offered += text.len();
+        if self.offered > self.limit {
+            return Err(fmt::Error);
+        }
+        self.bytes.extend_from_slice(text.as_bytes());
+        Ok(())
+    }
+}
+
+/// Quotes the caller's text, so that it cannot forge a line in a log.
+impl Display for RecordId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.name().escape_debug(), self.key())?;
+        self.scope()
+            .map_or(Ok(()), |scope| write!(f, " of {scope:?}"))
+    }
+}
+
+impl fmt::Debug for RecordId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,164 @@
+//! Reading a store's URL. No message here repeats the URL, which may hold a password.
+
+use std::fmt::Display;
+
+use url::Url;
+
+use super::{Error, ErrorKind};
+
+const EXPECTED: &str = "expected memory://, sqlite://PATH, postgres://... or redis://...";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Place {
+    Memory,
+    Sqlite(String),
+    Postgres(Url),
+    Redis(Url),
+}
+
+/// A place, and the settings that were taken out of its URL.
+#[derive(Debug, PartialEq)]
+pub(super) struct Location {
+    pub place: Place,
+    pub namespace: Option<String>,
+    pub assume_durable: bool,
+}
+
+impl Location {
+    pub(super) fn parse(text: &str) -> Result<Location, Error> {
+        let text = unquote(text.trim()).trim();
+        let Some((scheme, rest)) = text.split_once("://") else {
+            return Err(invalid(format_args!("it has no scheme; {EXPECTED}")));
+        };
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let place = match scheme.to_ascii_lowercase().as_str() {
+            "memory" if path.is_empty() => Place::Memory,
+            "memory" => {
+                return Err(invalid(
+                    "memory:// takes no name; clone a store to share it",
+                ));
+            }
+            "sqlite" if path.is_empty() => return Err(invalid("sqlite:// needs a file's path")),
+            "sqlite" if path == ":memory:" => {
+                return Err(invalid("SQLite needs a file; for no file, use memory://"));
+            }
+            "sqlite" => Place::Sqlite(path.to_owned()),
+            "postgres" | "postgresql" => Place::Postgres(server_url(text)?),
+            "redis" | "rediss" => Place::Redis(server_url(text)?),
+            other if other.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
+                return Err(invalid(format_args!(
+                    "unknown scheme {other:?}; {EXPECTED}"
+                )));
+            }
+            _ => return Err(invalid(format_args!("its scheme is malformed; {EXPECTED}"))),
+        };
+        let mut location = Location {
+            place,
+            namespace: None,
+            assume_durable: false,
+        };
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+            location.set(&name, &value)?;
+        }
+        Ok(location)
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        let name_in_lowercase = name.trim().to_ascii_lowercase();
+        match (name_in_lowercase.as_str(), &mut self.place) {
+            ("namespace", _) => self.namespace = Some(value.to_owned()),
+            ("assume_durable", _) => {
+                self.assume_durable = match value.to_ascii_lowercase().as_str() {
+                    "" | "true" | "yes" | "1" => true,
+                    "false" | "no" | "0" => false,
+                    _ => return Err(invalid("assume_durable is either true or false")),
+                };
+            }
+            // What sqlx needs in order to create the file, so that one URL can serve both.
+            ("mode", Place::Sqlite(_)) if value == "rwc" => {}
+            (name @ ("sslrootcert" | "protocol"), Place::Redis(url))
+            | (name @ ("sslrootcert" | "sslmode"), Place::Postgres(url)) => {
+                url.query_pairs_mut().append_pair(name, value);
+            }
+            (_, Place::Postgres(url)) => {
+                url.query_pairs_mut().append_pair(name, value);
+            }
+            _ => return Err(invalid(format_args!("unknown parameter {name:?}"))),
+        }
+        Ok(())
+    }
+}
+
+impl Place {
+    /// A name for messages, without the user and password.
+    pub(super) fn label(&self) -> String {
+        match self {
+            Place::Memory => "memory://".into(),
+            Place::Sqlite(path) => format!("sqlite://{path}"),
+            Place::Postgres(url) | Place::Redis(url) => {
+                let address = &url[url::Position::BeforeHost..url::Position::AfterPath];
+                format!("{}://{address}", url.scheme())
+            }
+        }
+    }
+}
+
+/// The URL without its query, to which the driver's parameters are added back.
+fn server_url(text: &str) -> Result<Url, Error> {
+    let mut url = Url::parse(text).map_err(invalid)?;
+    // An unescaped character has cut the password short, and its rest would pass for a path.
+    let query_may_be_password = url.password().is_none() && url.username().is_empty();
+    let query = url.query().filter(|_| query_may_be_password);
+    if url.fragment().is_some()
+        || url.path().contains('@')
+        || query.is_some_and(|q| q.contains('@'))
+    {
+        return Err(invalid(
+            "in a user name, password or parameter, write / ? # @ as %2F %3F %23 %40",
+        ));
+    }
+    url.set_query(None);
+    Ok(url)
+}
+
+/// Quotes come along from `.env` files and pasted commands.
+fn unquote(text: &str) -> &str {
+    ['"', '\'']
+        .into_iter()
+        .find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote))
+        .unwrap_or(text)
+}
+
+pub(super) fn invalid(cause: impl Display) -> Error {
+    Error::new(ErrorKind::InvalidUrl, cause).context("invalid store URL")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_as_typed_equal_their_clean_form() {
+        for (typed, clean) in [
+            (" MEMORY://\r\n", "memory://"),
+            ("\"SQLite://My Data/a.db\"\n", "sqlite://My Data/a.db"),
+            ("sqlite://a.db?mode=rwc", "sqlite://a.db"),
+            ("'Postgres://u:p@h/db' ", "postgres://u:p@h/db"),
+            (
+                "postgres://h?SSLMode=require",
+                "postgres://h?sslmode=require",
+            ),
+            ("REDIS://h?Assume_Durable=TRUE", "redis://h?assume_durable"),
+        ] {
+            assert_eq!(Location::parse(typed), Ok(Location::parse(clean).unwrap()));
+        }
+    }
+
+    #[test]
+    fn the_driver_gets_only_its_own_parameters() {
+        let location = Location::parse("postgres://h/db?namespace=a%20b&port=6").unwrap();
+        assert_eq!(location.namespace.as_deref(), Some("a b"));
+        let expected = Url::parse("postgres://h/db?port=6").unwrap();
+        assert_eq!(location.place, Place::Postgres(expected));
+    }
+}

@@ -1,0 +1,259 @@
+//! The backend behind `memory://`.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use hashbrown::HashTable;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::backend::{
+    self, Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored,
+};
+use super::{Error, ErrorKind, State};
+
+const MAX_BYTES: usize = 256 << 20;
+const SHARDS: usize = 32;
+/// More than one, so that purging outruns writing.
+const PURGED_PER_INSERT: usize = 4;
+/// What an entry takes in the index, the expiry queue and the allocator's books.
+const OVERHEAD_BYTES: usize = 48;
+
+pub(super) struct Memory {
+    shards: [Mutex<Shard>; SHARDS],
+    hasher: foldhash::fast::RandomState,
+    bytes: AtomicUsize,
+    /// Time is counted from here, so that setting the wall clock cannot expire a record.
+    opened: (Instant, i64),
+}
+
+/// Entries never move between slots, which gives scans and the expiry queue something to hold.
+#[derive(Default)]
+#[repr(align(128))]
+struct Shard {
+    index: HashTable<u32>,
+    slots: Vec<Option<Entry>>,
+    free_slots: Vec<u32>,
+    /// May name a slot that has been rewritten since, so the entry has the last word.
+    expiries: BinaryHeap<Reverse<(i64, u32)>>,
+}
+
+struct Entry {
+    hash: u64,
+    id: Box<[u8]>,
+    expires_at: i64,
+    record: Stored,
+}
+
+impl Entry {
+    fn bytes(&self) -> usize {
+        let Stored { value, note, .. } = &self.record;
+        size_of::<Entry>() + OVERHEAD_BYTES + self.id.len() + value.len() + note.len()
+    }
+
+    fn read(&self, now: i64) -> Stored {
+        let mut record = self.record.clone();
+        record.read_at = now;
+        record
+    }
+}
+
+fn written(draft: &Draft<'_>, started_at: i64, now: i64) -> (i64, Stored) {
+    let expires_at = draft.expires_at(now).unwrap_or(i64::MAX);
+    (expires_at, draft.to_stored(started_at, now))
+}
+
+impl Shard {
+    fn find(&mut self, hash: u64, id: &RecordId) -> Option<(u32, &mut Entry)> {
+        let is_it = |entry: &Entry| *entry.id == *id.as_bytes();
+        let holds_it = |&slot: &u32| self.slots[slot as usize].as_ref().is_some_and(is_it);
+        let slot = *self.index.find(hash, holds_it)?;
+        Some((slot, self.slots[slot as usize].as_mut()?))
+    }
+
+    fn find_expected(
+        &mut self,
+        hash: u64,
+        id: &RecordId,
+        expect: Expect,
+        now: i64,
+    ) -> Option<(u32, &mut Entry)> {
+        let (slot, entry) = self.find(hash, id)?;
+        entry.record.read_at = now;
+        (entry.expires_at > now && expect.is_met_by(&entry.record)).then_some((slot, entry))
+    }
+
+    fn add(&mut self, entry: Entry) {
+        let (hash, expires_at) = (entry.hash, entry.expires_at);
+        let slot = self.free_slots.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() as u32 - 1
+        });
+        self.slots[slot as usize] = Some(entry);
+        let hash_of = |&slot: &u32| self.slots[slot as usize].as_ref().map_or(0, |e| e.hash);
+        self.index.insert_unique(hash, slot, hash_of);
+        self.schedule_expiry(slot, expires_at);
+    }
+
+    fn schedule_expiry(&mut self, slot: u32, expires_at: i64) {
+        if expires_at != i64::MAX {
+            self.expiries.push(Reverse((expires_at, slot)));
+        }
+    }
+
+    fn free(&mut self, slot: u32, bytes: &AtomicUsize) {
+        let Some(entry) = self.slots[slot as usize].take() else {
+            return;
+        };
+        if let Ok(indexed) = self.index.find_entry(entry.hash, |&other| other == slot) {
+            indexed.remove();
+        }
+        self.free_slots.push(slot);
+        bytes.fetch_sub(entry.bytes(), Relaxed);
+    }
+
+    fn purge(&mut self, limit: usize, now: i64, bytes: &AtomicUsize) -> usize {
+        let mut purged = 0;
+        while purged < limit
+            && let Some(&Reverse((due, slot))) = self.expiries.peek()
+            && due <= now
+        {
+            self.expiries.pop();
+            let entry = self.slots[slot as usize].as_ref();
+            if entry.is_some_and(|entry| entry.expires_at <= now) {
+                self.free(slot, bytes);
+                purged += 1;
+            }
+        }
+        purged
+    }
+}
+
+impl Default for Memory {
+    fn default() -> Memory {
+        Memory {
+            shards: Default::default(),
+            hasher: Default::default(),
+            bytes: AtomicUsize::new(0),
+            opened: (Instant::now(), backend::system_time()),
+        }
+    }
+}
+
+impl Memory {
+    fn now(&self) -> i64 {
+        self.opened.1 + backend::millis(self.opened.0.elapsed())
+    }
+
+    fn lock(&self, id: &RecordId) -> (MutexGuard<'_, Shard>, u64) {
+        let hash = self.hasher.hash_one(id.as_bytes());
+        // The table uses the lowest bits and the highest.
+        (self.shards[(hash >> 40) as usize % SHARDS].lock(), hash)
+    }
+
+    fn purge_shards(&self, limit: usize) -> usize {
+        let now = self.now();
+        self.shards.iter().fold(0, |purged, shard| {
+            purged + shard.lock().purge(limit - purged, now, &self.bytes)
+        })
+    }
+}
+
+impl Backend for Memory {
+    fn insert(&self, id: &RecordId, draft: &Draft<'_>) -> Reply<Insertion> {
+        let now = self.now();
+        let (mut shard, hash) = self.lock(id);
+        if let Some((slot, entry)) = shard.find(hash, id) {
+            if entry.expires_at > now {
+                return Reply::ready(Ok(Insertion::Exists(entry.read(now))));
+            }
+            shard.free(slot, &self.bytes);
+        }
+        shard.purge(PURGED_PER_INSERT, now, &self.bytes);
+        if self.bytes.load(Relaxed) >= MAX_BYTES {
+            drop(shard);
+            let message = "the memory store is full: it holds 256 MiB of unexpired records";
+            return Reply::ready(match self.purge_shards(SHARDS * PURGED_PER_INSERT) {
+                0 => Err(Error::new(ErrorKind::Full, message)),
+                _ => Ok(Insertion::Contended),
+            });
+        }
+        let (expires_at, record) = written(draft, now, now);
+        let entry = Entry {
+            hash,
+            id: id.as_bytes().into(),
+            expires_at,
+            record,
+        };
+        self.bytes.fetch_add(entry.bytes(), Relaxed);
+        shard.add(entry);
+        Reply::ready(Ok(Insertion::Inserted))
+    }
+
+    fn replace(&self, id: &RecordId, expect: Expect, draft: &Draft<'_>) -> Reply<bool> {
+        let now = self.now();
+        let (mut shard, hash) = self.lock(id);
+        let Some((slot, entry)) = shard.find_expected(hash, id, expect, now) else {
+            return Reply::ready(Ok(false));
+        };
+        let bytes_before = entry.bytes();
+        (entry.expires_at, entry.record) = written(draft, entry.record.started_at, now);
+        let growth = entry.bytes().wrapping_sub(bytes_before);
+        self.bytes.fetch_add(growth, Relaxed);
+        let expires_at = entry.expires_at;
+        shard.schedule_expiry(slot, expires_at);
+        Reply::ready(Ok(true))
+    }
+
+    fn remove(&self, id: &RecordId, expect: Expect) -> Reply<bool> {
+        let now = self.now();
+        let (mut shard, hash) = self.lock(id);
+        let found = shard.find_expected(hash, id, expect, now);
+        let slot = found.map(|(slot, _)| slot);
+        let removed = slot.map(|slot| shard.free(slot, &self.bytes));
+        Reply::ready(Ok(removed.is_some()))
+    }
+
+    fn get(&self, id: &RecordId) -> Reply<Option<Stored>> {
+        let now = self.now();
+        let (mut shard, hash) = self.lock(id);
+        let live = shard.find(hash, id).filter(|(_, e)| e.expires_at > now);
+        Reply::ready(Ok(live.map(|(_, entry)| entry.read(now))))
+    }
+
+    /// Reads the same few slots of every shard; the cursor is the next slot.
+    fn scan(&self, scan: &Scan) -> Reply<Batch> {
+        let now = self.now();
+        let cursor = scan.cursor.as_deref().and_then(<[u8]>::first_chunk);
+        let start = cursor.map_or(0, |&bytes| usize::from_ne_bytes(bytes));
+        let end = start + scan.size.div_ceil(SHARDS);
+        let is_wanted = |entry: &&Entry| {
+            entry.expires_at > now
+                && entry.id.starts_with(&scan.prefix)
+                && !(scan.unfinished_only && entry.record.state == State::Done)
+        };
+        let (mut records, mut has_more) = (Vec::new(), false);
+        for shard in &self.shards {
+            let slots = &shard.lock().slots;
+            has_more |= slots.len() > end;
+            let entries = slots.iter().take(end).skip(start).flatten();
+            records.extend(entries.filter(is_wanted).map(|entry| {
+                let record = Stored {
+                    value: Vec::new(),
+                    note: entry.record.note.clone(),
+                    read_at: now,
+                    ..entry.record
+                };
+                (RecordId::from_bytes(entry.id.to_vec()), record)
+            }));
+        }
+        let next = has_more.then(|| end.to_ne_bytes().to_vec());
+        Reply::ready(Ok(Batch { records, next }))
+    }
+
+    fn purge(&self, limit: usize) -> Reply<usize> {
+        Reply::ready(Ok(self.purge_shards(limit)))
+    }
+}

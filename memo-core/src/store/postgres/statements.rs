@@ -1,0 +1,220 @@
+//! The backend's operations in PostgreSQL's SQL, for the store's connections and a caller's alike.
+//! Each is one statement.
+
+use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::{Connection, PgConnection, Row};
+
+use crate::store::backend::{self, Batch, Draft, Expect, Insertion, RecordId, Scan, Stored};
+use crate::store::{Error, ErrorKind, Owner};
+
+type Query = sqlx::query::Query<'static, sqlx::Postgres, PgArguments>;
+
+// The lock's number spells "memo". Without it, two who create the table at once can both fail.
+const SCHEMA: &str = "
+    SELECT pg_advisory_xact_lock(1835363695);
+    CREATE TABLE IF NOT EXISTS memo_records (
+        id bytea PRIMARY KEY,
+        format smallint NOT NULL,
+        state smallint NOT NULL,
+        owner bytea NOT NULL,
+        fingerprint bytea NOT NULL,
+        started_at bigint NOT NULL,
+        lease_until bigint NOT NULL,
+        expires_at bigint,
+        retain bigint,
+        note text NOT NULL,
+        value bytea NOT NULL
+    );
+    CREATE INDEX IF NOT EXISTS memo_records_expiry ON memo_records (expires_at)
+        WHERE expires_at IS NOT NULL;
+    CREATE INDEX IF NOT EXISTS memo_records_unfinished ON memo_records (id) WHERE state <> 1;";
+
+// Not `now()`, which stands still in a caller's transaction.
+macro_rules! now {
+    () => {
+        "(date_part('epoch', statement_timestamp()) * 1000)::bigint"
+    };
+}
+
+/// Joins pieces of SQL. A record of another format never counts as `expired`.
+macro_rules! sql {
+    (@ now) => { now!() };
+    (@ expired) => {
+        concat!("(r.format = 1 AND r.expires_at IS NOT NULL AND r.expires_at <= ", now!(), ")")
+    };
+    (@ head) => {
+        sql!("format, state, owner, fingerprint, started_at, lease_until, retain, note, " now)
+    };
+    (@ live) => { sql!(" FROM memo_records r WHERE NOT " expired) };
+    (@ draft) => { sql!("$2, $3, $4, " now " + $5, " now " + $6, $7, $8, $9") };
+    (@ drafted) => { "state, owner, fingerprint, lease_until, expires_at, retain, note, value" };
+    (@ [expected $owner:literal $unknown:literal]) => {
+        sql!(" WHERE id = $1 AND format = 1 AND owner = " $owner " AND CASE WHEN " $unknown
+            " THEN state = 2 OR (state = 0 AND lease_until <= " now ") ELSE state = 0 END
+            AND NOT " expired)
+    };
+    (@ $text:literal) => { $text };
+    ($($piece:tt)*) => { concat!($(sql!(@ $piece)),*) };
+}
+
+pub(super) async fn create_table(connection: &mut PgConnection) -> Result<(), Error> {
+    // Looking first lets a role that may not create tables use one that exists.
+    let exists = sqlx::query_scalar("SELECT to_regclass('memo_records') IS NOT NULL");
+    if exists.fetch_one(&mut *connection).await.map_err(failure)? {
+        return Ok(());
+    }
+    let mut transaction = connection.begin().await.map_err(failure)?;
+    let created = sqlx::raw_sql(SCHEMA).execute(&mut *transaction).await;
+    created.map_err(failure)?;
+    transaction.commit().await.map_err(failure)
+}
+
+/// A replay only reads. A rival that commits after this statement began is seen by the next one.
+pub(crate) async fn insert(
+    connection: &mut PgConnection,
+    id: &RecordId,
+    draft: &Draft<'_>,
+) -> Result<Insertion, Error> {
+    const SQL: &str = sql!(
+        "WITH found AS (SELECT " head ", value" live " AND id = $1),
+        inserted AS (
+            INSERT INTO memo_records AS r (id, format, started_at, " drafted ")
+            SELECT $1, 1, " now ", " draft " WHERE NOT EXISTS (SELECT FROM found)
+            ON CONFLICT (id) DO UPDATE SET (started_at, " drafted ") = (" now ", " draft ")
+            WHERE " expired " RETURNING 1)
+        SELECT * FROM found
+        UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM inserted"
+    );
+    let row = with_draft(SQL, id, draft).fetch_optional(connection).await;
+    match row.map_err(failure)? {
+        None => Ok(Insertion::Contended),
+        Some(row) if column::<Option<i16>>(&row, 0)?.is_none() => Ok(Insertion::Inserted),
+        Some(row) => read(&row).map(Insertion::Exists),
+    }
+}
+
+pub(crate) async fn replace(
+    connection: &mut PgConnection,
+    id: &RecordId,
+    expect: Expect,
+    draft: &Draft<'_>,
+) -> Result<bool, Error> {
+    const SQL: &str =
+        sql!("UPDATE memo_records r SET (" drafted ") = (" draft ")" [expected "$10" "$11"]);
+    write_if(connection, with_draft(SQL, id, draft), expect).await
+}
+
+pub(super) async fn remove(
+    connection: &mut PgConnection,
+    id: &RecordId,
+    expect: Expect,
+) -> Result<bool, Error> {
+    const SQL: &str = sql!("DELETE FROM memo_records r" [expected "$2" "$3"]);
+    write_if(connection, sqlx::query(SQL).bind(id.as_bytes()), expect).await
+}
+
+pub(super) async fn get(
+    connection: &mut PgConnection,
+    id: &RecordId,
+) -> Result<Option<Stored>, Error> {
+    let query = sqlx::query(sql!("SELECT " head ", value" live " AND id = $1"));
+    let row = query.bind(id.as_bytes()).fetch_optional(connection).await;
+    row.map_err(failure)?.as_ref().map(read).transpose()
+}
+
+pub(super) async fn scan(connection: &mut PgConnection, scan: &Scan) -> Result<Batch, Error> {
+    let sql = match scan.unfinished_only {
+        true => sql!("SELECT " head ", ''::bytea, id" live
+            " AND state <> 1 AND id > $1 AND id < $2 ORDER BY id LIMIT $3"),
+        false => sql!("SELECT " head ", ''::bytea, id" live
+            " AND id > $1 AND id < $2 ORDER BY id LIMIT $3"),
+    };
+    let (after, before) = scan.range();
+    let query = sqlx::query(sql).bind(after).bind(before);
+    let rows = query.bind(scan.size as i64).fetch_all(connection).await;
+    let record = |row| Ok((RecordId::from_bytes(column(row, 10)?), read(row)?));
+    let rows = rows.map_err(failure)?;
+    Ok(scan.batch(rows.iter().map(record).collect::<Result<_, Error>>()?))
+}
+
+pub(super) async fn purge(connection: &mut PgConnection, limit: usize) -> Result<usize, Error> {
+    const SQL: &str = sql!(
+        "DELETE FROM memo_records WHERE id = ANY (ARRAY (
+            SELECT id FROM memo_records r WHERE " expired "
+            ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED))"
+    );
+    let done = sqlx::query(SQL)
+        .bind(limit as i64)
+        .execute(connection)
+        .await;
+    Ok(done.map_err(failure)?.rows_affected() as usize)
+}
+
+fn with_draft(sql: &'static str, id: &RecordId, draft: &Draft<'_>) -> Query {
+    sqlx::query(sql)
+        .bind(id.as_bytes())
+        .bind(draft.state as i16)
+        .bind(draft.owner.0)
+        .bind(draft.fingerprint)
+        .bind(draft.lease)
+        .bind(draft.expires_in)
+        .bind(draft.retain)
+        .bind(draft.note)
+        .bind(draft.value)
+}
+
+async fn write_if(
+    connection: &mut PgConnection,
+    query: Query,
+    expect: Expect,
+) -> Result<bool, Error> {
+    let query = query.bind(expect.owner.0).bind(expect.unknown);
+    let done = query.execute(connection).await.map_err(failure)?;
+    Ok(done.rows_affected() == 1)
+}
+
+fn read(row: &PgRow) -> Result<Stored, Error> {
+    backend::check_format(column(row, 0)?)?;
+    Ok(Stored {
+        state: column::<i16>(row, 1)?.try_into()?,
+        owner: Owner(column(row, 2)?),
+        fingerprint: column(row, 3)?,
+        started_at: column(row, 4)?,
+        lease_until: column(row, 5)?,
+        retain: column(row, 6)?,
+        note: column(row, 7)?,
+        read_at: column(row, 8)?,
+        value: column(row, 9)?,
+    })
+}
+
+fn column<'r, T>(row: &'r PgRow, index: usize) -> Result<T, Error>
+where
+    T: sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>,
+{
+    row.try_get(index).map_err(backend::damaged)
+}
+
+pub(crate) fn failure(error: sqlx::Error) -> Error {
+    let Some(refusal) = error.as_database_error() else {
+        let kind = match error {
+            sqlx::Error::Io(_) | sqlx::Error::Protocol(_) => ErrorKind::NoReply,
+            sqlx::Error::PoolTimedOut => ErrorKind::Busy,
+            _ => ErrorKind::Other,
+        };
+        return Error::new(kind, error).context("PostgreSQL");
+    };
+    let kind = match refusal.code().as_deref().unwrap_or_default() {
+        // Serialization failure or deadlock.
+        "40001" | "40P01" => ErrorKind::Conflict,
+        // Lock timeout or statement timeout.
+        "55P03" | "57014" => ErrorKind::Busy,
+        "53100" => ErrorKind::Full,
+        // Starting up, too many connections, or read-only since a failover.
+        "57P03" | "53300" | "25006" => ErrorKind::Unreachable,
+        // The session was ended, perhaps just after its commit.
+        code if code.starts_with("57P") || code.starts_with("08") => ErrorKind::NoReply,
+        _ => ErrorKind::Other,
+    };
+    Error::new(kind, refusal.message()).context("PostgreSQL")
+}

@@ -1,0 +1,286 @@
+//! The operator's view: count, list and resolve records.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::Serialize;
+
+use super::backend::{Expect, RecordId, Scan, Stored};
+use super::background::{Retries, block_on};
+use super::id::{self, Kind};
+use super::lease::{Attempt, Ending};
+use super::{Error, ErrorKind, Owner, State, Store, codec};
+
+const SCAN_SIZE: usize = 1000;
+
+/// The records of idempotent calls in a store, with filters for counting and listing them.
+///
+/// ```
+/// use memo_core::idempotency::{Call, Error};
+/// use memo_core::store::{State, Store};
+///
+/// let store = Store::open("memory://")?;
+/// let pay = |outcome: Result<u32, Box<dyn std::error::Error>>| {
+///     Call::new(&store, "pay", "order-1").run(|_| false, || outcome)
+/// };
+/// assert!(pay(Err("the gateway timed out".into())).is_err());
+///
+/// let unknown = store.records().name("pay").state(State::Unknown);
+/// for page in unknown.pages(100) {
+///     for record in page? {
+///         // The gateway's statement shows the charge, as receipt 7.
+///         unknown.resolve_done(&record, &7_u32)?;
+///     }
+/// }
+/// assert_eq!(pay(Ok(8))?, 7);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Records {
+    store: Store,
+    name: Option<String>,
+    state: Option<State>,
+    older_than: Duration,
+}
+
+/// One record, as it was when it was read.
+#[derive(Clone, Debug)]
+pub struct Record {
+    id: RecordId,
+    stored: Stored,
+}
+
+/// Records a page at a time, in no particular order; see [`Records::pages`].
+#[derive(Debug)]
+#[must_use]
+pub struct Pages {
+    records: Records,
+    size: usize,
+    found: VecDeque<Record>,
+    cursor: Option<Vec<u8>>,
+    is_exhausted: bool,
+}
+
+impl Records {
+    pub(super) fn new(store: Store) -> Records {
+        Records {
+            store,
+            name: None,
+            state: None,
+            older_than: Duration::ZERO,
+        }
+    }
+
+    /// Only the records of the function with this name.
+    pub fn name(mut self, name: impl Into<String>) -> Records {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Only records in this state.
+    pub fn state(mut self, state: State) -> Records {
+        self.state = Some(state);
+        self
+    }
+
+    /// Only calls that started at least this long ago.
+    pub fn older_than(mut self, age: Duration) -> Records {
+        self.older_than = age;
+        self
+    }
+
+    /// Lists the records that pass the filters, at most `size` to a page. Records may be resolved
+    /// along the way. Redis may list a record twice if its database shrinks meanwhile.
+    pub fn pages(&self, size: usize) -> Pages {
+        Pages {
+            records: self.clone(),
+            size: size.max(1),
+            found: VecDeque::new(),
+            cursor: None,
+            is_exhausted: false,
+        }
+    }
+
+    /// Counts the records that pass the filters, by going through them.
+    pub fn count(&self) -> Result<usize, Error> {
+        block_on(self.count_async())
+    }
+
+    /// [`Records::count`] without blocking the thread.
+    pub async fn count_async(&self) -> Result<usize, Error> {
+        let mut pages = self.pages(SCAN_SIZE);
+        let mut count = 0;
+        while let Some(page) = pages.next_async().await {
+            count += page?.len();
+        }
+        Ok(count)
+    }
+
+    /// Reads one record, whatever the filters say.
+    pub fn get(
+        &self,
+        name: &str,
+        scope: Option<&str>,
+        key: impl Display,
+    ) -> Result<Option<Record>, Error> {
+        block_on(self.get_async(name, scope, key))
+    }
+
+    /// [`Records::get`] without blocking the thread.
+    pub async fn get_async(
+        &self,
+        name: &str,
+        scope: Option<&str>,
+        key: impl Display,
+    ) -> Result<Option<Record>, Error> {
+        let mut id = RecordId::new(self.store.namespace(), Kind::Call, name, key)?;
+        scope.map_or(Ok(()), |scope| id.set_scope(scope))?;
+        let stored = Retries::run(|| self.store.backend().get(&id)).await?;
+        Ok(stored.map(|stored| Record { id, stored }))
+    }
+
+    /// Declares that an unknown call took effect. Repeats get `value`, which must have the type of
+    /// the function's `Ok`, for as long as the function retains its results.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Changed`] if the attempt in `record` is not, or no longer, unknown.
+    pub fn resolve_done(
+        &self,
+        record: &Record,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<(), Error> {
+        block_on(self.resolve_done_async(record, value))
+    }
+
+    /// [`Records::resolve_done`] without blocking the thread.
+    pub async fn resolve_done_async(
+        &self,
+        record: &Record,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<(), Error> {
+        let ending = Ending::Recorded {
+            state: State::Done,
+            value: codec::encode(value)?,
+            note: "resolved as done".into(),
+        };
+        self.resolve(record, ending).await
+    }
+
+    /// Declares that an unknown call had no effect, so that a retry runs.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Changed`] if the attempt in `record` is not, or no longer, unknown.
+    pub fn resolve_not_done(&self, record: &Record) -> Result<(), Error> {
+        block_on(self.resolve_not_done_async(record))
+    }
+
+    /// [`Records::resolve_not_done`] without blocking the thread.
+    pub async fn resolve_not_done_async(&self, record: &Record) -> Result<(), Error> {
+        self.resolve(record, Ending::Released).await
+    }
+
+    /// Not repeated after a lost reply, since a repeat could not tell its own work from another's.
+    async fn resolve(&self, Record { id, stored }: &Record, ending: Ending) -> Result<(), Error> {
+        let attempt = Attempt {
+            id: id.clone(),
+            owner: stored.owner,
+            fingerprint: stored.fingerprint,
+            lease: 0,
+            retain: stored.retain,
+        };
+        let (backend, unknown) = (self.store.backend(), Expect::left_unknown_by(stored.owner));
+        let is_applied = match attempt.ended(&ending) {
+            Some(draft) => backend.replace(id, unknown, &draft).await?,
+            None => backend.remove(id, unknown).await?,
+        };
+        is_applied.then_some(()).ok_or_else(|| {
+            let message = "this attempt is running, finished or replaced, so it was left alone";
+            Error::new(ErrorKind::Changed, message).context(id)
+        })
+    }
+
+    fn admits(&self, record: &Record) -> bool {
+        self.state.is_none_or(|state| state == record.state()) && record.age() >= self.older_than
+    }
+}
+
+impl Pages {
+    /// [`Iterator::next`] without blocking the thread.
+    pub async fn next_async(&mut self) -> Option<Result<Vec<Record>, Error>> {
+        while self.found.len() < self.size && !self.is_exhausted {
+            if let Err(error) = self.scan().await {
+                self.is_exhausted = true;
+                return Some(Err(error));
+            }
+        }
+        let length = self.size.min(self.found.len());
+        (length > 0).then(|| Ok(self.found.drain(..length).collect()))
+    }
+
+    async fn scan(&mut self) -> Result<(), Error> {
+        let Records { store, name, .. } = &self.records;
+        let scan = Scan {
+            prefix: id::prefix(store.namespace(), Kind::Call, name.as_deref())?,
+            unfinished_only: self.records.state.is_some_and(|state| state != State::Done),
+            cursor: self.cursor.clone(),
+            size: SCAN_SIZE,
+        };
+        let batch = Retries::run(|| store.backend().scan(&scan)).await?;
+        let records = batch.records.into_iter();
+        let records = records.map(|(id, stored)| Record { id, stored });
+        self.found
+            .extend(records.filter(|record| self.records.admits(record)));
+        self.is_exhausted = batch.next.is_none();
+        self.cursor = batch.next;
+        Ok(())
+    }
+}
+
+impl Iterator for Pages {
+    type Item = Result<Vec<Record>, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        block_on(self.next_async())
+    }
+}
+
+impl Record {
+    /// The function's name, the scope and the key.
+    pub fn id(&self) -> &RecordId {
+        &self.id
+    }
+
+    /// How far the call had come.
+    pub fn state(&self) -> State {
+        self.stored.current_state()
+    }
+
+    /// The attempt that made the record.
+    pub fn owner(&self) -> Owner {
+        self.stored.owner
+    }
+
+    /// When the call started, by the store's clock.
+    pub fn started_at(&self) -> SystemTime {
+        UNIX_EPOCH + span(self.stored.started_at)
+    }
+
+    /// How long before the read the call started.
+    pub fn age(&self) -> Duration {
+        span(self.stored.read_at.saturating_sub(self.stored.started_at))
+    }
+
+    /// Why the outcome is unknown. For a record that is done: why it has no result, or that it was
+    /// resolved.
+    pub fn cause(&self) -> Option<&str> {
+        self.stored.cause()
+    }
+}
+
+fn span(millis: i64) -> Duration {
+    Duration::from_millis(millis.try_into().unwrap_or(0))
+}

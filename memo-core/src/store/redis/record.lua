@@ -1,0 +1,44 @@
+-- One operation on the record in the hash KEYS[1]. Redis expires the key.
+-- ARGV: the operation; the expected owner and whether it must be unknown; then the draft's state,
+-- owner, fingerprint, lease, expiry, retention, note and value. An empty span means none.
+-- Answers 1 if it wrote, 0 if it did not, or the record and the time.
+local key, operation = KEYS[1], ARGV[1]
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local exists = redis.call('EXISTS', key) == 1
+
+if operation == 'replace' or operation == 'remove' then
+  local format, state, owner, lease_until =
+    unpack(redis.call('HMGET', key, 'format', 'state', 'owner', 'lease_until'))
+  if format ~= '1' or owner ~= ARGV[2] then
+    return 0
+  end
+  local is_expected = state == '0'
+  if ARGV[3] == '1' then
+    is_expected = state == '2' or (state == '0' and tonumber(lease_until) <= now)
+  end
+  if not is_expected then
+    return 0
+  elseif operation == 'remove' then
+    return redis.call('DEL', key)
+  end
+elseif exists then
+  local record = redis.call('HMGET', key, 'format', 'state', 'owner', 'fingerprint', 'started_at',
+    'lease_until', 'retain', 'note')
+  record[9] = operation == 'head' and '' or redis.call('HGET', key, 'value')
+  record[10] = now
+  return record
+elseif operation == 'insert' then
+  redis.call('HSET', key, 'format', '1', 'started_at', now)
+else
+  return 0
+end
+
+redis.call('HSET', key, 'state', ARGV[4], 'owner', ARGV[5], 'fingerprint', ARGV[6],
+  'lease_until', now + ARGV[7], 'retain', ARGV[9], 'note', ARGV[10], 'value', ARGV[11])
+if ARGV[8] ~= '' then
+  redis.call('PEXPIRE', key, ARGV[8])
+elseif exists then
+  redis.call('PERSIST', key)
+end
+return 1

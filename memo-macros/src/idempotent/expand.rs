@@ -1,0 +1,147 @@
+//! The function's new body: one `Call`, which is given the old one.
+//!
+//! ```text
+//! fn pay(store: &Store, id: &str, cents: u64) -> R { BODY }
+//!
+//! fn pay(store: &Store, id: &str, cents: u64) -> R {
+//!     let call = Call::new(&store, "pay", &id).__arguments(&[&id, &cents]);
+//!     call.run(RETRY_IF, || -> R { BODY })
+//! }
+//! ```
+
+use proc_macro2::{Group, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, Ident, Stmt};
+
+use super::function::{Argument, Function, Kind};
+use super::settings::{Retain, Safety, Settings};
+
+pub fn function(mut function: Function, settings: &Settings) -> TokenStream {
+    let name = Ident::new("call", Span::mixed_site());
+    let (call, run) = (call(&function, settings), run(&name, &function, settings));
+    let mut body = quote!(let #name = #call; #run);
+    if let Kind::Boxed(_) = function.kind {
+        body = quote!(::std::boxed::Box::pin(async move { #body }));
+    }
+    function.item.block.stmts = vec![Stmt::Expr(Expr::Verbatim(body), None)];
+    function.item.into_token_stream()
+}
+
+fn call(function: &Function, settings: &Settings) -> TokenStream {
+    let Settings { runtime, name, .. } = settings;
+    let (store, key) = (borrowed(&settings.store), borrowed(&settings.key));
+    let scope = settings.scope.iter().map(borrowed);
+    let arguments = fingerprinted(function, settings);
+    let retain = settings.retain.as_ref().map(|retain| match retain {
+        Retain::For(span) => quote!(.retain(#span)),
+        Retain::Forever => quote!(.retain_forever()),
+    });
+    let (lease, max_wait) = (settings.lease.iter(), settings.max_wait.iter());
+    let rerun_unknown = settings.rerun_unknown.then(|| quote!(.rerun_unknown()));
+    quote! {
+        #runtime::idempotency::Call::new(#store, #name, #key)
+            #(.scope(#scope))*
+            .__arguments(#arguments)
+            #retain #(.lease(#lease))* #(.max_wait(#max_wait))* #rerun_unknown
+    }
+}
+
+/// Errors point at the user's tokens, while lints still see that a macro wrote the code.
+fn at(tokens: &impl Spanned) -> Span {
+    Span::call_site().located_at(tokens.span())
+}
+
+fn borrowed(expr: &Expr) -> TokenStream {
+    quote_spanned!(at(expr)=> &(#expr))
+}
+
+fn fingerprinted(function: &Function, settings: &Settings) -> TokenStream {
+    let counts = |argument: &&Argument| !settings.left_out.contains(&argument.name);
+    let element =
+        |Argument { name, cfgs, .. }: &Argument| quote_spanned!(name.span()=> #(#cfgs)* &#name);
+    let elements = function.arguments.iter().filter(counts).map(element);
+    quote!(&[#(#elements),*])
+}
+
+fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
+    let (runtime, output) = (&settings.runtime, &function.output);
+    let (held, result) = ["transaction", "result"]
+        .map(|name| Ident::new(name, Span::mixed_site()))
+        .into();
+    let statements = &function.item.block.stmts;
+    let body = match &function.kind {
+        Kind::Plain => quote!(#(#statements)*),
+        // It binds each argument anew, so one that only the options use would look unused.
+        Kind::Boxed(body) => quote! {
+            #[allow(unused_variables)]
+            let #result = #body;
+            #result.await
+        },
+        // Only a `return` ahead of the body tells `?` and coercions what an async block gives.
+        Kind::Async => quote! {
+            if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
+                return #result;
+            }
+            #(#statements)*
+        },
+    };
+    let is_async = !matches!(function.kind, Kind::Plain);
+    let span = at(output);
+    match &settings.safety {
+        Safety::RetryIf(retry_if) => {
+            let retry_if = quote_spanned! {span=>
+                #runtime::idempotency::__private::retry_if(
+                    ::core::option::Option::None::<#output>,
+                    #retry_if,
+                )
+            };
+            match is_async {
+                true => {
+                    quote_spanned!(span=> #call.run_async(#retry_if, || async move { #body }).await)
+                }
+                false => quote_spanned!(span=> #call.run(#retry_if, || -> #output { #body })),
+            }
+        }
+        Safety::Transaction(name, ty) if is_async => {
+            let ty = without_lifetimes(ty.to_token_stream());
+            quote_spanned! {span=>
+                #runtime::idempotency::__private::run_in_savepoint(#call, #name, |mut #held| async move {
+                    #[allow(unused_variables)]
+                    let #name: #ty = &mut #held;
+                    let #result = async move { #body }.await;
+                    (#held, #result)
+                }).await
+            }
+        }
+        Safety::Transaction(name, ty) => {
+            let mutability = &ty.mutability;
+            quote_spanned! {span=>
+                #call.run_in(#name, |#held| -> #output {
+                    #[allow(unused_variables)]
+                    let #name = &#mutability **#held;
+                    #body
+                })
+            }
+        }
+    }
+}
+
+/// The body gets a savepoint, which lives less long than the argument's type says.
+fn without_lifetimes(ty: TokenStream) -> TokenStream {
+    let mut follows_apostrophe = false;
+    let erase = |token: TokenTree| {
+        let is_apostrophe = matches!(&token, TokenTree::Punct(punct) if punct.as_char() == '\'');
+        match (
+            std::mem::replace(&mut follows_apostrophe, is_apostrophe),
+            token,
+        ) {
+            (true, name) => Ident::new("_", name.span()).into(),
+            (_, TokenTree::Group(group)) => {
+                Group::new(group.delimiter(), without_lifetimes(group.stream())).into()
+            }
+            (_, other) => other,
+        }
+    };
+    ty.into_iter().map::<TokenTree, _>(erase).collect()
+}

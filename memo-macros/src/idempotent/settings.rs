@@ -1,0 +1,178 @@
+//! The attribute's options, checked against each other and the function.
+
+use proc_macro2::{Span, TokenStream};
+use syn::{Error, Expr, Ident, LitStr, Result, Type, TypeReference};
+
+use super::function::Function;
+use crate::duration;
+use crate::options::Form::{Flag, Names, Value};
+use crate::options::{Grammar, Options, Spec, ungrouped};
+
+const GRAMMAR: Grammar = Grammar {
+    attribute: "idempotent",
+    options: &[
+        Spec("name", Value, r#"name = "payout""#),
+        Spec("store", Value, "store = self.store"),
+        Spec("key", Value, "key = request_id"),
+        Spec("scope", Value, "scope = user_id"),
+        Spec("retry_if", Value, "retry_if = |e| e.is_declined()"),
+        Spec("transaction", Value, "transaction = tx"),
+        Spec("skip", Names, "skip(client, self)"),
+        Spec("retain", Value, r#"retain = "7d""#),
+        Spec("lease", Value, r#"lease = "30s""#),
+        Spec("max_wait", Value, r#"max_wait = "10s""#),
+        Spec("rerun_unknown", Flag, "rerun_unknown"),
+        Spec("crate", Value, "crate = memo"),
+    ],
+    foreign: &[
+        ("ttl", "`retain` says how long a result is kept"),
+        ("tx", "write `transaction = tx`"),
+    ],
+};
+
+pub struct Settings {
+    pub runtime: TokenStream,
+    pub name: LitStr,
+    pub store: Expr,
+    pub key: Expr,
+    pub scope: Option<Expr>,
+    pub safety: Safety,
+    /// The arguments that are not part of the fingerprint.
+    pub left_out: Vec<Ident>,
+    pub retain: Option<Retain>,
+    pub lease: Option<TokenStream>,
+    pub max_wait: Option<TokenStream>,
+    pub rerun_unknown: bool,
+}
+
+/// How it is known that a failed call had no effect.
+pub enum Safety {
+    RetryIf(Expr),
+    Transaction(Ident, TypeReference),
+}
+
+pub enum Retain {
+    For(TokenStream),
+    Forever,
+}
+
+impl Settings {
+    pub fn parse(tokens: TokenStream, function: &Function) -> Result<Settings> {
+        let options = GRAMMAR.parse(tokens)?;
+        let name = name(&options)?;
+        let store = required(&options, "store", "to say where records are kept")?;
+        let key = required(
+            &options,
+            "key",
+            "from the caller: equal arguments can be two orders",
+        )?;
+        let safety = safety(&options, function)?;
+
+        let mut left_out = options.names("skip").to_vec();
+        for name in &left_out {
+            function.argument(name)?;
+        }
+        left_out.extend(root(store).cloned());
+        if let Safety::Transaction(name, _) = &safety {
+            left_out.push(name.clone());
+        }
+        if let Some(lease) = options.expr("lease")
+            && duration::literal(lease)?.is_some_and(|lease| lease.is_zero())
+        {
+            return Err(Error::new_spanned(lease, "a lease cannot be zero"));
+        }
+        let span = |name| options.expr(name).map(duration::expand).transpose();
+        Ok(Settings {
+            runtime: options.runtime()?,
+            name,
+            store: store.clone(),
+            key: key.clone(),
+            scope: options.expr("scope").cloned(),
+            safety,
+            left_out,
+            retain: match options.expr("retain") {
+                Some(value) if is_forever(value) => Some(Retain::Forever),
+                _ => span("retain")?.map(Retain::For),
+            },
+            lease: span("lease")?,
+            max_wait: span("max_wait")?,
+            rerun_unknown: options.has("rerun_unknown"),
+        })
+    }
+}
+
+fn required<'a>(options: &'a Options, name: &str, reason: &str) -> Result<&'a Expr> {
+    options.expr(name).ok_or_else(|| missing(name, reason))
+}
+
+fn missing(name: &str, reason: &str) -> Error {
+    let message = format!("`#[idempotent]` needs `{name} = ...` {reason}");
+    Error::new(Span::call_site(), message)
+}
+
+fn name(options: &Options) -> Result<LitStr> {
+    let reason = "so that renaming the function forgets no records";
+    let name = options.string("name")?;
+    let name = name.ok_or_else(|| missing("name", reason))?;
+    match name.value().len() {
+        ..=255 => Ok(name.clone()),
+        _ => Err(Error::new(name.span(), "a name has at most 255 bytes")),
+    }
+}
+
+fn safety(options: &Options, function: &Function) -> Result<Safety> {
+    let Some(transaction) = options.expr("transaction") else {
+        let reason = "to pick the errors which prove that nothing happened; \
+                      if none does, write `retry_if = |_| false`";
+        return required(options, "retry_if", reason)
+            .cloned()
+            .map(Safety::RetryIf);
+    };
+    for needless in ["retry_if", "lease", "rerun_unknown"] {
+        let advice = "any failure is rolled back, so no outcome is unknown";
+        options.refuse_together("transaction", needless, advice)?;
+    }
+    let misnamed = || {
+        let message =
+            "name the argument that borrows the transaction, as in `tx: &mut Transaction`";
+        Error::new_spanned(transaction, message)
+    };
+    let name = plain_name(transaction).ok_or_else(misnamed)?;
+    let mut ty = function.argument(name)?.ty.as_ref();
+    while let Some(Type::Group(group)) = ty {
+        ty = Some(&group.elem);
+    }
+    match ty {
+        Some(Type::Reference(ty)) => Ok(Safety::Transaction(name.clone(), ty.clone())),
+        _ => Err(misnamed()),
+    }
+}
+
+fn is_forever(value: &Expr) -> bool {
+    match ungrouped(value) {
+        Expr::Lit(literal) => matches!(&literal.lit,
+            syn::Lit::Str(text) if text.value().trim().eq_ignore_ascii_case("forever")),
+        other => plain_name(other).is_some_and(|name| name == "forever"),
+    }
+}
+
+fn plain_name(expr: &Expr) -> Option<&Ident> {
+    match ungrouped(expr) {
+        Expr::Path(path) => path.path.get_ident(),
+        _ => None,
+    }
+}
+
+/// The `app` in `&app.stores().main`.
+fn root(expr: &Expr) -> Option<&Ident> {
+    match ungrouped(expr) {
+        Expr::Field(field) => root(&field.base),
+        Expr::Index(index) => root(&index.expr),
+        Expr::MethodCall(call) => root(&call.receiver),
+        Expr::Paren(inner) => root(&inner.expr),
+        Expr::Reference(inner) => root(&inner.expr),
+        Expr::Try(inner) => root(&inner.expr),
+        Expr::Unary(inner) => root(&inner.expr),
+        other => plain_name(other),
+    }
+}
