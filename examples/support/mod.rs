@@ -1,0 +1,47 @@
+//! The `--store` option that the examples share.
+
+use memo_core::store::Store;
+use tempfile::TempDir;
+
+pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(clap::Parser)]
+#[command(about = None, long_about = None)]
+pub struct StoreOption {
+    /// Where to keep records: memory://, sqlite://PATH, postgres://... or redis://...
+    /// [default: a temporary SQLite file]
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
+}
+
+pub struct Setting {
+    pub store: Store,
+    #[allow(dead_code, reason = "only some examples have tables of their own")]
+    pub url: String,
+    _folder: TempDir,
+}
+
+impl StoreOption {
+    /// Exits with the cause if the store does not open.
+    pub fn open(self) -> Setting {
+        let open = || {
+            let folder = TempDir::new()?;
+            let temporary = format!("sqlite://{}", folder.path().join("memo.db").display());
+            let url = self.store.unwrap_or(temporary);
+            Ok::<_, Failure>(Setting {
+                store: Store::open(&url)?,
+                url,
+                _folder: folder,
+            })
+        };
+        open().unwrap_or_else(|error| {
+            eprintln!("{error}");
+            std::process::exit(1)
+        })
+    }
+}
+
+/// A client makes a new id for each thing it wants done, and keeps it for retries.
+pub fn new_id(prefix: &str) -> String {
+    format!("{prefix}-{:08x}", fastrand::u32(..))
+}
