@@ -15,6 +15,7 @@ on_every_store![
     the_backend_conforms,
     a_repeat_gets_the_first_result,
     concurrent_duplicates_run_once,
+    concurrent_calls_each_get_their_own_answer,
     tasks_and_blocking_calls_share_a_runtime,
     a_repeat_waits_no_longer_than_max_wait,
     other_arguments_are_a_mismatch,
@@ -50,6 +51,29 @@ fn concurrent_duplicates_run_once(place: &Place) {
         assert_eq!(answers, Vec::from_iter(1..=20));
     }
     assert_eq!(ledger.charges(), 20);
+}
+
+fn concurrent_calls_each_get_their_own_answer(place: &Place) {
+    let (store, callers) = (place.open(), Ledger::default());
+    together(32, || {
+        let caller = callers.charge();
+        for round in 0..10 {
+            let key = format!("{caller}-{round}");
+            let run = |outcome| {
+                call(&store, &key)
+                    .arguments(&key)
+                    .run(|_| false, || outcome)
+            };
+            if (caller + round) % 3 == 0 {
+                assert_eq!(run(Err(Failure::TimedOut)), Err(Failure::TimedOut));
+                assert_eq!(run(Ok("again".to_owned())), refused(Error::OutcomeUnknown));
+            } else {
+                assert_eq!(run(Ok(key.clone())).as_ref(), Ok(&key));
+                assert_eq!(run(Ok("again".to_owned())).as_ref(), Ok(&key));
+            }
+        }
+    });
+    assert!(!place.events().contains(&EventKind::LeaseLost));
 }
 
 fn tasks_and_blocking_calls_share_a_runtime(place: &Place) {

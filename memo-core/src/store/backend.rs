@@ -78,6 +78,7 @@ impl TryFrom<i16> for State {
 pub struct Owner(pub [u8; 16]);
 
 impl Owner {
+    #[inline]
     pub(crate) fn unique() -> Result<Owner, Error> {
         thread_local!(static LAST: Cell<u128> = const { Cell::new(0) });
         let mut last = LAST.get();

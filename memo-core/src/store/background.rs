@@ -1,6 +1,6 @@
-//! The one thread that carries every store's connections and timers.
+//! The few threads that carry every store's connections and timers.
 //!
-//! Callers only wait for it, which any runtime can do, and so can a plain thread.
+//! Callers only wait for them, which any runtime can do, and so can a plain thread.
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -16,23 +16,19 @@ use super::{Error, ErrorKind};
 
 /// The longest that one operation may take. Backends give up sooner, with a more exact cause.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_THREADS: usize = 4;
 
 thread_local!(static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) });
 
-static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
-    let runtime = Builder::new_current_thread()
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Builder::new_multi_thread()
+        .worker_threads(cores.min(MAX_THREADS))
+        .thread_name("memo-store")
+        .on_thread_start(|| IS_BACKGROUND.set(true))
         .enable_all()
         .build()
-        .expect("failed to start the stores' runtime");
-    let handle = runtime.handle().clone();
-    std::thread::Builder::new()
-        .name("memo-store".into())
-        .spawn(move || {
-            IS_BACKGROUND.set(true);
-            runtime.block_on(std::future::pending::<()>());
-        })
-        .expect("failed to start the stores' thread");
-    handle
+        .expect("failed to start the stores' threads")
 });
 
 pub(super) fn is_current_thread() -> bool {
@@ -59,6 +55,16 @@ pub(super) async fn within<T>(span: Duration, work: impl Future<Output = T>) -> 
         None
     };
     futures_lite::future::or(async { Some(work.await) }, expiry).await
+}
+
+pub(super) async fn in_time<T>(
+    operation: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let answer = tokio::time::timeout(REPLY_TIMEOUT, operation).await;
+    answer.unwrap_or_else(|_| {
+        let message = format_args!("the store did not answer within {REPLY_TIMEOUT:?}");
+        Err(Error::new(ErrorKind::NoReply, message))
+    })
 }
 
 /// Whatever goes wrong on the way to a connection, no request has been sent.
@@ -143,13 +149,7 @@ impl<T> Reply<T> {
         T: Send + 'static,
     {
         let (sender, reply) = Reply::channel();
-        spawn(async move {
-            let answer = tokio::time::timeout(REPLY_TIMEOUT, operation).await;
-            let _ = sender.send(answer.unwrap_or_else(|_| {
-                let message = format_args!("the store did not answer within {REPLY_TIMEOUT:?}");
-                Err(Error::new(ErrorKind::NoReply, message))
-            }));
-        });
+        spawn(async move { drop(sender.send(in_time(operation).await)) });
         reply
     }
 

@@ -31,6 +31,7 @@ pub struct RecordId(Vec<u8>);
 
 impl RecordId {
     /// An id with no scope.
+    #[inline]
     pub(crate) fn new(
         namespace: &str,
         kind: Kind,
@@ -90,6 +91,7 @@ impl RecordId {
 }
 
 /// How the ids of one kind, or of one name in it, begin.
+#[inline]
 pub(super) fn prefix(namespace: &str, kind: Kind, name: Option<&str>) -> Result<Vec<u8>, Error> {
     // Room for a UUID as the key and another as the scope.
     let mut bytes = Vec::with_capacity(128);
@@ -120,6 +122,7 @@ impl Part {
         })
     }
 
+    #[inline]
     fn append(&self, bytes: &mut Vec<u8>, text: impl Display) -> Result<(), Error> {
         let mut writer = Limited {
             bytes,

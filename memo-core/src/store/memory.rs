@@ -4,15 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
 
+use coarsetime::Instant;
 use hashbrown::HashTable;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::backend::{
     self, Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored,
 };
-use super::{Error, ErrorKind, State};
+use super::{Error, ErrorKind, Owner, State};
 
 const MAX_BYTES: usize = 256 << 20;
 const SHARDS: usize = 32;
@@ -20,6 +20,8 @@ const SHARDS: usize = 32;
 const PURGED_PER_INSERT: usize = 4;
 /// What an entry takes in the index, the expiry queue and the allocator's books.
 const OVERHEAD_BYTES: usize = 48;
+/// The cheap clock moves in steps. Adding one, in milliseconds, keeps records from expiring early.
+const LONGEST_TICK: i64 = 16;
 
 pub(super) struct Memory {
     shards: [Mutex<Shard>; SHARDS],
@@ -40,34 +42,77 @@ struct Shard {
     expiries: BinaryHeap<Reverse<(i64, u32)>>,
 }
 
+/// A [`Stored`] with all its bytes in one allocation, so that a replay misses the cache less.
 struct Entry {
     hash: u64,
-    id: Box<[u8]>,
+    /// The id, the value and the note.
+    bytes: Box<[u8]>,
+    id_length: u16,
+    value_length: u32,
+    state: State,
+    owner: Owner,
+    fingerprint: [u8; 16],
+    started_at: i64,
+    lease_until: i64,
     expires_at: i64,
-    record: Stored,
+    retain: Option<i64>,
 }
 
 impl Entry {
-    fn bytes(&self) -> usize {
-        let Stored { value, note, .. } = &self.record;
-        size_of::<Entry>() + OVERHEAD_BYTES + self.id.len() + value.len() + note.len()
+    fn new(hash: u64, id: &RecordId, draft: &Draft<'_>, started_at: i64, now: i64) -> Entry {
+        let id = id.as_bytes();
+        Entry {
+            hash,
+            bytes: [id, draft.value, draft.note.as_bytes()].concat().into(),
+            id_length: id.len() as u16,
+            value_length: draft.value.len() as u32,
+            state: draft.state,
+            owner: draft.owner,
+            fingerprint: draft.fingerprint,
+            started_at,
+            lease_until: now + draft.lease,
+            expires_at: draft.expires_at(now + LONGEST_TICK).unwrap_or(i64::MAX),
+            retain: draft.retain,
+        }
     }
 
-    fn read(&self, now: i64) -> Stored {
-        let mut record = self.record.clone();
-        record.read_at = now;
-        record
+    fn size(&self) -> usize {
+        size_of::<Entry>() + OVERHEAD_BYTES + self.bytes.len()
     }
-}
 
-fn written(draft: &Draft<'_>, started_at: i64, now: i64) -> (i64, Stored) {
-    let expires_at = draft.expires_at(now).unwrap_or(i64::MAX);
-    (expires_at, draft.to_stored(started_at, now))
+    fn id(&self) -> &[u8] {
+        &self.bytes[..self.id_length.into()]
+    }
+
+    #[inline]
+    fn read(&self, now: i64, with_value: bool) -> Stored {
+        let (value, note) =
+            self.bytes[self.id_length.into()..].split_at(self.value_length as usize);
+        Stored {
+            state: self.state,
+            owner: self.owner,
+            fingerprint: self.fingerprint,
+            started_at: self.started_at,
+            lease_until: self.lease_until,
+            retain: self.retain,
+            value: if with_value {
+                value.to_vec()
+            } else {
+                Vec::new()
+            },
+            note: match note {
+                [] => String::new(),
+                _ => String::from_utf8_lossy(note).into(),
+            },
+            read_at: now,
+        }
+    }
 }
 
 impl Shard {
+    #[inline]
     fn find(&mut self, hash: u64, id: &RecordId) -> Option<(u32, &mut Entry)> {
-        let is_it = |entry: &Entry| *entry.id == *id.as_bytes();
+        let is_it = |entry: &Entry| entry.id() == id.as_bytes();
         let holds_it = |&slot: &u32| self.slots[slot as usize].as_ref().is_some_and(is_it);
         let slot = *self.index.find(hash, holds_it)?;
         Some((slot, self.slots[slot as usize].as_mut()?))
@@ -81,8 +126,8 @@ impl Shard {
         now: i64,
     ) -> Option<(u32, &mut Entry)> {
         let (slot, entry) = self.find(hash, id)?;
-        entry.record.read_at = now;
-        (entry.expires_at > now && expect.is_met_by(&entry.record)).then_some((slot, entry))
+        (entry.expires_at > now && expect.is_met_by(&entry.read(now, false)))
+            .then_some((slot, entry))
     }
 
     fn add(&mut self, entry: Entry) {
@@ -111,7 +156,7 @@ impl Shard {
             indexed.remove();
         }
         self.free_slots.push(slot);
-        bytes.fetch_sub(entry.bytes(), Relaxed);
+        bytes.fetch_sub(entry.size(), Relaxed);
     }
 
     fn purge(&mut self, limit: usize, now: i64, bytes: &AtomicUsize) -> usize {
@@ -137,16 +182,19 @@ impl Default for Memory {
             shards: Default::default(),
             hasher: Default::default(),
             bytes: AtomicUsize::new(0),
-            opened: (Instant::now(), backend::system_time()),
+            opened: (Instant::now_without_cache_update(), backend::system_time()),
         }
     }
 }
 
 impl Memory {
+    #[inline]
     fn now(&self) -> i64 {
-        self.opened.1 + backend::millis(self.opened.0.elapsed())
+        let elapsed = Instant::now_without_cache_update().duration_since(self.opened.0);
+        self.opened.1 + elapsed.as_millis() as i64
     }
 
+    #[inline]
     fn lock(&self, id: &RecordId) -> (MutexGuard<'_, Shard>, u64) {
         let hash = self.hasher.hash_one(id.as_bytes());
         // The table uses the lowest bits and the highest.
@@ -167,7 +215,7 @@ impl Backend for Memory {
         let (mut shard, hash) = self.lock(id);
         if let Some((slot, entry)) = shard.find(hash, id) {
             if entry.expires_at > now {
-                return Reply::ready(Ok(Insertion::Exists(entry.read(now))));
+                return Reply::ready(Ok(Insertion::Exists(entry.read(now, true))));
             }
             shard.free(slot, &self.bytes);
         }
@@ -180,14 +228,8 @@ impl Backend for Memory {
                 _ => Ok(Insertion::Contended),
             });
         }
-        let (expires_at, record) = written(draft, now, now);
-        let entry = Entry {
-            hash,
-            id: id.as_bytes().into(),
-            expires_at,
-            record,
-        };
-        self.bytes.fetch_add(entry.bytes(), Relaxed);
+        let entry = Entry::new(hash, id, draft, now, now);
+        self.bytes.fetch_add(entry.size(), Relaxed);
         shard.add(entry);
         Reply::ready(Ok(Insertion::Inserted))
     }
@@ -198,9 +240,9 @@ impl Backend for Memory {
         let Some((slot, entry)) = shard.find_expected(hash, id, expect, now) else {
             return Reply::ready(Ok(false));
         };
-        let bytes_before = entry.bytes();
-        (entry.expires_at, entry.record) = written(draft, entry.record.started_at, now);
-        let growth = entry.bytes().wrapping_sub(bytes_before);
+        let size_before = entry.size();
+        *entry = Entry::new(hash, id, draft, entry.started_at, now);
+        let growth = entry.size().wrapping_sub(size_before);
         self.bytes.fetch_add(growth, Relaxed);
         let expires_at = entry.expires_at;
         shard.schedule_expiry(slot, expires_at);
@@ -220,7 +262,7 @@ impl Backend for Memory {
         let now = self.now();
         let (mut shard, hash) = self.lock(id);
         let live = shard.find(hash, id).filter(|(_, e)| e.expires_at > now);
-        Reply::ready(Ok(live.map(|(_, entry)| entry.read(now))))
+        Reply::ready(Ok(live.map(|(_, entry)| entry.read(now, true))))
     }
 
     /// Reads the same few slots of every shard; the cursor is the next slot.
@@ -231,23 +273,21 @@ impl Backend for Memory {
         let end = start + scan.size.div_ceil(SHARDS);
         let is_wanted = |entry: &&Entry| {
             entry.expires_at > now
-                && entry.id.starts_with(&scan.prefix)
-                && !(scan.unfinished_only && entry.record.state == State::Done)
+                && entry.id().starts_with(&scan.prefix)
+                && !(scan.unfinished_only && entry.state == State::Done)
         };
         let (mut records, mut has_more) = (Vec::new(), false);
         for shard in &self.shards {
             let slots = &shard.lock().slots;
             has_more |= slots.len() > end;
             let entries = slots.iter().take(end).skip(start).flatten();
-            records.extend(entries.filter(is_wanted).map(|entry| {
-                let record = Stored {
-                    value: Vec::new(),
-                    note: entry.record.note.clone(),
-                    read_at: now,
-                    ..entry.record
-                };
-                (RecordId::from_bytes(entry.id.to_vec()), record)
-            }));
+            let head = |entry: &Entry| {
+                (
+                    RecordId::from_bytes(entry.id().into()),
+                    entry.read(now, false),
+                )
+            };
+            records.extend(entries.filter(is_wanted).map(head));
         }
         let next = has_more.then(|| end.to_ne_bytes().to_vec());
         Reply::ready(Ok(Batch { records, next }))

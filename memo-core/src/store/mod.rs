@@ -51,7 +51,7 @@ const DRAIN_ON_DROP: Duration = Duration::from_secs(5);
 /// A handle to the place where records live. Clones are cheap and share their connections.
 ///
 /// It works from plain threads and from any async runtime: connections and lease renewal run on a
-/// thread that all stores share.
+/// few threads that all stores share.
 ///
 /// If some outcomes are not yet recorded when the last clone is dropped, the drop waits up to five
 /// seconds for them. A store in a `static` is never dropped, so call [`Store::drain`] before exit.
@@ -122,6 +122,7 @@ impl Store {
         self.shared().backlog.drain(timeout).await
     }
 
+    #[inline]
     pub(crate) fn namespace(&self) -> &str {
         &self.shared().namespace
     }
@@ -151,10 +152,12 @@ impl Store {
         });
     }
 
+    #[inline]
     fn shared(&self) -> &Arc<Shared> {
         &self.0.0
     }
 
+    #[inline]
     fn backend(&self) -> &dyn Backend {
         &*self.shared().backend
     }

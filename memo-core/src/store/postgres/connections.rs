@@ -19,9 +19,12 @@ use crate::store::{Error, ErrorKind};
 const MAX_IDLE: Duration = Duration::from_secs(120);
 
 /// The server's defaults must not weaken a commit, and it should give up before the client does.
+/// Each statement is planned once, and a plan made for a small table must suit a large one.
 const SESSION: &str = "
     SELECT set_config('statement_timeout', '4s', false),
         set_config('default_transaction_isolation', 'read committed', false),
+        set_config('plan_cache_mode', 'force_generic_plan', false),
+        set_config('enable_seqscan', 'off', false),
         set_config('search_path', coalesce($1, current_setting('search_path')), false),
         CASE current_setting('synchronous_commit')
             WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END";

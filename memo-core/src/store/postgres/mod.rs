@@ -1,6 +1,7 @@
 //! The backend behind `postgres://`.
 
 mod connections;
+mod queue;
 pub(crate) mod statements;
 
 use std::sync::Arc;
@@ -10,17 +11,18 @@ use sqlx::{ConnectOptions, PgPool};
 use url::Url;
 
 use self::connections::Source;
-use super::backend::{
-    Backend, Batch, Draft, Expect, Insertion, OwnedDraft, RecordId, Reply, Scan, Stored,
-};
+use self::queue::Queue;
+use super::backend::{Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored};
 use super::{Error, location};
 
-const MAX_CONNECTIONS: usize = 16;
+const MAX_CONNECTIONS: usize = 10;
 
 pub(super) struct Postgres {
     calls: Arc<Source>,
-    /// Apart, so that a renewal never queues behind calls.
-    renewals: Arc<Source>,
+    inserts: Arc<Queue<RecordId, Insertion>>,
+    replacements: Arc<Queue<(RecordId, Expect), bool>>,
+    /// On a connection of its own, so that a renewal never waits behind calls.
+    renewals: Arc<Queue<(RecordId, Expect), bool>>,
 }
 
 /// Starts one of [`statements`] on a borrowed connection. A closure would do, if the future of an
@@ -57,27 +59,28 @@ impl Postgres {
     async fn new(calls: Source, renewals: Source) -> Result<Postgres, Error> {
         let (calls, renewals) = (Arc::new(calls), Arc::new(renewals));
         start!(&calls, create_table()).await?;
-        Ok(Postgres { calls, renewals })
+        let replacing =
+            |source| Queue::new(source, |to, all| Box::pin(statements::replace_all(to, all)));
+        Ok(Postgres {
+            inserts: Queue::new(&calls, |to, all| Box::pin(statements::insert_all(to, all))),
+            replacements: replacing(&calls),
+            renewals: replacing(&renewals),
+            calls,
+        })
     }
-}
-
-fn replace(source: &Arc<Source>, id: &RecordId, expect: Expect, draft: &Draft<'_>) -> Reply<bool> {
-    let (id, draft) = (id.clone(), OwnedDraft::from(draft));
-    start!(source, replace(&id, expect, &draft.as_draft()))
 }
 
 impl Backend for Postgres {
     fn insert(&self, id: &RecordId, draft: &Draft<'_>) -> Reply<Insertion> {
-        let (id, draft) = (id.clone(), OwnedDraft::from(draft));
-        start!(&self.calls, insert(&id, &draft.as_draft()))
+        self.inserts.push(id.clone(), draft.into())
     }
 
     fn replace(&self, id: &RecordId, expect: Expect, draft: &Draft<'_>) -> Reply<bool> {
-        replace(&self.calls, id, expect, draft)
+        self.replacements.push((id.clone(), expect), draft.into())
     }
 
     fn renew(&self, id: &RecordId, expect: Expect, draft: &Draft<'_>) -> Reply<bool> {
-        replace(&self.renewals, id, expect, draft)
+        self.renewals.push((id.clone(), expect), draft.into())
     }
 
     fn remove(&self, id: &RecordId, expect: Expect) -> Reply<bool> {

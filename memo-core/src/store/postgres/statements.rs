@@ -1,10 +1,12 @@
 //! The backend's operations in PostgreSQL's SQL, for the store's connections and a caller's alike.
-//! Each is one statement.
 
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{Connection, PgConnection, Row};
 
-use crate::store::backend::{self, Batch, Draft, Expect, Insertion, RecordId, Scan, Stored};
+use super::queue::{Answers, Target};
+use crate::store::backend::{
+    self, Batch, Draft, Expect, Insertion, OwnedDraft, RecordId, Scan, Stored,
+};
 use crate::store::{Error, ErrorKind, Owner};
 
 type Query = sqlx::query::Query<'static, sqlx::Postgres, PgArguments>;
@@ -47,9 +49,14 @@ macro_rules! sql {
     };
     (@ live) => { sql!(" FROM memo_records r WHERE NOT " expired) };
     (@ draft) => { sql!("$2, $3, $4, " now " + $5, " now " + $6, $7, $8, $9") };
+    (@ [each $more:literal $names:literal]) => {
+        sql!("unnest($1, $2, $3, $4, $5, $6, $7, $8, $9" $more ") WITH ORDINALITY
+            AS w (w_id, w2, w3, w4, w5, w6, w7, w8, w9" $names ", place)")
+    };
+    (@ each_draft) => { sql!("w2, w3, w4, " now " + w5, " now " + w6, w7, w8, w9") };
     (@ drafted) => { "state, owner, fingerprint, lease_until, expires_at, retain, note, value" };
     (@ [expected $owner:literal $unknown:literal]) => {
-        sql!(" WHERE id = $1 AND format = 1 AND owner = " $owner " AND CASE WHEN " $unknown
+        sql!(" AND format = 1 AND owner = " $owner " AND CASE WHEN " $unknown
             " THEN state = 2 OR (state = 0 AND lease_until <= " now ") ELSE state = 0 END
             AND NOT " expired)
     };
@@ -78,16 +85,22 @@ pub(crate) async fn insert(
     const SQL: &str = sql!(
         "WITH found AS (SELECT " head ", value" live " AND id = $1),
         inserted AS (
-            INSERT INTO memo_records AS r (id, format, started_at, " drafted ")
+            INSERT INTO memo_records (id, format, started_at, " drafted ")
             SELECT $1, 1, " now ", " draft " WHERE NOT EXISTS (SELECT FROM found)
-            ON CONFLICT (id) DO UPDATE SET (started_at, " drafted ") = (" now ", " draft ")
-            WHERE " expired " RETURNING 1)
+            ON CONFLICT DO NOTHING RETURNING 1)
         SELECT * FROM found
         UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM inserted"
     );
-    let row = with_draft(SQL, id, draft).fetch_optional(connection).await;
+    let row = with_draft(SQL, id, draft)
+        .fetch_optional(&mut *connection)
+        .await;
     match row.map_err(failure)? {
-        None => Ok(Insertion::Contended),
+        None => {
+            // Or an expired record is in the way. That is too rare to slow every claim down for.
+            let clear = sqlx::query(sql!("DELETE FROM memo_records r WHERE id = $1 AND " expired));
+            let cleared = clear.bind(id.as_bytes()).execute(connection).await;
+            cleared.map(|_| Insertion::Contended).map_err(failure)
+        }
         Some(row) if column::<Option<i16>>(&row, 0)?.is_none() => Ok(Insertion::Inserted),
         Some(row) => read(&row).map(Insertion::Exists),
     }
@@ -99,9 +112,68 @@ pub(crate) async fn replace(
     expect: Expect,
     draft: &Draft<'_>,
 ) -> Result<bool, Error> {
-    const SQL: &str =
-        sql!("UPDATE memo_records r SET (" drafted ") = (" draft ")" [expected "$10" "$11"]);
+    const SQL: &str = sql!("UPDATE memo_records r SET (" drafted ") = (" draft ") WHERE id = $1" [expected "$10" "$11"]);
     write_if(connection, with_draft(SQL, id, draft), expect).await
+}
+
+pub(super) async fn insert_all(
+    connection: &mut PgConnection,
+    writes: &[(RecordId, OwnedDraft)],
+) -> Answers<Insertion> {
+    const SQL: &str = sql!(
+        "WITH writes AS (
+            SELECT * FROM " [each "" ""] " LEFT JOIN LATERAL (
+                SELECT " head ", value" live " AND id = w_id LIMIT 1) found ON true),
+        inserted AS (
+            INSERT INTO memo_records (id, format, started_at, " drafted ")
+            SELECT w_id, 1, " now ", " each_draft " FROM writes WHERE format IS NULL ORDER BY w_id
+            ON CONFLICT DO NOTHING RETURNING id, owner)
+        SELECT " head ", value, (w_id, w3) IN (SELECT id, owner FROM inserted)
+        FROM writes ORDER BY place"
+    );
+    if let [(id, draft)] = writes {
+        return Ok(vec![Ok(insert(connection, id, &draft.as_draft()).await?)]);
+    }
+    let rows = with_drafts(SQL, writes).fetch_all(&mut *connection).await;
+    let mut answers = Vec::with_capacity(writes.len());
+    for (row, (id, draft)) in rows.map_err(failure)?.iter().zip(writes) {
+        answers.push(match (column::<Option<i16>>(row, 0)?, column(row, 10)?) {
+            (Some(_), _) => read(row).map(Insertion::Exists),
+            (None, true) => Ok(Insertion::Inserted),
+            (None, false) => insert(connection, id, &draft.as_draft()).await,
+        });
+    }
+    Ok(answers)
+}
+
+pub(super) async fn replace_all(
+    connection: &mut PgConnection,
+    writes: &[((RecordId, Expect), OwnedDraft)],
+) -> Answers<bool> {
+    const SQL: &str = sql!(
+        "UPDATE memo_records r SET (" drafted ") = (" each_draft ")
+        FROM " [each ", $10, $11" ", w10, w11"] "
+        WHERE id = ANY ($1) AND id = w_id" [expected "w10" "w11"] " RETURNING place"
+    );
+    if let [((id, expect), draft)] = writes {
+        return Ok(vec![Ok(replace(
+            connection,
+            id,
+            *expect,
+            &draft.as_draft(),
+        )
+        .await?)]);
+    }
+    let expected = writes
+        .iter()
+        .map(|((_, expect), _)| (expect.owner.0, expect.unknown));
+    let (owners, unknown): (Vec<_>, Vec<_>) = expected.unzip();
+    let query = with_drafts(SQL, writes).bind(owners).bind(unknown);
+    let mut answers = vec![Ok(false); writes.len()];
+    for row in query.fetch_all(connection).await.map_err(failure)? {
+        answers[column::<i64>(&row, 0)? as usize - 1] = Ok(true);
+    }
+    Ok(answers)
 }
 
 pub(super) async fn remove(
@@ -109,7 +181,7 @@ pub(super) async fn remove(
     id: &RecordId,
     expect: Expect,
 ) -> Result<bool, Error> {
-    const SQL: &str = sql!("DELETE FROM memo_records r" [expected "$2" "$3"]);
+    const SQL: &str = sql!("DELETE FROM memo_records r WHERE id = $1" [expected "$2" "$3"]);
     write_if(connection, sqlx::query(SQL).bind(id.as_bytes()), expect).await
 }
 
@@ -161,6 +233,27 @@ fn with_draft(sql: &'static str, id: &RecordId, draft: &Draft<'_>) -> Query {
         .bind(draft.retain)
         .bind(draft.note)
         .bind(draft.value)
+}
+
+/// Binds what [`with_draft`] does, each as an array.
+fn with_drafts<K: Target>(sql: &'static str, writes: &[(K, OwnedDraft)]) -> Query {
+    fn array<'a, K, T>(writes: &'a [(K, OwnedDraft)], field: fn(Draft<'a>) -> T) -> Vec<T> {
+        writes
+            .iter()
+            .map(|(_, draft)| field(draft.as_draft()))
+            .collect()
+    }
+    let ids = writes.iter().map(|(target, _)| target.id().as_bytes());
+    sqlx::query(sql)
+        .bind(ids.collect::<Vec<_>>())
+        .bind(array(writes, |draft| draft.state as i16))
+        .bind(array(writes, |draft| draft.owner.0))
+        .bind(array(writes, |draft| draft.fingerprint))
+        .bind(array(writes, |draft| draft.lease))
+        .bind(array(writes, |draft| draft.expires_in))
+        .bind(array(writes, |draft| draft.retain))
+        .bind(array(writes, |draft| draft.note))
+        .bind(array(writes, |draft| draft.value))
 }
 
 async fn write_if(

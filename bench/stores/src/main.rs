@@ -1,0 +1,138 @@
+//! `cargo run --release --ignore-rust-version -- [memory|postgres|redis|sqlite|scale]...`
+//!
+//! Contenders take turns in each round, and each figure is the median of the rounds.
+
+mod by_hand;
+mod memory;
+mod scale;
+mod servers;
+mod sqlite;
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Instant;
+
+use memo_core::idempotency::Error;
+use memo_core::idempotent;
+use memo_core::store::Store;
+
+const CENTS: u64 = 2500;
+
+#[idempotent(name = "pay", store = store, key = id, retry_if = |_| false)]
+fn pay(store: &Store, id: &str, cents: u64) -> Result<u64, Error> {
+    Ok(cents)
+}
+
+#[idempotent(name = "pay", store = store, key = id, retry_if = |_| false)]
+async fn pay_async(store: &Store, id: &str, cents: u64) -> Result<u64, Error> {
+    Ok(cents)
+}
+
+/// Random, and as long as a UUID.
+fn new_keys(count: usize) -> Vec<String> {
+    let random = RandomState::new();
+    let key = |n: usize| format!("{:016x}-{:019x}", random.hash_one(n), random.hash_one(!n));
+    (0..count).map(key).collect()
+}
+
+/// Nanoseconds per key for first calls, then for replays.
+type Timing = [f64; 2];
+type Contender<'a> = (&'a str, &'a mut dyn FnMut(&[String]) -> Timing);
+
+fn time_twice(keys: &[String], mut call_each: impl FnMut()) -> Timing {
+    [(); 2].map(|()| {
+        let start = Instant::now();
+        call_each();
+        start.elapsed().as_nanos() as f64 / keys.len() as f64
+    })
+}
+
+/// Prints each contender's times, and its speed as a multiple of the first contender's.
+fn compare(title: &str, rounds: usize, keys: usize, contenders: &mut [Contender<'_>]) {
+    let mut timings = vec![Vec::new(); contenders.len()];
+    for round in 0..=rounds {
+        for turn in 0..contenders.len() {
+            let index = (round + turn) % contenders.len();
+            let timing = contenders[index].1(&new_keys(keys));
+            // The first round only warms up.
+            timings[index].extend((round > 0).then_some(timing));
+        }
+    }
+    let median = |index: usize, phase: usize| {
+        let mut times: Vec<f64> = timings[index].iter().map(|t| t[phase]).collect();
+        times.sort_by(f64::total_cmp);
+        times[times.len() / 2]
+    };
+    println!("\n{title:<44} {:>18} {:>18}", "first call", "replay");
+    for (index, (name, _)) in contenders.iter().enumerate() {
+        print!("  {name:<42}");
+        for phase in 0..2 {
+            let time = median(index, phase);
+            print!(" {time:>8.0} ns {:>5.2}x", median(0, phase) / time);
+        }
+        println!();
+    }
+}
+
+fn on_threads(threads: usize, keys: &[String], call: impl Fn(&str) + Sync) -> Timing {
+    time_twice(keys, || {
+        std::thread::scope(|scope| {
+            for share in keys.chunks(keys.len().div_ceil(threads)) {
+                scope.spawn(|| share.iter().for_each(|key| call(key)));
+            }
+        });
+    })
+}
+
+/// Gives each task one of `states` and a share of the keys; a task hands its state back.
+fn on_tasks<S: Send + 'static, F: Future<Output = S> + Send + 'static>(
+    runtime: &tokio::runtime::Runtime,
+    states: &mut Vec<S>,
+    keys: &[String],
+    task: impl Fn(S, Vec<String>) -> F,
+) -> Timing {
+    time_twice(keys, || {
+        let shares = keys.chunks(keys.len() / states.len());
+        let tasks = states.drain(..).zip(shares);
+        let tasks = tasks.map(|(state, share)| runtime.spawn(task(state, share.to_vec())));
+        for task in tasks.collect::<Vec<_>>() {
+            states.push(runtime.block_on(task).unwrap());
+        }
+    })
+}
+
+async fn pay_each(store: Store, keys: Vec<String>) -> Store {
+    for key in keys {
+        assert_eq!(pay_async(&store, &key, CENTS).await, Ok(CENTS));
+    }
+    store
+}
+
+fn pay_on_threads(threads: usize, store: &Store, keys: &[String]) -> Timing {
+    on_threads(threads, keys, |key| {
+        assert_eq!(pay(store, key, CENTS), Ok(CENTS))
+    })
+}
+
+fn main() {
+    let mut names: Vec<String> = std::env::args().skip(1).collect();
+    if names.is_empty() {
+        names = ["memory", "postgres", "redis", "sqlite", "scale"]
+            .map(String::from)
+            .into();
+    }
+    for name in names {
+        match name.as_str() {
+            "memory" => memory::run(),
+            "postgres" => servers::postgres(),
+            "redis" => servers::redis(),
+            "sqlite" => sqlite::run(),
+            "scale" => ["memory", "sqlite", "postgres", "redis"]
+                .into_iter()
+                .for_each(scale::run),
+            other => match other.strip_prefix("scale-") {
+                Some(backend) => scale::run(backend),
+                None => panic!("no benchmark is called {other:?}"),
+            },
+        }
+    }
+}

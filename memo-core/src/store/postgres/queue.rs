@@ -1,0 +1,153 @@
+//! Writes that wait together share a statement, and so a round trip and a commit.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use sqlx::PgConnection;
+use tokio::sync::oneshot;
+
+use super::connections::Source;
+use crate::store::backend::{Expect, OwnedDraft, RecordId, Reply};
+use crate::store::background;
+use crate::store::{Error, ErrorKind};
+
+/// A write waits only while this many statements are under way.
+const MAX_STATEMENTS: usize = 3;
+const MAX_WRITES_PER_STATEMENT: usize = 128;
+const MAX_BYTES_PER_STATEMENT: usize = 256 << 10;
+const MAX_WAIT: Duration = Duration::from_secs(4);
+
+/// An answer for each write, or the error that stopped them all.
+pub(super) type Answers<T> = Result<Vec<Result<T, Error>>, Error>;
+type Running<'a, T> = Pin<Box<dyn Future<Output = Answers<T>> + Send + 'a>>;
+type Statement<K, T> = for<'a> fn(&'a mut PgConnection, &'a [(K, OwnedDraft)]) -> Running<'a, T>;
+
+/// Says which record a write is for.
+pub(super) trait Target: Send + Sync + 'static {
+    fn id(&self) -> &RecordId;
+}
+
+impl Target for RecordId {
+    fn id(&self) -> &RecordId {
+        self
+    }
+}
+
+impl Target for (RecordId, Expect) {
+    fn id(&self) -> &RecordId {
+        &self.0
+    }
+}
+
+/// Writes of one sort, each with a [`Target`] `K` and an answer `T`.
+pub(super) struct Queue<K, T> {
+    source: Arc<Source>,
+    statement: Statement<K, T>,
+    state: Mutex<State<K, T>>,
+}
+
+struct State<K, T> {
+    waiting: VecDeque<Waiting<K, T>>,
+    senders: usize,
+}
+
+struct Waiting<K, T> {
+    write: (K, OwnedDraft),
+    since: Instant,
+    answer: oneshot::Sender<Result<T, Error>>,
+}
+
+impl<K: Target, T: Send + 'static> Queue<K, T> {
+    pub(super) fn new(source: &Arc<Source>, statement: Statement<K, T>) -> Arc<Self> {
+        Arc::new(Queue {
+            source: Arc::clone(source),
+            statement,
+            state: Mutex::new(State {
+                waiting: VecDeque::new(),
+                senders: 0,
+            }),
+        })
+    }
+
+    pub(super) fn push(self: &Arc<Self>, target: K, draft: OwnedDraft) -> Reply<T> {
+        let (answer, reply) = Reply::channel();
+        let waiting = Waiting {
+            write: (target, draft),
+            since: Instant::now(),
+            answer,
+        };
+        let mut state = self.state.lock();
+        state.waiting.push_back(waiting);
+        if state.senders < MAX_STATEMENTS {
+            state.senders += 1;
+            drop(state);
+            background::spawn(Arc::clone(self).send_all());
+        }
+        reply
+    }
+
+    async fn send_all(self: Arc<Self>) {
+        while let Some(mut group) = self.take_group() {
+            // Statements that lock rows in one order cannot deadlock.
+            group.sort_by(|a, b| a.write.0.id().cmp(b.write.0.id()));
+            let split = |waiting: Waiting<K, T>| (waiting.write, waiting.answer);
+            let (writes, senders): (Vec<_>, Vec<_>) = group.into_iter().map(split).unzip();
+            match Box::pin(background::in_time(self.send(&writes))).await {
+                Ok(answers) => {
+                    for (sender, answer) in senders.into_iter().zip(answers) {
+                        let _ = sender.send(answer);
+                    }
+                }
+                // Nothing was written. One record, locked by a transaction, must not fail the rest.
+                Err(error) if writes.len() > 1 && error.kind() == ErrorKind::Busy => {
+                    for (sender, write) in senders.into_iter().zip(writes) {
+                        let queue = Arc::clone(&self);
+                        background::spawn(async move {
+                            let alone = background::in_time(queue.send(&[write])).await;
+                            let _ = sender.send(alone.and_then(|mut answers| answers.remove(0)));
+                        });
+                    }
+                }
+                Err(error) => {
+                    for sender in senders {
+                        let _ = sender.send(Err(error.clone()));
+                    }
+                }
+            }
+        }
+    }
+
+    async fn send(&self, writes: &[(K, OwnedDraft)]) -> Answers<T> {
+        let mut borrowed = self.source.borrow().await?;
+        let answers = (self.statement)(borrowed.connection(), writes).await;
+        borrowed.give_back(answers)
+    }
+
+    /// `None` ends the sender that asked.
+    fn take_group(&self) -> Option<Vec<Waiting<K, T>>> {
+        let mut state = self.state.lock();
+        let (mut group, mut bytes, now) = (Vec::new(), 0, Instant::now());
+        while group.len() < MAX_WRITES_PER_STATEMENT
+            && bytes < MAX_BYTES_PER_STATEMENT
+            && let Some(waiting) = state.waiting.pop_front()
+        {
+            if now - waiting.since > MAX_WAIT {
+                let message = "PostgreSQL is too slow: earlier writes are still waiting for it";
+                let _ = waiting
+                    .answer
+                    .send(Err(Error::new(ErrorKind::Busy, message)));
+            } else {
+                bytes += waiting.write.1.as_draft().value.len();
+                group.push(waiting);
+            }
+        }
+        if group.is_empty() {
+            state.senders -= 1;
+            return None;
+        }
+        Some(group)
+    }
+}
