@@ -5,7 +5,7 @@
 use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::LazyLock;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
@@ -85,7 +85,12 @@ pub(super) async fn connect_in_time<T>(
 #[inline]
 pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
     // Inside a Tokio task that has used up its budget, a wait would otherwise never be woken.
-    futures_lite::future::block_on(tokio::task::coop::unconstrained(work))
+    let mut work = std::pin::pin!(tokio::task::coop::unconstrained(work));
+    // The memory store answers at once, and then there is nothing to park for.
+    match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(answer) => answer,
+        Poll::Pending => futures_lite::future::block_on(work),
+    }
 }
 
 /// Paces the repeats that get a request past a stale connection or a lost reply, while keeping the

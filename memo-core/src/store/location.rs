@@ -77,10 +77,7 @@ impl Location {
             // What sqlx needs in order to create the file, so that one URL can serve both.
             ("mode", Place::Sqlite(_)) if value == "rwc" => {}
             (name @ ("sslrootcert" | "protocol"), Place::Redis(url))
-            | (name @ ("sslrootcert" | "sslmode"), Place::Postgres(url)) => {
-                url.query_pairs_mut().append_pair(name, value);
-            }
-            (_, Place::Postgres(url)) => {
+            | (name, Place::Postgres(url)) => {
                 url.query_pairs_mut().append_pair(name, value);
             }
             _ => return Err(invalid(format_args!("unknown parameter {name:?}"))),

@@ -14,6 +14,8 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(4);
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
 /// Bounds how long other processes wait for the write lock.
 const MAX_JOBS_PER_COMMIT: usize = 256;
+/// Makes sure that a lock is tried again, however fast jobs arrive.
+const MAX_JOBS_PER_GROUP: usize = 10_000;
 
 type Job = Box<dyn FnOnce(&mut Group<'_>) + Send>;
 /// Sends a job's answer, or the error that undid its work.
@@ -113,11 +115,12 @@ fn serve(connection: &Connection, queue: &mpsc::Receiver<Job>) {
             held_answers: Vec::new(),
         };
         first(&mut group);
-        // If the lock could not be had, all that queued meanwhile fail without another wait.
-        while group.held_answers.len() < MAX_JOBS_PER_COMMIT
-            && let Ok(job) = queue.try_recv()
-        {
+        // If the lock could not be had, those that queued meanwhile fail without another wait.
+        for job in queue.try_iter().take(MAX_JOBS_PER_GROUP) {
             job(&mut group);
+            if group.held_answers.len() >= MAX_JOBS_PER_COMMIT {
+                break;
+            }
         }
         group.commit();
     }
