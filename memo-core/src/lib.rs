@@ -1,9 +1,66 @@
 //! Remembers the results of calls.
+//!
+//! [`#[memoize]`](memoize) turns a pure function into a lookup in its own thread-safe, bounded
+//! cache. [`Cache`] is the same engine by hand, and [`caches`] shows how they are doing.
+//!
+//! ```
+//! use memo_core::memoize;
+//!
+//! #[memoize]
+//! fn fibonacci(n: u32) -> u128 {
+//!     if n < 2 { n.into() } else { fibonacci(n - 1) + fibonacci(n - 2) }
+//! }
+//!
+//! assert_eq!(fibonacci(100), 354_224_848_179_261_915_075);
+//! ```
+//!
+//! # Cargo features
+//!
+//! All are off by default.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `metrics` | counters, gauges and a histogram for each named cache |
+//! | `tracing` | a span around each run of a body, and events |
+//! | `test-util` | `test_util::Sandbox`: empty caches and a manual clock for one test |
+//! | `store` | `#[idempotent]` and the memory store |
+//! | `sqlite`, `postgres`, `redis` | those stores |
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod cache;
+mod directory;
+mod function;
 #[cfg(feature = "store")]
 pub mod idempotency;
+mod key;
+mod raw;
+mod scoped;
 #[cfg(feature = "store")]
 pub mod store;
+#[cfg(feature = "test-util")]
+pub mod test_util;
 
+pub use cache::{Builder, Cache, Cause, Policy, Stats, Status};
+pub use function::registry::{Caches, FunctionCache, caches, clear_all};
+pub use key::Key;
 #[cfg(feature = "store")]
 pub use memo_macros::idempotent;
+#[doc = include_str!("memoize.md")]
+pub use memo_macros::memoize;
+
+/// For the macro's output alone. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use std::marker::PhantomData;
+    pub use std::sync::Arc;
+    pub use std::{borrow::ToOwned, vec::Vec};
+
+    pub use crate::cache::engine::{Miss, Start};
+    pub use crate::cache::outcome::{Fallible, KeepErrors, Plain};
+    pub use crate::function::call::*;
+    pub use crate::function::checks::*;
+    pub use crate::function::returns::*;
+    pub use crate::function::site::Site;
+    pub use crate::key::infer::Infer;
+    pub use crate::key::shape::{Behind, Each, Maybe, Whole};
+}

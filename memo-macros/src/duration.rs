@@ -2,22 +2,47 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::{Error, Expr, ExprLit, Lit, Result};
+use syn::{Block, Error, Expr, ExprLit, Lit, Result, Stmt};
 
 use crate::options::ungrouped;
 
 const SPELLINGS: &str =
     r#"write a number and a unit, as in "250ms", "30s", "5m", "1h 30m" or "7d""#;
 
-/// A `Duration` expression for the option's value. A string is checked and converted here.
+/// A `Duration` expression for the option's value. Strings are checked and converted here, also as
+/// the result of a closure or of the branches of an `if` or `match`.
 pub fn expand(value: &Expr) -> Result<TokenStream> {
-    Ok(match literal(value)? {
-        Some(duration) => {
-            let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
-            quote!(::core::time::Duration::new(#seconds, #nanos))
+    let mut value = value.clone();
+    convert(&mut value)?;
+    Ok(value.into_token_stream())
+}
+
+fn convert(value: &mut Expr) -> Result<()> {
+    let convert_tail = |block: &mut Block| match block.stmts.last_mut() {
+        Some(Stmt::Expr(tail, None)) => convert(tail),
+        _ => Ok(()),
+    };
+    if let Some(duration) = literal(value)? {
+        let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
+        *value = Expr::Verbatim(quote!(::core::time::Duration::new(#seconds, #nanos)));
+    }
+    match value {
+        Expr::Group(group) => convert(&mut group.expr),
+        Expr::Closure(closure) => convert(&mut closure.body),
+        Expr::Block(block) => convert_tail(&mut block.block),
+        Expr::Match(choice) => choice
+            .arms
+            .iter_mut()
+            .try_for_each(|arm| convert(&mut arm.body)),
+        Expr::If(choice) => {
+            convert_tail(&mut choice.then_branch)?;
+            choice
+                .else_branch
+                .iter_mut()
+                .try_for_each(|(_, otherwise)| convert(otherwise))
         }
-        None => value.to_token_stream(),
-    })
+        _ => Ok(()),
+    }
 }
 
 /// The option's value, if it is a literal and so is known at compile time.

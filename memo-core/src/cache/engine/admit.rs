@@ -1,0 +1,243 @@
+//! Making room for an entry under the exact bound, and putting it there.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::departures::{Departures, Held};
+use super::shard::{Claim, Shard};
+use super::{Core, Engine, Hash};
+use crate::cache::Cause;
+use crate::cache::expiry::{NEVER, Times, nanos};
+use crate::cache::outcome::Answer;
+use crate::cache::policy::Worth;
+use crate::cache::table::Entry;
+use crate::raw::{Backoff, WriteGuard};
+
+/// Where a new entry goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fit {
+    Kept,
+    Borrowed,
+    Nowhere,
+}
+
+/// A shard that should not, or cannot, make the room itself.
+enum Elsewhere {
+    /// This other shard may hold dead entries, which go before any live one.
+    Dead(usize),
+    /// It has far less than its share.
+    Larger,
+}
+
+impl Core {
+    /// Takes room for one entry of this weight.
+    #[inline]
+    pub(super) fn hold(&self, held: &mut Held, weight: u64) -> bool {
+        let room = &self.meter.room;
+        room.entries.hold(&mut held.entries, 1)
+            && (self.settings.max_weight.is_none() || room.weight.hold(&mut held.weight, weight))
+    }
+}
+
+impl<K, V> Engine<K, V> {
+    /// The times of a value stored now, if it has any.
+    #[inline]
+    pub(super) fn times_for(&self, value: &V) -> Option<Times> {
+        let Core {
+            clock, settings, ..
+        } = &self.core;
+        let ttl = self
+            .hooks
+            .ttl_of
+            .as_ref()
+            .map_or(settings.ttl, |ttl_of| nanos(ttl_of(value)));
+        let lifetimes = &settings.lifetimes;
+        (ttl.min(lifetimes.idle).min(lifetimes.refresh_after) != NEVER)
+            .then(|| Times::of_value(clock.now(), ttl, lifetimes))
+    }
+
+    /// Stores a value in place of the key's entry and of any run in progress for it.
+    pub(crate) fn insert(&self, hash: Hash, key: K, value: V, same: fn(&K, &K) -> bool) {
+        let weight = self
+            .hooks
+            .weigh
+            .as_ref()
+            .map_or(1, |weigh| weigh(&key, &value).max(1));
+        let claim = Claim {
+            weight,
+            worth: Worth::new(self.core.pace.typical(), weight),
+            recursive: false,
+        };
+        let times = self.times_for(&value);
+        let (number, hash) = (self.shard_of(hash), hash.in_shard());
+        let mut gone = Departures::new(self);
+        let room = self.lock_with_room(number, claim, times.as_ref(), &mut gone, |shard, gone| {
+            Self::forget(
+                shard,
+                hash,
+                |stored| same(&key, stored),
+                Cause::Replaced,
+                gone,
+            );
+            true
+        });
+        if let Some((mut shard, fit)) = room {
+            let entry = Entry {
+                hash,
+                key,
+                answer: Answer::Value(value),
+                times,
+            };
+            let unkept = self.place(number, &mut shard, entry, claim, fit, &mut gone);
+            drop(shard);
+            drop(unkept);
+        }
+    }
+
+    /// Removes a key's entry and cancels its flight. Says whether it had a live value.
+    #[inline]
+    pub(super) fn forget(
+        shard: &mut Shard<K, V>,
+        hash: u32,
+        matches: impl Fn(&K) -> bool,
+        cause: Cause,
+        gone: &mut Departures<'_, K, V>,
+    ) -> bool {
+        if !shard.flights.is_empty() {
+            gone.flights.extend(shard.take_flight(hash, &matches));
+        }
+        shard.find(hash, matches).is_some_and(|place| {
+            let had_value = shard.value(place).is_some();
+            gone.supersede(shard, place, cause) && had_value
+        })
+    }
+
+    /// Locks a shard and finds a fit for the claim. Room may have to come from other shards, with
+    /// this one unlocked, so `prepare` runs after each locking; if it says no, so does this.
+    #[inline]
+    pub(super) fn lock_with_room(
+        &self,
+        number: usize,
+        claim: Claim,
+        times: Option<&Times>,
+        gone: &mut Departures<'_, K, V>,
+        mut prepare: impl FnMut(&mut Shard<K, V>, &mut Departures<'_, K, V>) -> bool,
+    ) -> Option<(WriteGuard<'_, Shard<K, V>>, Fit)> {
+        let now = (times.is_some() || self.core.can_expire()).then(|| self.core.clock.now());
+        let lifetimes = &self.core.settings.lifetimes;
+        let stillborn = times
+            .zip(now)
+            .is_some_and(|(times, now)| times.dead_at(lifetimes) <= now);
+        let mut backoff = Backoff::default();
+        let mut may_evict_here = false;
+        loop {
+            let mut shard = self.shard(number).write();
+            if !prepare(&mut shard, gone) {
+                return None;
+            }
+            if stillborn {
+                return Some((shard, Fit::Nowhere));
+            }
+            let elsewhere =
+                match self.make_room(number, &mut shard, claim, now, may_evict_here, gone) {
+                    Ok(fit) => return Some((shard, fit)),
+                    Err(elsewhere) => elsewhere,
+                };
+            let len = shard.kept.len();
+            drop(shard);
+            match elsewhere {
+                Elsewhere::Dead(other) => _ = self.reclaim_shard(other, 1, gone),
+                Elsewhere::Larger if self.evict_from_larger(len, gone) => {}
+                Elsewhere::Larger if len > 0 => may_evict_here = true,
+                Elsewhere::Larger => {
+                    // Other callers hold all the room, and may be waiting for what this one holds.
+                    self.core.release(&mut gone.held);
+                    backoff.pause();
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn make_room(
+        &self,
+        number: usize,
+        shard: &mut Shard<K, V>,
+        claim: Claim,
+        now: Option<u64>,
+        may_evict_here: bool,
+        gone: &mut Departures<'_, K, V>,
+    ) -> Result<Fit, Elsewhere> {
+        let (core, room) = (&self.core, &self.core.meter.room);
+        if claim.recursive && core.can_borrow() {
+            return Ok(Fit::Borrowed);
+        }
+        if room.entries.limit() == 0 || claim.weight > room.weight.limit() {
+            return Ok(Fit::Nowhere);
+        }
+        if let Some(now) = now {
+            // Two out for one in, so that a backlog of dead entries shrinks.
+            self.reclaim_locked(number, shard, now, 2, gone);
+        }
+        while !core.hold(&mut gone.held, claim.weight) {
+            if let Some(now) = now {
+                if self.reclaim_locked(number, shard, now, 1, gone) > 0 {
+                    continue;
+                }
+                if let Some(other) = core.shards_due(now).next() {
+                    return Err(Elsewhere::Dead(other));
+                }
+            }
+            let len = shard.kept.len() as u64;
+            let starved = len * 4 * self.shards.len() as u64 <= room.entries.used() * 3;
+            if len == 0 || (starved && !may_evict_here && self.shards.len() > 1) {
+                return Err(Elsewhere::Larger);
+            }
+            gone.evict(shard, claim.recursive);
+        }
+        Ok(Fit::Kept)
+    }
+
+    /// Evicts one entry from a shard that has more than `len`, if there is one.
+    pub(super) fn evict_from_larger(&self, len: usize, gone: &mut Departures<'_, K, V>) -> bool {
+        let first = self.core.next_donor.fetch_add(1, Relaxed) as usize;
+        let numbers =
+            (0..self.shards.len()).map(|step| first.wrapping_add(step) & self.core.shard_mask);
+        numbers
+            .filter_map(|number| self.shards[number].get())
+            .any(|lock| {
+                let mut shard = lock.write();
+                let larger = shard.kept.len() > len;
+                if larger {
+                    gone.evict(&mut shard, false);
+                }
+                larger
+            })
+    }
+
+    /// Puts an entry where room was made for it. One that fits nowhere comes back, to be dropped
+    /// after the lock.
+    #[inline]
+    pub(super) fn place(
+        &self,
+        number: usize,
+        shard: &mut Shard<K, V>,
+        entry: Entry<K, V>,
+        claim: Claim,
+        fit: Fit,
+        gone: &mut Departures<'_, K, V>,
+    ) -> Option<Entry<K, V>> {
+        match fit {
+            Fit::Nowhere => return Some(entry),
+            Fit::Borrowed => self.borrow(number, shard, entry),
+            Fit::Kept => {
+                let expires = entry.times.is_some();
+                shard.keep(entry, claim, &self.core.settings.lifetimes);
+                (gone.held.entries, gone.held.weight) = (0, 0);
+                if expires {
+                    self.core.note_quiet_until(number, shard.kept.quiet_until());
+                }
+            }
+        }
+        None
+    }
+}

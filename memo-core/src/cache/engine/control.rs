@@ -1,0 +1,217 @@
+//! Changing a cache from outside: invalidation, clearing, resizing and listing.
+
+use std::any::Any;
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::departures::Departures;
+use super::shard::{Place, Shard};
+use super::{Engine, Hash, MAX_CAPACITY};
+use crate::cache::Cause;
+use crate::key::query::Lookup;
+use crate::raw::{Backoff, Lease};
+
+/// Long operations let go of a shard's lock after this many slots.
+const BATCH: usize = 256;
+
+/// What can be done to a cache without knowing its types.
+pub(crate) trait Control {
+    fn clear(&self);
+    fn set_capacity(&self, capacity: usize);
+    fn purge_expired(&self) -> usize;
+    fn invalidate_if(&self, predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool) -> usize;
+    /// Forgets every key with this hash.
+    fn invalidate_hash(&self, hash: Hash);
+    fn repay(&self, loan: u32);
+}
+
+pub(crate) type SharedControl = dyn Control + Send + Sync;
+
+impl<K: 'static, V: 'static> Control for Engine<K, V> {
+    fn clear(&self) {
+        let core = &self.core;
+        let mut gone = Departures::new(self);
+        let mut emptied = Vec::new();
+        assert!(
+            !Lease::new().holds_a_lock(),
+            "a cache was cleared from under a cache's lock"
+        );
+        core.clears_running.fetch_add(1, Relaxed);
+        for (_, lock) in self.live_shards() {
+            let empty = Shard::new(core.settings.policy);
+            let old = mem::replace(&mut *lock.write(), empty);
+            let borrowed = old.annex.as_ref().map_or(0, |annex| annex.table.len());
+            core.meter.room.borrowed.fetch_sub(borrowed as u64, Relaxed);
+            gone.held.entries += old.kept.len() as u64;
+            gone.held.weight += old.total_weight();
+            core.release(&mut gone.held);
+            emptied.push(old);
+        }
+        core.clears_running.fetch_sub(1, Relaxed);
+        emptied.iter_mut().for_each(|old| old.flights.clear());
+        for old in emptied {
+            gone.add_table(old.kept, Cause::Cleared);
+            old.annex
+                .into_iter()
+                .for_each(|annex| gone.add_table(annex.table, Cause::Cleared));
+        }
+    }
+
+    fn set_capacity(&self, capacity: usize) {
+        let entries = &self.core.meter.room.entries;
+        entries.set_limit((capacity as u64).min(MAX_CAPACITY));
+        self.call_in_loans();
+        Engine::purge_expired(self);
+        let mut backoff = Backoff::default();
+        while entries.used() > entries.limit() {
+            let mut gone = Departures::new(self);
+            let share = entries.limit() as usize / self.shards.len();
+            // With nothing to evict, the excess is room that other callers are about to give back.
+            if !self.evict_from_larger(share, &mut gone) {
+                backoff.pause();
+            }
+        }
+        for (_, lock) in self.live_shards() {
+            lock.write()
+                .compact(self.core.settings.policy, &self.core.settings.lifetimes);
+        }
+    }
+
+    fn purge_expired(&self) -> usize {
+        Engine::purge_expired(self)
+    }
+
+    fn invalidate_if(&self, predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool) -> usize {
+        let mut removed = 0;
+        for (_, lock) in self.live_shards() {
+            // The values of running computations cannot be tested, so none of them is stored.
+            let (flights, mut walk) = {
+                let mut shard = lock.write();
+                (mem::take(&mut shard.flights), Walk::new(&shard))
+            };
+            drop(flights);
+            while !walk.is_done() {
+                let mut gone = Departures::new(self);
+                let mut shard = lock.write();
+                for place in walk.next_batch(&shard) {
+                    if shard
+                        .value(place)
+                        .is_some_and(|(key, value)| predicate(key, value))
+                    {
+                        removed +=
+                            usize::from(gone.supersede(&mut shard, place, Cause::Invalidated));
+                    }
+                }
+            }
+        }
+        removed
+    }
+
+    fn invalidate_hash(&self, hash: Hash) {
+        let mut gone = Departures::new(self);
+        let mut shard = self.shard(self.shard_of(hash)).write();
+        let hash = hash.in_shard();
+        while let Some(flight) = shard.take_flight(hash, |_| true) {
+            gone.flights.push(flight);
+        }
+        while let Some(place) = shard.find(hash, |_| true) {
+            gone.supersede(&mut shard, place, Cause::Invalidated);
+        }
+    }
+
+    fn repay(&self, loan: u32) {
+        Engine::repay(self, loan);
+    }
+}
+
+/// A pass over a shard that lets go of the lock between batches, and still meets every entry that
+/// stays in the shard throughout.
+struct Walk {
+    /// Borrowed entries come first, since they may move to `kept` but never back.
+    next: Option<Place>,
+    compactions: u32,
+}
+
+impl Walk {
+    fn new<K, V>(shard: &Shard<K, V>) -> Self {
+        Self {
+            next: Some(Place::Borrowed(0)),
+            compactions: shard.compactions,
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.next.is_none()
+    }
+
+    fn next_batch<K, V>(&mut self, shard: &Shard<K, V>) -> impl Iterator<Item = Place> + use<K, V> {
+        if self.compactions != shard.compactions {
+            *self = Self::new(shard);
+        }
+        let (place, start, len, then): (fn(u32) -> Place, _, _, _) = match (self.next, &shard.annex)
+        {
+            (Some(Place::Borrowed(start)), Some(annex)) => (
+                Place::Borrowed,
+                start,
+                annex.table.slots().len(),
+                Some(Place::Kept(0)),
+            ),
+            (Some(Place::Kept(start)), _) => (Place::Kept, start, shard.kept.slots().len(), None),
+            _ => (Place::Kept, 0, shard.kept.slots().len(), None),
+        };
+        let end = len.min(start as usize + BATCH);
+        self.next = if end < len {
+            Some(place(end as u32))
+        } else {
+            then
+        };
+        (start..end as u32).map(place)
+    }
+}
+
+impl<K, V> Engine<K, V> {
+    /// Says whether the key had a value.
+    pub(crate) fn invalidate(&self, query: impl Lookup<Stored = K>) -> bool {
+        let hash = self.core.hash(query);
+        let Some(lock) = self.shards[self.shard_of(hash)].get() else {
+            return false;
+        };
+        let mut gone = Departures::new(self);
+        let matches = |key: &K| query.matches(key);
+        Self::forget(
+            &mut lock.write(),
+            hash.in_shard(),
+            matches,
+            Cause::Invalidated,
+            &mut gone,
+        )
+    }
+
+    /// Copies of the live entries, a shard at a time.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (K, V)>
+    where
+        K: Clone,
+        V: Clone,
+    {
+        self.live_shards().flat_map(|(_, lock)| {
+            let _lease = Lease::new();
+            let mut entries = Vec::new();
+            if let Some(shard) = lock.read() {
+                let mut walk = Walk::new(&shard);
+                while !walk.is_done() {
+                    let live = walk
+                        .next_batch(&shard)
+                        .filter_map(|place| self.live_entry(&shard, place));
+                    entries.extend(live.map(|(key, value)| (key.clone(), value.clone())));
+                }
+            }
+            entries
+        })
+    }
+
+    pub(crate) fn capacity(&self) -> Option<usize> {
+        Some(self.core.meter.room.entries.limit())
+            .filter(|&limit| limit < MAX_CAPACITY)
+            .map(|limit| limit as usize)
+    }
+}

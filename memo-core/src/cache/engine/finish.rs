@@ -1,0 +1,268 @@
+//! The end of a run: store the result or do not, and tell the waiters.
+
+use super::departures::Departures;
+use super::running::Inside;
+use super::shard::{Claim, Place, Shard};
+use super::{Core, Engine, Miss};
+use crate::cache::Cause;
+use crate::cache::expiry::{Age, Times};
+use crate::cache::flight::{Audience, Ending, FlightId, Stopwatch, spread};
+use crate::cache::outcome::{Answer, Outcome, SharedError, Status, Verdict};
+use crate::cache::policy::Worth;
+use crate::cache::table::Entry;
+use crate::cache::telemetry::event;
+use crate::raw::Lease;
+
+/// What a run leaves for the policy to know.
+#[derive(Clone, Copy)]
+struct Run {
+    nanos: Option<u64>,
+    recursive: bool,
+    /// How many runs this thread has finished.
+    number: u64,
+}
+
+impl Core {
+    fn end_run(&self, inside: &Inside, stopwatch: Stopwatch) -> Run {
+        let (nanos, number) = self
+            .meter
+            .count(|tally| (stopwatch.stop(tally), tally.runs.add(1)));
+        if let Some(nanos) = nanos {
+            self.pace.record(nanos);
+            self.meter.telemetry.record_run(nanos);
+        }
+        let recursive = inside
+            .frame
+            .is_recursive(self.identity(), || self.lender.lend(self.identity()));
+        // Before the result is stored, so that what comes back cannot evict it.
+        inside.frame.repay();
+        Run {
+            nanos,
+            recursive,
+            number,
+        }
+    }
+}
+
+impl<K, V: Clone> Miss<'_, K, V> {
+    #[inline(never)]
+    pub(super) fn finish<R, O>(
+        &mut self,
+        inside: Option<Inside>,
+        outcome: &O,
+        result: R,
+    ) -> (R, Status)
+    where
+        O: Outcome<R, Value = V>,
+    {
+        let (Some(engine), Some(inside)) = (self.engine, inside) else {
+            return (result, Status::Computed);
+        };
+        // The frame lasts to the end, so that a call back from `Clone` or a hook is seen as re-entry.
+        let run = engine.core.end_run(&inside, self.stopwatch);
+        engine.reclaim_now_and_then(run.number, || engine.core.clock.now());
+        let Some(flight) = self.flight else {
+            return (result, Status::Computed);
+        };
+        match outcome.judge(&result) {
+            Verdict::Keep(value) => self.keep_value(engine, flight, run, value),
+            Verdict::Discard => self.discard(engine, flight),
+            Verdict::Failed => {
+                if let Some(stale) = self.fail(engine, flight, run, outcome.share_error(&result)) {
+                    event!(
+                        debug,
+                        engine.core.meter.telemetry,
+                        "served the last good value for an error"
+                    );
+                    return (outcome.wrap(stale), Status::Stale);
+                }
+            }
+        }
+        (result, Status::Computed)
+    }
+
+    fn keep_value(&mut self, engine: &Engine<K, V>, id: FlightId, run: Run, value: &V) {
+        let mut weight = 1;
+        if let Some(weigh) = &engine.hooks.weigh {
+            // The only copy of the key is the flight's.
+            let _lease = Lease::new();
+            let shard = engine.shard(engine.shard_of(self.hash)).read();
+            let flights = shard.as_ref().map(|shard| &shard.flights);
+            let Some(flight) =
+                flights.and_then(|all| all.find(spread(self.hash.in_shard()), |f| f.id == id))
+            else {
+                return;
+            };
+            weight = weigh(&flight.key, value).max(1);
+        }
+        let times = engine.times_for(value);
+        self.land(engine, id, run, weight, times, || {
+            Answer::Value(value.clone())
+        });
+    }
+
+    /// Replaces the flight with an entry, if the flight is still there.
+    #[inline]
+    fn land(
+        &mut self,
+        engine: &Engine<K, V>,
+        id: FlightId,
+        run: Run,
+        weight: u64,
+        times: Option<Times>,
+        copy: impl Fn() -> Answer<V>,
+    ) {
+        let (hash, number) = (self.hash.in_shard(), engine.shard_of(self.hash));
+        let worth = Worth::new(run.nanos.unwrap_or(0), weight);
+        let claim = Claim {
+            weight,
+            worth,
+            recursive: run.recursive,
+        };
+        let answer = copy();
+        let mut gone = Departures::new(engine);
+        let room =
+            engine.lock_with_room(number, claim, times.as_ref(), &mut gone, |shard, gone| {
+                let Some(older) = self.older_entry(shard, id) else {
+                    return false;
+                };
+                if let Some(place) = older {
+                    gone.supersede(shard, place, Cause::Replaced);
+                }
+                true
+            });
+        self.flight = None;
+        let Some((mut shard, fit)) = room else { return };
+        let (flight, _) = shard
+            .flight(hash, id)
+            .expect("it was found under this lock")
+            .remove();
+        let entry = Entry {
+            hash,
+            key: flight.key,
+            answer,
+            times,
+        };
+        let unkept = engine.place(number, &mut shard, entry, claim, fit, &mut gone);
+        drop(shard);
+        if let Some(audience) = flight.audience {
+            audience.end(Ending::Served(copy()));
+        }
+        drop(unkept);
+    }
+
+    fn discard(&mut self, engine: &Engine<K, V>, id: FlightId) {
+        let mut gone = Departures::new(engine);
+        let mut shard = engine.shard(engine.shard_of(self.hash)).write();
+        // The old value is known to be out of date, though the new one is not kept.
+        if let Some(Some(place)) = self.older_entry(&shard, id) {
+            gone.supersede(&mut shard, place, Cause::Replaced);
+        }
+        let audience = self.leave(&mut shard, &mut gone, true);
+        drop(shard);
+        audience
+            .into_iter()
+            .for_each(|audience| audience.end(Ending::NotKept));
+    }
+
+    /// Returns the last good value, if it may take the error's place.
+    fn fail(
+        &mut self,
+        engine: &Engine<K, V>,
+        id: FlightId,
+        run: Run,
+        error: Option<SharedError>,
+    ) -> Option<V> {
+        let Core {
+            clock, settings, ..
+        } = &engine.core;
+        let error = error.filter(|_| settings.error_ttl > 0);
+        let mut gone = Departures::new(engine);
+        let mut shard = engine.shard(engine.shard_of(self.hash)).write();
+        let good = self.older_entry(&shard, id).flatten().filter(|&place| {
+            shard.value(place).is_some() && engine.age(&shard, place) != Age::Dead
+        });
+        match (good, error) {
+            (None, Some(error)) => {
+                drop(shard);
+                let times = Times::of_error(clock.now(), settings.error_ttl);
+                self.land(engine, id, run, 1, Some(times), || {
+                    Answer::Error(error.clone())
+                });
+                None
+            }
+            (_, error) => {
+                if let (Some(times), Some(_)) = (good.and_then(|place| shard.times(place)), error) {
+                    times.rest_until(clock.now().saturating_add(settings.error_ttl));
+                }
+                let stale = good.filter(|_| !self.forced).and_then(|place| {
+                    engine
+                        .use_live_value(&shard, place)
+                        .or_else(|| shard.use_value(place))
+                        .cloned()
+                });
+                let audience = self.leave(&mut shard, &mut gone, true);
+                drop(shard);
+                audience
+                    .into_iter()
+                    .for_each(|audience| audience.end(Ending::NotKept));
+                stale
+            }
+        }
+    }
+}
+
+impl<K, V> Miss<'_, K, V> {
+    /// `None` if the flight is gone; otherwise where the key's entry is, if it has one.
+    #[inline]
+    fn older_entry(&self, shard: &Shard<K, V>, id: FlightId) -> Option<Option<Place>> {
+        let hash = self.hash.in_shard();
+        let flight = shard.flights.find(spread(hash), |flight| flight.id == id)?;
+        Some(
+            flight
+                .replaces
+                .then(|| shard.find(hash, |key| (self.same)(&flight.key, key)))
+                .flatten(),
+        )
+    }
+
+    /// Stops being a runner. The flight stays for as long as it has others. Returns its waiters if
+    /// `dismiss` is set.
+    fn leave(
+        &mut self,
+        shard: &mut Shard<K, V>,
+        gone: &mut Departures<'_, K, V>,
+        dismiss: bool,
+    ) -> Option<Audience<V>> {
+        let mut found = shard.flight(self.hash.in_shard(), self.flight.take()?)?;
+        let flight = found.get_mut();
+        let audience = flight.audience.take_if(|_| dismiss);
+        flight.runners -= 1;
+        if flight.runners == 0 {
+            gone.flights.push(found.remove().0);
+        }
+        audience
+    }
+
+    /// After a panic or a cancellation.
+    #[cold]
+    fn abandon(&mut self) {
+        if let Some(engine) = self.engine {
+            let mut gone = Departures::new(engine);
+            self.leave(
+                &mut engine.shard(engine.shard_of(self.hash)).write(),
+                &mut gone,
+                false,
+            );
+        }
+    }
+}
+
+impl<K, V> Drop for Miss<'_, K, V> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.flight.is_some() {
+            self.abandon();
+        }
+    }
+}

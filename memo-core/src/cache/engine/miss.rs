@@ -1,0 +1,313 @@
+//! From a miss to one of three things: an answer after all, a flight to run, or a wait.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::any::TypeId;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Waker};
+
+use super::shard::{Place, Shard};
+use super::{Engine, Hash};
+use crate::cache::expiry::Age;
+use crate::cache::flight::alarm::{Alarm, Bell};
+use crate::cache::flight::{
+    Audience, Ending, Flight, FlightId, Stopwatch, Turn, Waiter, spread, stack,
+};
+use crate::cache::outcome::{Answer, Outcome, Status, deliver};
+use crate::cache::table::Slot;
+use crate::cache::telemetry::{Span, event};
+use crate::key::query::Query;
+use crate::raw::{self, Backoff, Lease};
+
+pub enum Start<'a, K, V, R> {
+    Done((R, Status)),
+    Miss(Miss<'a, K, V>),
+}
+
+/// A call that the cache could not answer at once. It no longer borrows the arguments, so the body
+/// can have them.
+pub struct Miss<'a, K, V> {
+    /// `None` if the call has nothing to do with the cache.
+    pub(super) engine: Option<&'a Engine<K, V>>,
+    pub(super) hash: Hash,
+    pub(super) same: fn(&K, &K) -> bool,
+    /// The flight that this call is a runner of. Without one its result is not stored.
+    pub(super) flight: Option<FlightId>,
+    waiting: Option<Box<Waiting<K, V>>>,
+    pub(super) stopwatch: Stopwatch,
+    pub(super) span: Span,
+    /// An explicit refresh, which wants its own result even if that is an error.
+    pub(super) forced: bool,
+}
+
+struct Waiting<K, V> {
+    key: K,
+    waiter: Waiter<V>,
+    alarm: Option<Alarm>,
+}
+
+/// How an attempt treats a flight that is already under way.
+#[derive(Clone, Copy)]
+enum Manner {
+    /// Waits for it. Holds the time at which the call first had to wait, if it has.
+    Wait(Option<u64>),
+    RunBeside,
+    Supersede,
+}
+
+type Found<V> = Option<(Answer<V>, Status)>;
+
+impl<K, V: Clone> Engine<K, V> {
+    #[inline]
+    pub(crate) fn start<R, Q, O>(&self, query: Q, outcome: &O) -> Start<'_, K, V, R>
+    where
+        Q: Query<Stored = K>,
+        O: Outcome<R, Value = V>,
+    {
+        let hash = self.core.hash(query);
+        match self.hit(hash, query) {
+            Some(value) => Start::Done((outcome.wrap(value), Status::Hit)),
+            None => self.start_slowly(hash, query, outcome, Manner::Wait(None)),
+        }
+    }
+
+    /// Starts a run whatever the cache holds.
+    pub(crate) fn start_refresh<R, Q, O>(&self, query: Q, outcome: &O) -> Start<'_, K, V, R>
+    where
+        Q: Query<Stored = K>,
+        O: Outcome<R, Value = V>,
+    {
+        self.start_slowly(self.core.hash(query), query, outcome, Manner::Supersede)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn start_slowly<R, Q, O>(
+        &self,
+        hash: Hash,
+        query: Q,
+        outcome: &O,
+        manner: Manner,
+    ) -> Start<'_, K, V, R>
+    where
+        Q: Query<Stored = K>,
+        O: Outcome<R, Value = V>,
+    {
+        let mut miss = Miss::bypass();
+        if !Lease::new().holds_a_lock() {
+            (miss.engine, miss.hash, miss.same) = (Some(self), hash, Q::same);
+            if let Some((answer, status)) =
+                miss.attempt(self, query.store(), manner, outcome.error_type())
+            {
+                return Start::Done((deliver(outcome, answer), status));
+            }
+        }
+        Start::Miss(miss)
+    }
+
+    /// The entry at a place, if it can answer a call without a run.
+    fn answer_from(
+        &self,
+        shard: &Shard<K, V>,
+        place: Place,
+        in_flight: bool,
+        error_type: Option<TypeId>,
+    ) -> Found<V> {
+        let age = self.age(shard, place);
+        if let Slot::Error { error, .. } = shard.slot(place) {
+            let usable = age == Age::Fresh && error.is(error_type);
+            return usable.then(|| (Answer::Error(error.clone()), Status::Hit));
+        }
+        let resting = || {
+            shard
+                .times(place)
+                .is_some_and(|times| times.is_resting(self.core.clock.now()))
+        };
+        let (value, status) = match age {
+            Age::Fresh => (self.use_live_value(shard, place), Status::Hit),
+            Age::Due if in_flight || resting() => (self.use_live_value(shard, place), Status::Hit),
+            Age::Stale if resting() => (shard.use_value(place), Status::Stale),
+            _ => return None,
+        };
+        Some((Answer::Value(value?.clone()), status))
+    }
+}
+
+impl<K, V> Miss<'_, K, V> {
+    /// A call that runs its body and leaves the cache alone.
+    #[inline]
+    pub fn bypass() -> Self {
+        Self {
+            engine: None,
+            hash: Hash(0),
+            same: |_, _| false,
+            flight: None,
+            waiting: None,
+            stopwatch: Stopwatch::Off,
+            span: Span::default(),
+            forced: false,
+        }
+    }
+}
+
+impl<K, V: Clone> Miss<'_, K, V> {
+    /// Looks again under the write lock. With no answer, the call is left running or waiting.
+    fn attempt(
+        &mut self,
+        engine: &Engine<K, V>,
+        key: K,
+        manner: Manner,
+        error_type: Option<TypeId>,
+    ) -> Found<V> {
+        let (hash, same) = (self.hash.in_shard(), self.same);
+        let matches = |stored: &K| same(&key, stored);
+        self.forced = matches!(manner, Manner::Supersede);
+        let _superseded;
+        let mut shard = engine.shard(engine.shard_of(self.hash)).write();
+        if self.forced {
+            _superseded = shard.take_flight(hash, matches);
+        }
+        let running = match shard.flights.is_empty() {
+            true => None,
+            false => shard
+                .flights
+                .find_bucket_index(spread(hash), |f| f.hash == hash && matches(&f.key)),
+        };
+        let older = shard.find(hash, matches);
+        if let Some(place) = older.filter(|_| !self.forced)
+            && let Some(found) = engine.answer_from(&shard, place, running.is_some(), error_type)
+        {
+            drop(shard);
+            engine.core.meter.count(|tally| tally.hits.add(1));
+            return Some(found);
+        }
+        match (
+            running.and_then(|bucket| shard.flights.get_bucket_mut(bucket)),
+            manner,
+        ) {
+            (Some(flight), Manner::Wait(since)) if engine.core.settings.max_wait != Some(0) => {
+                let seat = flight
+                    .audience
+                    .get_or_insert_with(Audience::new)
+                    .seat(flight.id);
+                drop(shard);
+                // A call that would wait for itself runs the body beside the flight, unrecorded.
+                let waiter = seat.wait(since.unwrap_or_else(raw::now))?;
+                self.waiting = Some(Box::new(Waiting {
+                    key,
+                    waiter,
+                    alarm: None,
+                }));
+            }
+            (Some(flight), _) => {
+                flight.runners += 1;
+                self.flight = Some(flight.id);
+            }
+            (None, _) if engine.core.clears_running.load(Relaxed) > 0 => {}
+            (None, _) => {
+                let (id, replaces) = (stack::new_id(), older.is_some());
+                let flight = Flight {
+                    id,
+                    key,
+                    hash,
+                    runners: 1,
+                    replaces,
+                    audience: None,
+                };
+                shard
+                    .flights
+                    .insert_unique(spread(hash), flight, |flight| spread(flight.hash));
+                self.flight = Some(id);
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub(super) fn is_waiting(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    /// Ready with an answer, or with none when the call is to run the body. `sleep` arranges the
+    /// next poll for a time, and says whether it could.
+    fn poll_wait(
+        &mut self,
+        waker: &Waker,
+        error_type: Option<TypeId>,
+        mut sleep: impl FnMut(&mut Option<Alarm>, FlightId, u64) -> bool,
+    ) -> Poll<Found<V>> {
+        while let (Some(engine), Some(mut waiting)) = (self.engine, self.waiting.take()) {
+            let core = &engine.core;
+            let manner = match waiting
+                .waiter
+                .poll(waker, &core.pace, core.settings.max_wait)
+            {
+                Turn::Ended(Ending::Served(Answer::Error(error))) if !error.is(error_type) => {
+                    Manner::RunBeside
+                }
+                Turn::Ended(Ending::Served(answer)) => {
+                    core.meter.count(|tally| tally.waits.add(1));
+                    event!(trace, core.meter.telemetry, "joined another caller's run");
+                    return Poll::Ready(Some((answer.clone(), Status::Joined)));
+                }
+                Turn::Ended(Ending::NotKept) => Manner::RunBeside,
+                Turn::Ended(Ending::Abandoned) => Manner::Wait(Some(waiting.waiter.since)),
+                Turn::Sleep(until) if sleep(&mut waiting.alarm, waiting.waiter.id, until) => {
+                    self.waiting = Some(waiting);
+                    return Poll::Pending;
+                }
+                Turn::Sleep(_) | Turn::Compute => {
+                    event!(
+                        debug,
+                        core.meter.telemetry,
+                        "stopped waiting for another caller's run"
+                    );
+                    Manner::RunBeside
+                }
+            };
+            let Waiting { key, waiter, alarm } = *waiting;
+            drop((waiter, alarm));
+            if let Some(found) = self.attempt(engine, key, manner, error_type) {
+                return Poll::Ready(Some(found));
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    /// Waits as a task.
+    #[cold]
+    pub(super) fn poll_for_answer(
+        &mut self,
+        waker: &Waker,
+        error_type: Option<TypeId>,
+    ) -> Poll<Found<V>> {
+        self.poll_wait(waker, error_type, |alarm, waiter, until| {
+            // An old alarm with the same deadline would cancel the new one as it drops.
+            *alarm = None;
+            *alarm = Alarm::set(until, waiter, waker);
+            alarm.is_some()
+        })
+    }
+
+    /// Waits as a thread.
+    #[cold]
+    pub(super) fn block_for_answer(&mut self, error_type: Option<TypeId>) -> Found<V> {
+        // Many bodies end sooner than a thread can fall asleep and wake.
+        let mut backoff = Backoff::default();
+        while backoff.is_spinning() && self.waiting.as_ref().is_some_and(|w| !w.waiter.has_ended())
+        {
+            backoff.pause();
+        }
+        let bell = Arc::new(Bell::default());
+        let waker = Waker::from(bell.clone());
+        loop {
+            let sleep = |_: &mut _, _, until| {
+                bell.sleep_until(until);
+                true
+            };
+            if let Poll::Ready(found) = self.poll_wait(&waker, error_type, sleep) {
+                return found;
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! When an entry is fresh, due for a refresh, stale or dead. Times are nanoseconds on a [`Clock`].
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::raw;
+
+pub(crate) const NEVER: u64 = u64::MAX;
+
+/// The coarse clock is trusted only this far from a deadline. It lags by one kernel tick, 10 ms at
+/// most, or by a few if the processor that keeps time stalls.
+const COARSE_MARGIN: u64 = 250_000_000;
+
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(NEVER)
+}
+
+/// The monotonic clock, or that of the test sandbox in which the cache was made.
+pub(super) struct Clock {
+    #[cfg(feature = "test-util")]
+    manual: Option<std::sync::Arc<AtomicU64>>,
+}
+
+impl Clock {
+    pub fn new() -> Self {
+        Self {
+            #[cfg(feature = "test-util")]
+            manual: crate::test_util::clock(),
+        }
+    }
+
+    #[inline]
+    fn read(&self, real: impl FnOnce() -> u64) -> u64 {
+        #[cfg(feature = "test-util")]
+        if let Some(manual) = &self.manual {
+            return manual.load(Relaxed);
+        }
+        real()
+    }
+
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.read(raw::now)
+    }
+
+    /// A time that is never ahead of `now`, and is before `deadline` only if `now` is.
+    #[inline]
+    pub fn now_for(&self, deadline: u64) -> u64 {
+        let coarse = self.read(raw::coarse_now);
+        if coarse.saturating_add(COARSE_MARGIN) < deadline {
+            coarse
+        } else {
+            self.now()
+        }
+    }
+}
+
+/// The spans that are the same for all of a cache's entries.
+#[derive(Clone, Copy)]
+pub(super) struct Lifetimes {
+    pub idle: u64,
+    pub refresh_after: u64,
+    pub stale_if_error: u64,
+}
+
+impl Lifetimes {
+    pub const UNLIMITED: Self = Self {
+        idle: NEVER,
+        refresh_after: NEVER,
+        stale_if_error: 0,
+    };
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Age {
+    Fresh,
+    /// Still served, while one caller recomputes.
+    Due,
+    /// Expired, and served only in place of an error.
+    Stale,
+    Dead,
+}
+
+pub(super) struct Times {
+    /// The refresh is due, or the entry expires, whichever comes first.
+    fresh_until: u64,
+    expires: u64,
+    last_used: AtomicU64,
+    /// After a failed recomputation, the next one waits until then.
+    retry_at: AtomicU64,
+    is_error: bool,
+}
+
+impl Times {
+    pub fn of_value(now: u64, ttl: u64, lifetimes: &Lifetimes) -> Self {
+        Self {
+            fresh_until: now.saturating_add(ttl.min(lifetimes.refresh_after)),
+            expires: now.saturating_add(ttl),
+            last_used: AtomicU64::new(now),
+            retry_at: AtomicU64::new(0),
+            is_error: false,
+        }
+    }
+
+    pub fn of_error(now: u64, ttl: u64) -> Self {
+        Self {
+            is_error: true,
+            ..Self::of_value(now, ttl, &Lifetimes::UNLIMITED)
+        }
+    }
+
+    #[inline]
+    fn idle_at(&self, lifetimes: &Lifetimes) -> u64 {
+        self.last_used.load(Relaxed).saturating_add(lifetimes.idle)
+    }
+
+    pub fn dead_at(&self, lifetimes: &Lifetimes) -> u64 {
+        let grace = if self.is_error {
+            0
+        } else {
+            lifetimes.stale_if_error
+        };
+        self.expires
+            .min(self.idle_at(lifetimes))
+            .saturating_add(grace)
+    }
+
+    pub fn age(&self, now: u64, lifetimes: &Lifetimes) -> Age {
+        if now < self.expires.min(self.idle_at(lifetimes)) {
+            if now < self.fresh_until {
+                Age::Fresh
+            } else {
+                Age::Due
+            }
+        } else if now < self.dead_at(lifetimes) {
+            Age::Stale
+        } else {
+            Age::Dead
+        }
+    }
+
+    /// Records a use and returns its time, if the entry is fresh.
+    #[inline]
+    pub fn use_if_fresh(&self, clock: &Clock, lifetimes: &Lifetimes) -> Option<u64> {
+        let deadline = self.fresh_until.min(self.idle_at(lifetimes));
+        let now = clock.now_for(deadline);
+        (now < deadline).then(|| {
+            self.touch(now, lifetimes);
+            now
+        })
+    }
+
+    /// With the coarse clock a busy entry is written once a tick, not once a hit.
+    #[inline]
+    pub fn touch(&self, now: u64, lifetimes: &Lifetimes) {
+        if lifetimes.idle != NEVER && now > self.last_used.load(Relaxed) {
+            self.last_used.fetch_max(now, Relaxed);
+        }
+    }
+
+    pub fn rest_until(&self, time: u64) {
+        self.retry_at.store(time, Relaxed);
+    }
+
+    pub fn is_resting(&self, now: u64) -> bool {
+        now < self.retry_at.load(Relaxed)
+    }
+}

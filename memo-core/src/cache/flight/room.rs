@@ -1,0 +1,152 @@
+//! Where callers wait for a flight. Threads and tasks run the same polling code.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+
+use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
+
+use super::cycles::Edges;
+use super::{FlightId, Pace, stack};
+use crate::cache::outcome::Answer;
+use crate::raw;
+
+/// Nobody waits longer than this for one call, however many flights it sees.
+const LONGEST_WAIT: u64 = 60_000_000_000;
+/// Waiters look at the pace again at least this long apart, since other runs may have taught it.
+const LEAST_NAP: u64 = 25_000_000;
+
+/// How a flight ended, for those who waited.
+pub enum Ending<V> {
+    Served(Answer<V>),
+    /// There is a result, but not one to share. Waiting again would queue through failures.
+    NotKept,
+    /// The runner panicked or was cancelled, or the key was invalidated.
+    Abandoned,
+}
+
+struct Room<V> {
+    ending: OnceCell<Ending<V>>,
+    seats: Mutex<Seats>,
+}
+
+struct Seats {
+    opened_at: u64,
+    /// How many waiters have left to compute as well.
+    helpers: u32,
+    wakers: BTreeMap<FlightId, Waker>,
+}
+
+/// The runner's side of a room. Dropping it wakes everyone, so it is never dropped under a lock.
+pub struct Audience<V>(Arc<Room<V>>);
+
+impl<V> Audience<V> {
+    pub fn new() -> Self {
+        let seats = Seats {
+            opened_at: raw::now(),
+            helpers: 0,
+            wakers: BTreeMap::new(),
+        };
+        Self(Arc::new(Room {
+            ending: OnceCell::new(),
+            seats: Mutex::new(seats),
+        }))
+    }
+
+    pub fn end(self, ending: Ending<V>) {
+        let _ = self.0.ending.set(ending);
+    }
+
+    pub fn seat(&self, flight: FlightId) -> Seat<V> {
+        Seat {
+            room: self.0.clone(),
+            flight,
+        }
+    }
+}
+
+impl<V> Drop for Audience<V> {
+    fn drop(&mut self) {
+        let _ = self.0.ending.set(Ending::Abandoned);
+        let wakers = mem::take(&mut self.0.seats.lock().wakers);
+        wakers.into_values().for_each(Waker::wake);
+    }
+}
+
+/// A place in a room, taken under the shard's lock.
+pub struct Seat<V> {
+    room: Arc<Room<V>>,
+    flight: FlightId,
+}
+
+impl<V> Seat<V> {
+    /// Starts to wait, unless that would close a cycle. `since` is when the call first had to.
+    pub fn wait(self, since: u64) -> Option<Waiter<V>> {
+        let id = stack::new_id();
+        let _edges = Edges::add(id, self.flight)?;
+        Some(Waiter {
+            room: self.room,
+            id,
+            since,
+            _edges,
+        })
+    }
+}
+
+pub struct Waiter<V> {
+    room: Arc<Room<V>>,
+    pub id: FlightId,
+    pub since: u64,
+    _edges: Edges,
+}
+
+/// What a waiter does next.
+pub enum Turn<'a, V> {
+    Ended(&'a Ending<V>),
+    /// It has waited long enough.
+    Compute,
+    /// Poll again when woken, or at this time.
+    Sleep(u64),
+}
+
+impl<V> Waiter<V> {
+    pub fn has_ended(&self) -> bool {
+        self.room.ending.get().is_some()
+    }
+
+    pub fn poll(&self, waker: &Waker, pace: &Pace, max_wait: Option<u64>) -> Turn<'_, V> {
+        let mut seats = self.room.seats.lock();
+        // Checked under the lock, which the runner takes after it sets the ending.
+        if let Some(ending) = self.room.ending.get() {
+            return Turn::Ended(ending);
+        }
+        let now = raw::now();
+        let mut wake_at = self.since.saturating_add(max_wait.unwrap_or(LONGEST_WAIT));
+        if max_wait.is_none() {
+            let intervals = (2_u64 << seats.helpers.min(32)) - 1;
+            let helper_at = seats
+                .opened_at
+                .saturating_add(pace.patience().saturating_mul(intervals));
+            seats.helpers += u32::from(now >= helper_at);
+            wake_at = wake_at
+                .min(helper_at)
+                .min(now + LEAST_NAP.max((now - self.since) / 4));
+        }
+        if now >= wake_at {
+            return Turn::Compute;
+        }
+        let replaced = seats.wakers.insert(self.id, waker.clone());
+        drop(seats);
+        drop(replaced);
+        Turn::Sleep(wake_at)
+    }
+}
+
+impl<V> Drop for Waiter<V> {
+    fn drop(&mut self) {
+        let waker = self.room.seats.lock().wakers.remove(&self.id);
+        drop(waker);
+    }
+}

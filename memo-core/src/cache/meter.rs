@@ -1,0 +1,219 @@
+//! A cache's counters and bounds. They outlive the cache, so a function's totals stay exact.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::Stats;
+use super::telemetry::{Published, Telemetry};
+use crate::directory::Directory;
+use crate::raw::Lease;
+
+/// A counter that one thread writes, so it needs no atomic addition.
+#[derive(Default)]
+pub(super) struct Count(AtomicU64);
+
+impl Count {
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set(&self, count: u64) {
+        self.0.store(count, Relaxed);
+    }
+
+    /// Returns the new count.
+    #[inline]
+    pub fn add(&self, more: u64) -> u64 {
+        let count = self.get().wrapping_add(more);
+        self.set(count);
+        count
+    }
+}
+
+/// One thread's counts. When the thread exits, the next one to get its index carries on.
+#[derive(Default)]
+#[repr(align(64))]
+pub(super) struct Tally {
+    pub hits: Count,
+    pub misses: Count,
+    pub waits: Count,
+    pub evictions: Count,
+    pub expirations: Count,
+    pub runs: Count,
+    pub nanos_computing: Count,
+    /// How many runs in a row were too quick for their time to matter.
+    pub quick_runs: Count,
+    pub published: Published,
+}
+
+/// An exact bound that all shards draw on.
+pub(super) struct Budget {
+    used: AtomicU64,
+    limit: AtomicU64,
+}
+
+impl Budget {
+    fn new(limit: u64) -> Self {
+        Self {
+            used: AtomicU64::new(0),
+            limit: AtomicU64::new(limit),
+        }
+    }
+
+    #[inline]
+    pub fn used(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn limit(&self) -> u64 {
+        self.limit.load(Relaxed)
+    }
+
+    pub fn set_limit(&self, limit: u64) {
+        self.limit.store(limit, Relaxed);
+    }
+
+    /// Changes a caller's holding to `wanted`, if that stays within the limit. Swapping one entry
+    /// for another writes nothing, so a full cache's shards do not contend here.
+    #[inline]
+    pub fn hold(&self, held: &mut u64, wanted: u64) -> bool {
+        let mut used = self.used();
+        loop {
+            let after = (used - *held)
+                .checked_add(wanted)
+                .filter(|&after| after <= self.limit());
+            let Some(after) = after else { return false };
+            if after != used
+                && let Err(changed) = self
+                    .used
+                    .compare_exchange_weak(used, after, Relaxed, Relaxed)
+            {
+                used = changed;
+                continue;
+            }
+            *held = wanted;
+            return true;
+        }
+    }
+
+    #[inline]
+    pub fn release(&self, held: &mut u64) {
+        if *held != 0 {
+            self.used.fetch_sub(std::mem::take(held), Relaxed);
+        }
+    }
+}
+
+/// Misses write these, so they get a cache line that hits do not read.
+#[repr(align(64))]
+pub(super) struct Room {
+    pub entries: Budget,
+    /// Unused unless the cache has a `weigh`.
+    pub weight: Budget,
+    /// Entries outside the bound, lent to recursive calls.
+    pub borrowed: AtomicU64,
+}
+
+#[repr(C)]
+pub(crate) struct Meter {
+    pub(super) room: Room,
+    tallies: Directory<Tally>,
+    weighted: bool,
+    pub(super) telemetry: Telemetry,
+}
+
+impl Meter {
+    pub(super) fn new(capacity: u64, max_weight: Option<u64>) -> Self {
+        Self {
+            room: Room {
+                entries: Budget::new(capacity),
+                weight: Budget::new(max_weight.unwrap_or(u64::MAX)),
+                borrowed: AtomicU64::new(0),
+            },
+            tallies: Directory::new(),
+            weighted: max_weight.is_some(),
+            telemetry: Telemetry::default(),
+        }
+    }
+
+    /// The tally of the thread with this index, which must be the caller's.
+    #[inline]
+    pub(super) fn tally(&self, thread: usize) -> &Tally {
+        match self.tallies.get(thread) {
+            Some(tally) => tally,
+            None => self.tallies.get_or_init(thread, Tally::default),
+        }
+    }
+
+    /// Updates this thread's tally, and tells the metrics recorder.
+    #[inline]
+    pub(super) fn count<T>(&self, update: impl FnOnce(&Tally) -> T) -> T {
+        let lease = Lease::new();
+        let tally = self.tally(lease.index());
+        let result = update(tally);
+        self.publish(tally);
+        result
+    }
+
+    #[inline]
+    pub(super) fn publish(&self, tally: &Tally) {
+        self.telemetry
+            .publish(tally, || (self.len(), self.weight()));
+    }
+
+    pub fn len(&self) -> u64 {
+        self.room.entries.used() + self.room.borrowed.load(Relaxed)
+    }
+
+    fn weight(&self) -> u64 {
+        if self.weighted {
+            self.room.weight.used()
+        } else {
+            self.len()
+        }
+    }
+
+    /// The totals, which the metrics recorder is told as well.
+    pub fn stats(&self) -> Stats {
+        self.tallies.for_each(&mut |tally| self.publish(tally));
+        self.totals()
+    }
+
+    pub fn totals(&self) -> Stats {
+        let mut stats = Stats {
+            entries: self.len(),
+            weight: self.weight(),
+            ..Stats::default()
+        };
+        let mut runs = 0;
+        self.tallies.for_each(&mut |tally| {
+            stats.hits += tally.hits.get();
+            stats.misses += tally.misses.get();
+            stats.waits += tally.waits.get();
+            stats.evictions += tally.evictions.get();
+            stats.expirations += tally.expirations.get();
+            stats.time_computing += Duration::from_nanos(tally.nanos_computing.get());
+            runs += tally.runs.get();
+        });
+        let spared = (stats.hits + stats.waits) as f64 / runs.max(1) as f64;
+        stats.time_saved = Duration::try_from_secs_f64(stats.time_computing.as_secs_f64() * spared)
+            .unwrap_or(Duration::MAX);
+        stats
+    }
+
+    /// Called as the cache is dropped.
+    pub(super) fn close(&self) {
+        for used in [
+            &self.room.entries.used,
+            &self.room.weight.used,
+            &self.room.borrowed,
+        ] {
+            used.store(0, Relaxed);
+        }
+        self.tallies.for_each(&mut |tally| self.publish(tally));
+    }
+}

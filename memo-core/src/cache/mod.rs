@@ -1,0 +1,294 @@
+//! The in-memory cache, and its face for use by hand.
+
+use std::any::Any;
+use std::borrow::Borrow;
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+use crate::key::Key;
+use crate::key::query::{Borrows, Part, Shaped};
+use crate::key::shape::Whole;
+use crate::scoped::Scoped;
+pub use builder::{Builder, Cause};
+use engine::{Control, Engine, Start};
+pub use outcome::Status;
+use outcome::{Fallible, KeepErrors, Outcome, Plain};
+pub use policy::Policy;
+pub use stats::Stats;
+
+mod builder;
+pub(crate) mod engine;
+pub(crate) mod expiry;
+mod flight;
+pub(crate) mod meter;
+pub(crate) mod outcome;
+mod policy;
+mod stats;
+mod table;
+mod telemetry;
+
+/// A thread-safe, bounded cache: the engine behind [`#[memoize]`](crate::memoize), by hand.
+///
+/// Values are cloned out, so put large ones in an `Arc`. The cache itself is not `Clone`; share it
+/// by reference, in an `Arc` or as a `static`.
+///
+/// ```
+/// use memo_core::Cache;
+///
+/// static LENGTHS: Cache<String, usize> = Cache::new(1_000);
+///
+/// assert_eq!(LENGTHS.get_or_insert_with("hello", || 5), 5);
+/// assert_eq!(LENGTHS.get("hello"), Some(5));
+/// LENGTHS.invalidate("hello");
+/// assert!(LENGTHS.is_empty());
+/// ```
+///
+/// # Panics
+/// A key's `Eq`, a value's `Clone`, `weigh` and the predicate of `invalidate_if` run under a lock.
+/// From there, lookups in any cache find nothing and keep nothing, and changing one panics.
+pub struct Cache<K, V> {
+    engine: Scoped<Arc<Engine<K, V>>>,
+    options: Builder<K, V>,
+}
+
+// A panic in user code leaves the cache whole.
+impl<K, V> UnwindSafe for Cache<K, V> {}
+impl<K, V> RefUnwindSafe for Cache<K, V> {}
+
+impl<K, V> Cache<K, V> {
+    /// A cache of at most `capacity` entries. It allocates nothing until it is used.
+    #[must_use]
+    pub const fn new(capacity: usize) -> Self {
+        Self::with_options(Builder::new(Some(capacity)))
+    }
+
+    /// Starts from the defaults of `#[memoize]`.
+    pub const fn builder() -> Builder<K, V> {
+        Builder::new(None)
+    }
+
+    const fn with_options(options: Builder<K, V>) -> Self {
+        Self {
+            engine: Scoped::new(),
+            options,
+        }
+    }
+
+    /// How many entries are held, including expired ones that are not yet reclaimed.
+    pub fn len(&self) -> usize {
+        self.engine
+            .get()
+            .map_or(0, |engine| engine.core.meter.len() as usize)
+    }
+
+    /// Whether [`len`](Self::len) is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The counts so far.
+    pub fn stats(&self) -> Stats {
+        self.engine
+            .get()
+            .map(|engine| engine.core.meter.stats())
+            .unwrap_or_default()
+    }
+}
+
+impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
+    #[inline]
+    pub(crate) fn engine(&self) -> &Arc<Engine<K, V>> {
+        self.engine.get_or_init(|| Engine::shared(&self.options))
+    }
+}
+
+/// Declares a way to get or compute a value, for threads and for tasks.
+macro_rules! get_or_compute {
+    ($(#[$docs:meta])* fn $name:ident, $name_async:ident<$($E:ident: [$($bound:tt)*])?> -> $R:ty, $outcome:expr) => {
+        $(#[$docs])*
+        #[inline]
+        pub fn $name<Q, M $(, $E: $($bound)*)?>(&self, key: &Q, compute: impl FnOnce() -> $R) -> $R
+        where
+            Q: Key<M> + ToOwned<Owned = K> + ?Sized,
+        {
+            self.call(key, &$outcome, compute).0
+        }
+
+        #[doc = concat!("Like [`", stringify!($name), "`](Self::", stringify!($name), "), on any async runtime.")]
+        /// If this future is dropped while it computes, a waiter takes over.
+        #[inline]
+        pub async fn $name_async<Q, M $(, $E: $($bound)*)?, F>(&self, key: &Q, compute: impl FnOnce() -> F) -> $R
+        where
+            Q: Key<M> + ToOwned<Owned = K> + ?Sized,
+            F: Future<Output = $R>,
+        {
+            let miss = match self.engine().start(Part::<Q, Shaped<Whole<M>>>::new(key), &$outcome) {
+                Start::Done((result, _)) => return result,
+                Start::Miss(miss) => miss,
+            };
+            miss.run_async($outcome, async move { compute().await }).await.0
+        }
+    };
+}
+
+impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
+    /// A copy of the key's value, unless it has expired. It never waits for a computation.
+    #[inline]
+    pub fn get<Q: Key<M> + ?Sized, M>(&self, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+    {
+        self.engine().get(Part::<Q, Borrows<K, M>>::new(key))
+    }
+
+    /// Like [`get`](Self::get), but it counts as no use: not for statistics, eviction or `idle`.
+    pub fn peek<Q: Key<M> + ?Sized, M>(&self, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+    {
+        self.engine().peek(Part::<Q, Borrows<K, M>>::new(key))
+    }
+
+    get_or_compute! {
+        /// The key's value, computed and stored if need be. Concurrent callers of one key share one
+        /// run. The key is copied only on a miss.
+        fn get_or_insert_with, get_or_insert_with_async<> -> V, Plain
+    }
+
+    get_or_compute! {
+        /// Like [`get_or_insert_with`](Self::get_or_insert_with) for work that can fail.
+        ///
+        /// # Errors
+        /// Whatever `compute` returns. An error is not kept, and those who waited for it compute
+        /// side by side.
+        fn try_get_or_insert_with, try_get_or_insert_with_async<E: [Sized]> -> Result<V, E>, Fallible
+    }
+
+    get_or_compute! {
+        /// Like [`try_get_or_insert_with`](Self::try_get_or_insert_with), and keeps an error for the
+        /// cache's [`error_ttl`](Builder::error_ttl).
+        ///
+        /// # Errors
+        /// What `compute` returns, or returned lately.
+        fn try_get_or_insert_keeping_errors, try_get_or_insert_keeping_errors_async<E: [Clone + Send + Sync + 'static]> -> Result<V, E>, KeepErrors
+    }
+
+    /// Like [`get_or_insert_with`](Self::get_or_insert_with), and says where the value came from.
+    pub fn with_status<Q, M>(&self, key: &Q, compute: impl FnOnce() -> V) -> (V, Status)
+    where
+        Q: Key<M> + ToOwned<Owned = K> + ?Sized,
+    {
+        self.call(key, &Plain, compute)
+    }
+
+    #[inline]
+    fn call<Q, M, R>(
+        &self,
+        key: &Q,
+        outcome: &impl Outcome<R, Value = V>,
+        compute: impl FnOnce() -> R,
+    ) -> (R, Status)
+    where
+        Q: Key<M> + ToOwned<Owned = K> + ?Sized,
+    {
+        self.engine()
+            .start(Part::<Q, Shaped<Whole<M>>>::new(key), outcome)
+            .or_run(outcome, compute)
+    }
+
+    /// Computes and stores a new value. Until it is done, other callers get the old one.
+    pub fn refresh<Q, M>(&self, key: &Q, compute: impl FnOnce() -> V) -> V
+    where
+        Q: Key<M> + ToOwned<Owned = K> + ?Sized,
+    {
+        self.engine()
+            .start_refresh(Part::<Q, Shaped<Whole<M>>>::new(key), &Plain)
+            .or_run(&Plain, compute)
+            .0
+    }
+
+    /// Stores a value. A computation that is running for the key will not overwrite it.
+    pub fn insert<M>(&self, key: K, value: V)
+    where
+        K: Key<M>,
+    {
+        let engine = self.engine();
+        engine.insert(
+            engine.core.hash(Part::<K, Borrows<K, M>>::new(&key)),
+            key,
+            value,
+            K::same_key,
+        );
+    }
+
+    /// Removes the key's entry, and says whether it had a value. The result of a computation that
+    /// is running for the key will not be stored.
+    pub fn invalidate<Q: Key<M> + ?Sized, M>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        self.engine().invalidate(Part::<Q, Borrows<K, M>>::new(key))
+    }
+
+    /// Removes the values that `predicate` picks, and counts them. No computation that is running
+    /// will be stored, since its value cannot be tested yet.
+    pub fn invalidate_if(&self, predicate: impl FnMut(&K, &V) -> bool) -> usize {
+        self.engine().invalidate_if(&mut erase_predicate(predicate))
+    }
+
+    /// Removes everything, and frees the memory. No computation that is running will be stored.
+    pub fn clear(&self) {
+        self.engine().clear();
+    }
+
+    /// The bound on entries, if there is one.
+    pub fn capacity(&self) -> Option<usize> {
+        self.engine().capacity()
+    }
+
+    /// Sets an exact bound on entries, and evicts down to it.
+    pub fn set_capacity(&self, capacity: usize) {
+        self.engine().set_capacity(capacity);
+    }
+
+    /// Drops all expired entries now, and counts them. Other traffic does so a little at a time.
+    pub fn purge_expired(&self) -> usize {
+        self.engine().purge_expired()
+    }
+
+    /// Copies of the entries that have not expired, in no particular order. No lock is held between
+    /// items, and changes made meanwhile may or may not show.
+    pub fn iter(&self) -> impl Iterator<Item = (K, V)>
+    where
+        K: Clone,
+    {
+        self.engine().entries()
+    }
+}
+
+/// A predicate for [`Control::invalidate_if`]. It picks nothing from a cache of other types.
+pub(crate) fn erase_predicate<K: 'static, V: 'static>(
+    mut predicate: impl FnMut(&K, &V) -> bool,
+) -> impl FnMut(&dyn Any, &dyn Any) -> bool {
+    move |key, value| {
+        key.downcast_ref()
+            .zip(value.downcast_ref())
+            .is_some_and(|(key, value)| predicate(key, value))
+    }
+}
+
+/// The defaults of `#[memoize]`.
+impl<K, V> Default for Cache<K, V> {
+    fn default() -> Self {
+        Self::builder().build()
+    }
+}
+
+impl<K, V> fmt::Debug for Cache<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache")
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}

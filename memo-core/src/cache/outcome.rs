@@ -1,0 +1,189 @@
+//! What part of a function's result is kept, and how a result is made from what was kept.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::any::{Any, TypeId};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+/// How a call got its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Status {
+    /// It was in memory.
+    Hit,
+    /// This call ran the body.
+    Computed,
+    /// This call waited for another that was running the body.
+    Joined,
+    /// It was read from a persistent store.
+    Stored,
+    /// The body failed, and the last good value took the error's place.
+    Stale,
+}
+
+/// An error kept under `error_ttl`. One word wide, so that slots for values grow little.
+#[derive(Clone)]
+pub struct SharedError(Arc<ErasedError>);
+
+struct ErasedError(Box<dyn Any + Send + Sync>);
+
+impl SharedError {
+    pub(super) fn is(&self, error_type: Option<TypeId>) -> bool {
+        Some(Any::type_id(&*self.0.0)) == error_type
+    }
+}
+
+#[derive(Clone)]
+pub enum Answer<V> {
+    Value(V),
+    Error(SharedError),
+}
+
+/// What to do with a result that was just computed.
+pub enum Verdict<'a, V> {
+    Keep(&'a V),
+    /// `cache_if` said no.
+    Discard,
+    Failed,
+}
+
+/// Relates a function's result `R` to the values in its cache.
+pub trait Outcome<R> {
+    type Value: Clone + 'static;
+
+    fn judge<'a>(&self, result: &'a R) -> Verdict<'a, Self::Value>;
+    fn wrap(&self, value: Self::Value) -> R;
+
+    /// The type of the errors that this caller keeps and accepts, if any.
+    fn error_type(&self) -> Option<TypeId> {
+        None
+    }
+    fn share_error(&self, _result: &R) -> Option<SharedError> {
+        None
+    }
+    fn wrap_error(&self, _error: &SharedError) -> Option<R> {
+        None
+    }
+}
+
+/// An [`Outcome`] whose values may cross threads.
+pub trait SharedOutcome<R>: Outcome<R, Value: Send + Sync> {}
+impl<R, O: Outcome<R, Value: Send + Sync>> SharedOutcome<R> for O {}
+
+pub(super) fn deliver<R, O: Outcome<R>>(outcome: &O, answer: Answer<O::Value>) -> R {
+    match answer {
+        Answer::Value(value) => outcome.wrap(value),
+        Answer::Error(error) => outcome
+            .wrap_error(&error)
+            .expect("the error's type was checked"),
+    }
+}
+
+/// Keeps the whole result.
+pub struct Plain;
+
+impl<V: Clone + 'static> Outcome<V> for Plain {
+    type Value = V;
+
+    #[inline]
+    fn judge<'a>(&self, result: &'a V) -> Verdict<'a, V> {
+        Verdict::Keep(result)
+    }
+    #[inline]
+    fn wrap(&self, value: V) -> V {
+        value
+    }
+}
+
+/// Keeps the `Ok` of a `Result`.
+pub struct Fallible;
+
+impl<V: Clone + 'static, E> Outcome<Result<V, E>> for Fallible {
+    type Value = V;
+
+    #[inline]
+    fn judge<'a>(&self, result: &'a Result<V, E>) -> Verdict<'a, V> {
+        result.as_ref().map_or(Verdict::Failed, Verdict::Keep)
+    }
+    #[inline]
+    fn wrap(&self, value: V) -> Result<V, E> {
+        Ok(value)
+    }
+}
+
+/// Keeps the `Ok` of a `Result`, and its `Err` for the cache's `error_ttl`.
+pub struct KeepErrors;
+
+impl<V: Clone + 'static, E: Clone + Send + Sync + 'static> Outcome<Result<V, E>> for KeepErrors {
+    type Value = V;
+
+    #[inline]
+    fn judge<'a>(&self, result: &'a Result<V, E>) -> Verdict<'a, V> {
+        Fallible.judge(result)
+    }
+    #[inline]
+    fn wrap(&self, value: V) -> Result<V, E> {
+        Ok(value)
+    }
+    fn error_type(&self) -> Option<TypeId> {
+        Some(TypeId::of::<E>())
+    }
+    fn share_error(&self, result: &Result<V, E>) -> Option<SharedError> {
+        let error = result.as_ref().err()?.clone();
+        Some(SharedError(Arc::new(ErasedError(Box::new(error)))))
+    }
+    fn wrap_error(&self, error: &SharedError) -> Option<Result<V, E>> {
+        error.0.0.downcast_ref().cloned().map(Err)
+    }
+}
+
+/// A memoized function's outcome: `O` tied to the return type, with the test of `cache_if`.
+pub struct Keeping<R, O, V> {
+    outcome: O,
+    test: Option<fn(&V) -> bool>,
+    result: PhantomData<fn(R) -> R>,
+}
+
+impl<R, O, V> Keeping<R, O, V> {
+    #[inline]
+    pub(crate) fn new(outcome: O) -> Self {
+        Self {
+            outcome,
+            test: None,
+            result: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub fn cache_if(self, test: fn(&V) -> bool) -> Self {
+        Self {
+            test: Some(test),
+            ..self
+        }
+    }
+}
+
+impl<R, O: Outcome<R>> Outcome<R> for Keeping<R, O, O::Value> {
+    type Value = O::Value;
+
+    #[inline]
+    fn judge<'a>(&self, result: &'a R) -> Verdict<'a, O::Value> {
+        match self.outcome.judge(result) {
+            Verdict::Keep(value) if self.test.is_some_and(|test| !test(value)) => Verdict::Discard,
+            verdict => verdict,
+        }
+    }
+    #[inline]
+    fn wrap(&self, value: O::Value) -> R {
+        self.outcome.wrap(value)
+    }
+    fn error_type(&self) -> Option<TypeId> {
+        self.outcome.error_type()
+    }
+    fn share_error(&self, result: &R) -> Option<SharedError> {
+        self.outcome.share_error(result)
+    }
+    fn wrap_error(&self, error: &SharedError) -> Option<R> {
+        self.outcome.wrap_error(error)
+    }
+}

@@ -1,0 +1,85 @@
+//! What a cache has done, as users see it.
+
+use std::fmt;
+use std::iter::Sum;
+use std::time::Duration;
+
+/// A cache's counts since it was made. Each call is one hit, one miss or one wait.
+///
+/// ```
+/// let cache = memo_core::Cache::new(10);
+/// for _ in 0..4 {
+///     cache.get_or_insert_with(&7, || 49);
+/// }
+/// let stats = cache.stats();
+/// assert_eq!((stats.hits, stats.misses, stats.entries), (3, 1, 1));
+/// assert_eq!(stats.hit_ratio(), 0.75);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Calls answered from the cache.
+    pub hits: u64,
+    /// Calls that ran the body, and `get`s that found nothing.
+    pub misses: u64,
+    /// Calls answered by waiting for another caller's run.
+    pub waits: u64,
+    /// Entries dropped to make room.
+    pub evictions: u64,
+    /// Entries dropped because their time ran out.
+    pub expirations: u64,
+    /// Entries held now, including expired ones that are not yet reclaimed.
+    pub entries: u64,
+    /// Their total weight. With no `weigh`, each weighs 1.
+    pub weight: u64,
+    /// Wall time in the body. A recursion counts once. Long series of runs under a microsecond are
+    /// timed in whole kernel ticks.
+    pub time_computing: Duration,
+    /// An estimate: hits and waits, times the mean time of a run.
+    pub time_saved: Duration,
+}
+
+impl Stats {
+    /// The share of calls that did not run the body, from 0 to 1. It is 0 before the first call.
+    #[must_use]
+    pub fn hit_ratio(&self) -> f64 {
+        let spared = self.hits + self.waits;
+        spared as f64 / (spared + self.misses).max(1) as f64
+    }
+}
+
+impl Sum for Stats {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |a, b| Self {
+            hits: a.hits + b.hits,
+            misses: a.misses + b.misses,
+            waits: a.waits + b.waits,
+            evictions: a.evictions + b.evictions,
+            expirations: a.expirations + b.expirations,
+            entries: a.entries + b.entries,
+            weight: a.weight.saturating_add(b.weight),
+            time_computing: a.time_computing.saturating_add(b.time_computing),
+            time_saved: a.time_saved.saturating_add(b.time_saved),
+        })
+    }
+}
+
+impl fmt::Display for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "hits {} ({:.1}%), misses {}, waits {}, evictions {}, expirations {}, entries {}, \
+             weight {}, computing {:.1?}, saved {:.1?}",
+            self.hits,
+            self.hit_ratio() * 100.0,
+            self.misses,
+            self.waits,
+            self.evictions,
+            self.expirations,
+            self.entries,
+            self.weight,
+            self.time_computing,
+            self.time_saved,
+        )
+    }
+}

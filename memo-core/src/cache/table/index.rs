@@ -1,0 +1,164 @@
+//! Maps hashes to slot numbers. A bucket holds tags and numbers in half a cache line, so a hit
+//! touches one line here and one in the slots. Removal leaves no tombstones: each bucket counts the
+//! entries that overflowed past it.
+
+/// Words 2 to 7 are slot numbers. Byte `n` of the first two words is the tag of word `n`, or zero if
+/// that word is free; byte 0 is the overflow count.
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+struct Bucket([u32; 8]);
+
+const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
+const TAG_TOPS: u64 = 0x8080_8080_8080_0000;
+
+impl Bucket {
+    #[inline]
+    fn header(&self) -> u64 {
+        u64::from(self.0[0]) | u64::from(self.0[1]) << 32
+    }
+
+    #[inline]
+    fn set_header(&mut self, header: u64) {
+        (self.0[0], self.0[1]) = (header as u32, (header >> 32) as u32);
+    }
+
+    /// A bit for each word that may belong to this hash.
+    #[inline]
+    fn candidates(&self, hash: u32) -> u64 {
+        let difference = self.header() ^ (tag(hash) * EACH_BYTE);
+        difference.wrapping_sub(EACH_BYTE) & !difference & TAG_TOPS
+    }
+
+    #[inline]
+    fn overflow(&self) -> u8 {
+        self.0[0] as u8
+    }
+
+    /// A count that has reached its maximum stays there, since its true value is lost.
+    #[inline]
+    fn count_overflow(&mut self, change: i64) {
+        if self.overflow() != u8::MAX {
+            self.set_header(self.header().wrapping_add_signed(change));
+        }
+    }
+}
+
+#[inline]
+fn tag(hash: u32) -> u64 {
+    u64::from(hash as u8 | 0x80)
+}
+
+#[inline]
+fn first_word(bits: u64) -> usize {
+    bits.trailing_zeros() as usize / 8 % 8
+}
+
+#[derive(Default)]
+pub(super) struct Index(Box<[Bucket]>);
+
+impl Index {
+    pub fn with_room_for(entries: usize) -> Self {
+        Self(vec![Bucket::default(); (entries * 2).div_ceil(7)].into())
+    }
+
+    /// At 3.5 entries to a bucket of 6, three in a hundred are not in their own.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.0.len() * 7 / 2
+    }
+
+    #[inline]
+    fn home(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.0.len() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn after(&self, at: usize) -> usize {
+        if at + 1 == self.0.len() { 0 } else { at + 1 }
+    }
+
+    /// Offers `accept` each slot that may have this hash, until it takes one.
+    #[inline]
+    pub fn find<T>(&self, hash: u32, mut accept: impl FnMut(u32) -> Option<T>) -> Option<T> {
+        let home = self.home(hash);
+        let mut at = home;
+        loop {
+            let bucket = self.0.get(at)?;
+            let mut candidates = bucket.candidates(hash);
+            while candidates != 0 {
+                if let Some(found) = accept(bucket.0[first_word(candidates)]) {
+                    return Some(found);
+                }
+                candidates &= candidates - 1;
+            }
+            at = self.after(at);
+            if bucket.overflow() == 0 || at == home {
+                return None;
+            }
+        }
+    }
+
+    /// The index must have room.
+    #[inline]
+    pub fn insert(&mut self, hash: u32, slot: u32) {
+        let mut at = self.home(hash);
+        loop {
+            let bucket = &mut self.0[at];
+            let free = !bucket.header() & TAG_TOPS;
+            if free != 0 {
+                let word = first_word(free);
+                bucket.0[word] = slot;
+                return bucket.set_header(bucket.header() | tag(hash) << (word * 8));
+            }
+            bucket.count_overflow(1);
+            at = self.after(at);
+        }
+    }
+
+    /// The slot must be in the index under this hash.
+    #[inline]
+    pub fn remove(&mut self, hash: u32, slot: u32) {
+        let mut at = self.home(hash);
+        loop {
+            let bucket = &mut self.0[at];
+            let mut candidates = bucket.candidates(hash);
+            while candidates != 0 {
+                let word = first_word(candidates);
+                if bucket.0[word] == slot {
+                    return bucket.set_header(bucket.header() & !(0xff << (word * 8)));
+                }
+                candidates &= candidates - 1;
+            }
+            bucket.count_overflow(-1);
+            at = self.after(at);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Index;
+
+    #[test]
+    fn finds_exactly_what_is_in_it_however_hashes_collide() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for distinct_hashes in [1, 5, u32::MAX] {
+            let mut index = Index::with_room_for(400);
+            let mut held = [None; 400];
+            for _ in 0..20_000 {
+                let slot = random.u32(..400);
+                let hash = held[slot as usize]
+                    .unwrap_or(random.u32(..distinct_hashes).wrapping_mul(0x9e37_79b9));
+                let found = index.find(hash, |offered| (offered == slot).then_some(()));
+                assert_eq!(found.is_some(), held[slot as usize].take().is_some());
+                if found.is_some() {
+                    index.remove(hash, slot);
+                }
+                if found.is_none() || random.u8(..) < 230 {
+                    index.insert(hash, slot);
+                    held[slot as usize] = Some(hash);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The calls in an expansion. Their bounds all follow from those already checked on the key and the
+//! return type, so one mistake is not reported again here.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::any::Any;
+
+use super::site::Site;
+use crate::cache::engine::{Engine, Miss, Running, Start};
+use crate::cache::outcome::Outcome;
+use crate::cache::{Status, erase_predicate};
+use crate::key::query::Query;
+
+#[inline]
+pub fn start<'a, R, Q: Query, O: Outcome<R>>(
+    engine: &'a Engine<Q::Stored, O::Value>,
+    query: Q,
+    outcome: &O,
+) -> Start<'a, Q::Stored, O::Value, R> {
+    engine.start(query, outcome)
+}
+
+pub fn start_refresh<'a, R, Q: Query, O: Outcome<R>>(
+    engine: &'a Engine<Q::Stored, O::Value>,
+    query: Q,
+    outcome: &O,
+) -> Start<'a, Q::Stored, O::Value, R> {
+    engine.start_refresh(query, outcome)
+}
+
+#[inline]
+pub fn run<K, R, O: Outcome<R>>(
+    miss: &mut Miss<'_, K, O::Value>,
+    outcome: &O,
+    body: impl FnOnce() -> R,
+) -> (R, Status) {
+    miss.run(outcome, body)
+}
+
+#[inline]
+pub fn run_async<K, O: Outcome<F::Output>, F: Future>(
+    miss: Miss<'_, K, O::Value>,
+    outcome: O,
+    body: F,
+) -> Running<'_, K, O::Value, O, F> {
+    miss.run_async(outcome, body)
+}
+
+pub fn peek<R, Q: Query, O: Outcome<R>>(
+    engine: &Engine<Q::Stored, O::Value>,
+    query: Q,
+    _: &O,
+) -> Option<O::Value> {
+    engine.peek(query)
+}
+
+pub fn insert<R, Q: Query, O: Outcome<R>>(
+    engine: &Engine<Q::Stored, O::Value>,
+    query: Q,
+    _: &O,
+    value: O::Value,
+) {
+    engine.insert(engine.core.hash(query), query.store(), value, Q::same);
+}
+
+pub fn invalidate<R, Q: Query, O: Outcome<R>>(
+    engine: &Engine<Q::Stored, O::Value>,
+    query: Q,
+    _: &O,
+) -> bool {
+    engine.invalidate(query)
+}
+
+pub fn invalidate_if<K: 'static, V: 'static>(
+    site: &Site,
+    predicate: impl FnMut(&K, &V) -> bool,
+) -> usize {
+    site.invalidate_if(&mut erase_predicate(predicate))
+}
+
+/// For a key whose type the macro cannot name.
+pub fn invalidate_if_any<V: 'static>(
+    site: &Site,
+    mut predicate: impl FnMut(&dyn Any, &V) -> bool,
+) -> usize {
+    site.invalidate_if(&mut |key, value| {
+        value
+            .downcast_ref()
+            .is_some_and(|value| predicate(key, value))
+    })
+}

@@ -1,0 +1,138 @@
+//! Checks on a function's types, worded for its author.
+//!
+//! One mistake should give one error. So each check's result type is inferred from the impl that
+//! passes, and each trait has a second impl that never applies, which stops the compiler from
+//! assuming the first. After a failure the type is unknown, and nothing that uses it is reported.
+//! The checked type comes first among the arguments, so that it is known when an impl is chosen.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::marker::PhantomData;
+
+use super::returns::Returns;
+use crate::cache::outcome::{Fallible, Keeping, Outcome, SharedOutcome};
+use crate::key::query::{Part, Shaped};
+use crate::key::shape::Shape;
+
+/// Nothing implements this.
+pub trait Never {}
+pub enum Unchecked {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{T}` cannot be part of a memoized function's key",
+    label = "needs `Clone + Eq + Hash + Send + Sync + 'static`",
+    note = "derive these traits or add them as bounds, compute the key with `key = ...`, or leave out an argument that does not affect the result with `skip(...)`"
+)]
+pub trait Argument<'a, T: ?Sized, Checked> {
+    fn check(value: &'a T) -> Checked;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`self` is part of a memoized method's key, and `{T}` cannot be",
+    label = "needs `Clone + Eq + Hash + Send + Sync + 'static`",
+    note = "derive these traits, give each instance a `memo_core::Cache` with `cache = self.field`, or name what tells instances apart with `key = (self.id, ...)`"
+)]
+pub trait Receiver<'a, T: ?Sized, Checked> {
+    fn check(value: &'a T) -> Checked;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a memoized function cannot return `{R}`",
+    label = "a kept value needs `Clone + Send + Sync + 'static`",
+    note = "derive `Clone` or add the bounds, return it in an `Arc`, or use `thread_local` if it is not `Send`; under `error_ttl` the error needs the same traits"
+)]
+pub trait SharedReturn<R, Checked> {
+    fn check(self) -> Checked;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a memoized function cannot return `{R}`",
+    label = "a kept value needs `Clone + 'static`",
+    note = "derive `Clone` or add the bounds, or return it in an `Rc`; under `error_ttl` the error needs `Clone + Send + Sync + 'static`"
+)]
+pub trait LocalReturn<R, Checked> {
+    fn check(self) -> Checked;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "this option is about errors, and the function does not return a `Result`",
+    label = "remove the option, or return a `Result`"
+)]
+pub trait ReturnsResult<O, Checked> {
+    fn check(outcome: O) -> Checked;
+}
+
+#[diagnostic::do_not_recommend]
+impl<O> ReturnsResult<O, O> for Fallible {
+    #[inline]
+    fn check(outcome: O) -> O {
+        outcome
+    }
+}
+
+macro_rules! key_checks {
+    ($($Trait:ident)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<'a, T: ?Sized, S> $Trait<'a, T, Part<'a, T, Shaped<S>>> for S
+        where
+            S: Shape<T, Stored: Send + Sync + 'static>,
+        {
+            #[inline]
+            fn check(value: &'a T) -> Part<'a, T, Shaped<S>> {
+                Part::new(value)
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<T: ?Sized, S: Never> $Trait<'_, T, Unchecked> for S {
+            fn check(_: &T) -> Unchecked {
+                unreachable!("nothing implements `Never`")
+            }
+        }
+    )*};
+}
+key_checks!(Argument Receiver);
+
+macro_rules! return_checks {
+    ($($Trait:ident: $Outcome:ident),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<R, V, O: $Outcome<R, Value = V>> $Trait<R, Keeping<R, O, V>> for O {
+            #[inline]
+            fn check(self) -> Keeping<R, O, V> {
+                Keeping::new(self)
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<R, O: Never> $Trait<R, Unchecked> for O {
+            fn check(self) -> Unchecked {
+                unreachable!("nothing implements `Never`")
+            }
+        }
+    )*};
+}
+return_checks!(SharedReturn: SharedOutcome, LocalReturn: Outcome);
+
+#[inline]
+pub fn argument<'a, S: Argument<'a, T, Q>, T: ?Sized, Q>(value: &'a T, _: PhantomData<S>) -> Q {
+    S::check(value)
+}
+
+#[inline]
+pub fn receiver<'a, S: Receiver<'a, T, Q>, T: ?Sized, Q>(value: &'a T, _: PhantomData<S>) -> Q {
+    S::check(value)
+}
+
+#[inline]
+pub fn shared_return<O: SharedReturn<R, C>, R, C>(_: &Returns<R>, outcome: O) -> C {
+    outcome.check()
+}
+
+#[inline]
+pub fn local_return<O: LocalReturn<R, C>, R, C>(_: &Returns<R>, outcome: O) -> C {
+    outcome.check()
+}
+
+#[inline]
+pub fn needs_result<F: ReturnsResult<O, C>, O, C>(_: F, outcome: O) -> C {
+    F::check(outcome)
+}

@@ -1,0 +1,8 @@
+//! What `#[memoize]` expands to: finding a function's cache, and the registry of all of them.
+
+pub(crate) mod call;
+pub(crate) mod checks;
+pub(crate) mod local;
+pub(crate) mod registry;
+pub(crate) mod returns;
+pub(crate) mod site;

@@ -1,0 +1,42 @@
+//! Tells a `Result` from other return types, through any alias, and checks what is to be kept.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::marker::PhantomData;
+
+use crate::cache::outcome::{Fallible, Plain};
+
+/// Stands for the return type `R`. Inherent items win over those of [`NotAResult`].
+pub struct Returns<R>(pub PhantomData<fn(R) -> R>);
+
+impl<T, E> Returns<Result<T, E>> {
+    pub const MEMO_IS_RESULT: bool = true;
+
+    #[inline]
+    pub fn memo_outcome(&self) -> Fallible {
+        Fallible
+    }
+}
+
+pub trait NotAResult {
+    const MEMO_IS_RESULT: bool = false;
+
+    #[inline]
+    fn memo_outcome(&self) -> Plain {
+        Plain
+    }
+}
+
+impl<R> NotAResult for Returns<R> {}
+
+/// The type that a handle takes and gives for a function that returns `Self`.
+pub trait Kept<const IS_RESULT: bool> {
+    type Value;
+}
+
+impl<R> Kept<false> for R {
+    type Value = R;
+}
+
+impl<T, E> Kept<true> for Result<T, E> {
+    type Value = T;
+}

@@ -1,0 +1,209 @@
+//! The `static` in a memoized function, which finds the cache for the instantiation that is running.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::any::{Any, TypeId, type_name};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::registry::FunctionCache;
+use crate::cache::engine::{Core, Engine, SharedControl};
+use crate::cache::outcome::SharedOutcome;
+use crate::key::query::Query;
+use crate::raw::TypeMap;
+use crate::scoped::Scoped;
+use crate::{Builder, Cache, Stats};
+
+/// Applies the attribute's options. It is a plain function, so it cannot use an argument.
+pub type Configure<K, V> = fn(Builder<K, V>) -> Builder<K, V>;
+
+/// One instantiation of a function, known by the type of a closure in it.
+#[derive(Clone, Copy)]
+pub(super) struct Instance {
+    pub id: TypeId,
+    marker_name: &'static str,
+}
+
+impl Instance {
+    #[inline]
+    pub fn of<Marker>() -> Self {
+        Self {
+            id: typeid::of::<Marker>(),
+            marker_name: type_name::<Marker>(),
+        }
+    }
+
+    fn path(self) -> String {
+        self.marker_name
+            .replace("::{{closure}}", "")
+            .replace("::__memo_marker", "")
+    }
+}
+
+#[derive(Default)]
+struct Instances {
+    caches: Vec<(TypeId, FunctionCache)>,
+    /// From `set_capacity`, for instantiations yet to run.
+    capacity: Option<usize>,
+}
+
+pub struct Site {
+    pub(super) statics: TypeMap,
+    instances: Scoped<Mutex<Instances>>,
+}
+
+impl Site {
+    #[expect(clippy::new_without_default, reason = "it is only ever a static")]
+    pub const fn new() -> Self {
+        Self {
+            statics: TypeMap::new(),
+            instances: Scoped::new(),
+        }
+    }
+
+    /// The function's own cache. The query and the outcome are here for their types.
+    #[inline]
+    pub fn shared<Marker, R, Q: Query, O: SharedOutcome<R>>(
+        &self,
+        _: Marker,
+        _: Q,
+        _: &O,
+        configure: Configure<Q::Stored, O::Value>,
+    ) -> &'static Engine<Q::Stored, O::Value> {
+        let cell = self.statics.get::<Marker, Scoped<Arc<Engine<_, _>>>>();
+        match cell.get() {
+            Some(engine) => engine,
+            None => self.create(cell, Instance::of::<Marker>(), configure),
+        }
+    }
+
+    #[cold]
+    fn create<'a, K: Send + Sync + 'static, V: Send + Sync + 'static>(
+        &self,
+        cell: &'a Scoped<Arc<Engine<K, V>>>,
+        instance: Instance,
+        configure: Configure<K, V>,
+    ) -> &'a Engine<K, V> {
+        cell.get_or_init(|| {
+            let engine = Engine::shared(&configure(Cache::builder()));
+            self.enrol(
+                instance,
+                &engine.core,
+                None,
+                Arc::<Engine<K, V>>::downgrade(&engine),
+            );
+            engine
+        })
+    }
+
+    /// The engine of a cache that the user owns.
+    #[inline]
+    pub fn bind<'a, Marker, R, Q: Query, O: SharedOutcome<R>>(
+        &self,
+        _: Marker,
+        _: Q,
+        _: &O,
+        cache: &'a Cache<Q::Stored, O::Value>,
+        name: Option<&str>,
+    ) -> &'a Arc<Engine<Q::Stored, O::Value>> {
+        let (engine, instance) = (cache.engine(), Instance::of::<Marker>());
+        if engine.core.owner.get() != Some(&instance.id) {
+            self.claim(
+                instance,
+                &engine.core,
+                name,
+                Arc::<Engine<_, _>>::downgrade(engine),
+            );
+        }
+        engine
+    }
+
+    #[cold]
+    fn claim(
+        &self,
+        instance: Instance,
+        core: &Core,
+        name: Option<&str>,
+        control: Weak<SharedControl>,
+    ) {
+        if core.owner.set(instance.id).is_ok() {
+            self.enrol(instance, core, name, control);
+        }
+        assert!(
+            core.owner.get() == Some(&instance.id),
+            "`{}` was given a `Cache` that already serves `{}`; each function, and each instantiation \
+             of a generic one, needs its own",
+            instance.path(),
+            core.name_or(|| "another function".into()),
+        );
+    }
+
+    /// Lists a new cache in the registry.
+    pub(super) fn enrol(
+        &self,
+        instance: Instance,
+        core: &Core,
+        name: Option<&str>,
+        control: Weak<SharedControl>,
+    ) -> FunctionCache {
+        let own_name = core.name_or(|| name.map_or_else(|| instance.path(), String::from));
+        let mut instances = self.instances.get_or_init(Mutex::default).lock();
+        let position = instances
+            .caches
+            .iter()
+            .position(|(id, _)| *id == instance.id);
+        let position = position.unwrap_or_else(|| {
+            let cache =
+                FunctionCache::register(name.unwrap_or(own_name).into(), instances.capacity);
+            instances.caches.reserve_exact(1);
+            instances.caches.push((instance.id, cache));
+            instances.caches.len() - 1
+        });
+        let cache = instances.caches[position].1.clone();
+        drop(instances);
+        cache.add(&core.meter, control);
+        cache
+    }
+
+    fn caches(&self) -> impl Iterator<Item = FunctionCache> {
+        let caches = self
+            .instances
+            .get()
+            .map(|instances| instances.lock().caches.clone());
+        caches.into_iter().flatten().map(|(_, cache)| cache)
+    }
+
+    pub(super) fn invalidate_if(
+        &self,
+        predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool,
+    ) -> usize {
+        self.caches()
+            .map(|cache| cache.invalidate_if(predicate))
+            .sum()
+    }
+
+    pub fn clear(&self) {
+        self.caches().for_each(|cache| cache.clear());
+    }
+
+    pub fn len(&self) -> usize {
+        self.caches().map(|cache| cache.len()).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn set_capacity(&self, capacity: usize) {
+        self.instances.get_or_init(Mutex::default).lock().capacity = Some(capacity);
+        self.caches().for_each(|cache| cache.set_capacity(capacity));
+    }
+
+    pub fn purge_expired(&self) -> usize {
+        self.caches().map(|cache| cache.purge_expired()).sum()
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.caches().map(|cache| cache.stats()).sum()
+    }
+}

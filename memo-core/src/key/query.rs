@@ -1,0 +1,135 @@
+//! A key as a caller holds it: borrowed, and copied only on a miss.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::borrow::Borrow;
+use std::hash::Hasher;
+use std::marker::PhantomData;
+
+use super::shape::Shape;
+use super::{Key, for_each_tuple};
+
+/// Enough of a key to find its entry.
+pub trait Lookup: Copy {
+    /// The key as the cache holds it.
+    type Stored: Send + Sync + 'static;
+    fn hash<H: Hasher>(self, hasher: &mut H);
+    fn matches(self, stored: &Self::Stored) -> bool;
+}
+
+/// Enough of a key to make its entry too.
+pub trait Query: Lookup {
+    fn store(self) -> Self::Stored;
+    fn same(a: &Self::Stored, b: &Self::Stored) -> bool;
+}
+
+/// A borrowed key. `How` says how it relates to the stored one: [`Shaped`] or [`Borrows`].
+pub struct Part<'a, T: ?Sized, How>(&'a T, PhantomData<fn() -> How>);
+/// By the shape `S`.
+pub struct Shaped<S>(PhantomData<S>);
+/// By `K: Borrow<T>`, as in a `HashMap`.
+pub struct Borrows<K, M>(PhantomData<(K, M)>);
+
+impl<'a, T: ?Sized, How> Part<'a, T, How> {
+    #[inline]
+    pub(crate) fn new(value: &'a T) -> Self {
+        Self(value, PhantomData)
+    }
+}
+
+impl<T: ?Sized, How> Clone for Part<'_, T, How> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized, How> Copy for Part<'_, T, How> {}
+
+impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>> Lookup for Part<'_, T, Shaped<S>> {
+    type Stored = S::Stored;
+
+    #[inline]
+    fn hash<H: Hasher>(self, hasher: &mut H) {
+        S::hash(self.0, hasher);
+    }
+    #[inline]
+    fn matches(self, stored: &S::Stored) -> bool {
+        S::matches(self.0, stored)
+    }
+}
+
+impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>> Query for Part<'_, T, Shaped<S>> {
+    #[inline]
+    fn store(self) -> S::Stored {
+        S::store(self.0)
+    }
+    #[inline]
+    fn same(a: &S::Stored, b: &S::Stored) -> bool {
+        S::same(a, b)
+    }
+}
+
+impl<T, K, M> Lookup for Part<'_, T, Borrows<K, M>>
+where
+    T: Key<M> + ?Sized,
+    K: Borrow<T> + Send + Sync + 'static,
+{
+    type Stored = K;
+
+    #[inline]
+    fn hash<H: Hasher>(self, hasher: &mut H) {
+        self.0.hash_key(hasher);
+    }
+    #[inline]
+    fn matches(self, stored: &K) -> bool {
+        self.0.same_key(stored.borrow())
+    }
+}
+
+impl Lookup for () {
+    type Stored = ();
+
+    #[inline]
+    fn hash<H: Hasher>(self, _: &mut H) {}
+    #[inline]
+    fn matches(self, (): &()) -> bool {
+        true
+    }
+}
+
+impl Query for () {
+    #[inline]
+    fn store(self) {}
+    #[inline]
+    fn same((): &(), (): &()) -> bool {
+        true
+    }
+}
+
+macro_rules! tuple {
+    ($($index:tt $T:ident $_S:ident)*) => {
+        impl<$($T: Lookup),*> Lookup for ($($T,)*) {
+            type Stored = ($($T::Stored,)*);
+
+            #[inline]
+            fn hash<H: Hasher>(self, hasher: &mut H) {
+                $(self.$index.hash(hasher);)*
+            }
+            #[inline]
+            fn matches(self, stored: &Self::Stored) -> bool {
+                $(self.$index.matches(&stored.$index))&&*
+            }
+        }
+
+        impl<$($T: Query),*> Query for ($($T,)*) {
+            #[inline]
+            fn store(self) -> Self::Stored {
+                ($(self.$index.store(),)*)
+            }
+            #[inline]
+            fn same(a: &Self::Stored, b: &Self::Stored) -> bool {
+                $($T::same(&a.$index, &b.$index))&&*
+            }
+        }
+    };
+}
+for_each_tuple!(tuple);

@@ -1,0 +1,150 @@
+//! Traits cannot tell `Option<&str>` from an owned type, so the macro spells out where an argument
+//! borrows: `Option<&str>` has the shape `Maybe<Behind<Whole<_>>>`.
+//!
+//! Each shape hashes as its stored form does under [`Key`], so that a `Cache` used by hand finds
+//! the entries of the function that it serves.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::borrow::Borrow;
+use std::hash::{Hash, Hasher};
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use super::{Key, all_pairs, for_each_tuple};
+
+/// How a `T` is hashed, compared with a stored key, and copied into one.
+pub trait Shape<T: ?Sized> {
+    /// The owned form.
+    type Stored;
+    fn hash<H: Hasher>(value: &T, hasher: &mut H);
+    fn matches(value: &T, stored: &Self::Stored) -> bool;
+    fn store(value: &T) -> Self::Stored;
+    fn same(a: &Self::Stored, b: &Self::Stored) -> bool;
+}
+
+/// A value with no borrows inside.
+pub struct Whole<M>(PhantomData<M>);
+/// What a reference, `Cow` or other pointer leads to.
+pub struct Behind<S>(PhantomData<S>);
+/// The content of an `Option`.
+pub struct Maybe<S>(PhantomData<S>);
+/// The items of a slice or array.
+pub struct Each<S>(PhantomData<S>);
+
+impl<M, T: Key<M> + ToOwned + ?Sized> Shape<T> for Whole<M> {
+    type Stored = T::Owned;
+
+    #[inline]
+    fn hash<H: Hasher>(value: &T, hasher: &mut H) {
+        value.hash_key(hasher);
+    }
+    #[inline]
+    fn matches(value: &T, stored: &T::Owned) -> bool {
+        value.same_key(stored.borrow())
+    }
+    #[inline]
+    fn store(value: &T) -> T::Owned {
+        value.to_owned()
+    }
+    #[inline]
+    fn same(a: &T::Owned, b: &T::Owned) -> bool {
+        T::same_key(a.borrow(), b.borrow())
+    }
+}
+
+impl<T: Deref, S: Shape<T::Target>> Shape<T> for Behind<S> {
+    type Stored = S::Stored;
+
+    #[inline]
+    fn hash<H: Hasher>(value: &T, hasher: &mut H) {
+        S::hash(value, hasher);
+    }
+    #[inline]
+    fn matches(value: &T, stored: &S::Stored) -> bool {
+        S::matches(value, stored)
+    }
+    #[inline]
+    fn store(value: &T) -> S::Stored {
+        S::store(value)
+    }
+    #[inline]
+    fn same(a: &S::Stored, b: &S::Stored) -> bool {
+        S::same(a, b)
+    }
+}
+
+impl<T, S: Shape<T>> Shape<Option<T>> for Maybe<S> {
+    type Stored = Option<S::Stored>;
+
+    #[inline]
+    fn hash<H: Hasher>(value: &Option<T>, hasher: &mut H) {
+        std::mem::discriminant(value).hash(hasher);
+        value.iter().for_each(|item| S::hash(item, hasher));
+    }
+    #[inline]
+    fn matches(value: &Option<T>, stored: &Self::Stored) -> bool {
+        all_pairs(value.as_slice(), stored.as_slice(), S::matches)
+    }
+    #[inline]
+    fn store(value: &Option<T>) -> Self::Stored {
+        value.as_ref().map(S::store)
+    }
+    #[inline]
+    fn same(a: &Self::Stored, b: &Self::Stored) -> bool {
+        all_pairs(a.as_slice(), b.as_slice(), S::same)
+    }
+}
+
+macro_rules! sequence {
+    ([$($generics:tt)*] $type:ty => $stored:ty, |$value:ident| $store:expr) => {
+        impl<T, S: Shape<T>, $($generics)*> Shape<$type> for Each<S> {
+            type Stored = $stored;
+
+            #[inline]
+            fn hash<H: Hasher>(value: &$type, hasher: &mut H) {
+                hasher.write_usize(value.len());
+                value.iter().for_each(|item| S::hash(item, hasher));
+            }
+            #[inline]
+            fn matches(value: &$type, stored: &$stored) -> bool {
+                all_pairs(value, stored, S::matches)
+            }
+            #[inline]
+            fn store($value: &$type) -> $stored {
+                $store
+            }
+            #[inline]
+            fn same(a: &$stored, b: &$stored) -> bool {
+                all_pairs(a, b, S::same)
+            }
+        }
+    };
+}
+sequence!([] [T] => Vec<S::Stored>, |items| items.iter().map(S::store).collect());
+sequence!([const N: usize] [T; N] => [S::Stored; N], |items| items.each_ref().map(S::store));
+
+macro_rules! tuple {
+    ($($index:tt $T:ident $S:ident)*) => {
+        impl<$($T, $S: Shape<$T>),*> Shape<($($T,)*)> for ($($S,)*) {
+            type Stored = ($($S::Stored,)*);
+
+            #[inline]
+            fn hash<H: Hasher>(value: &($($T,)*), hasher: &mut H) {
+                $($S::hash(&value.$index, hasher);)*
+            }
+            #[inline]
+            fn matches(value: &($($T,)*), stored: &Self::Stored) -> bool {
+                $($S::matches(&value.$index, &stored.$index))&&*
+            }
+            #[inline]
+            fn store(value: &($($T,)*)) -> Self::Stored {
+                ($($S::store(&value.$index),)*)
+            }
+            #[inline]
+            fn same(a: &Self::Stored, b: &Self::Stored) -> bool {
+                $($S::same(&a.$index, &b.$index))&&*
+            }
+        }
+    };
+}
+for_each_tuple!(tuple);

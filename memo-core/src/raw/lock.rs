@@ -1,0 +1,313 @@
+//! A reader-writer lock whose readers write only to their own cache line.
+//!
+//! A reader announces the lock's address in its thread's record, then loads the state word. A writer
+//! sets `LOCKED`, then waits for announcements to clear. One of them must see the other's store:
+//!
+//! 1. A reader whose group is marked absent clears the mark with a compare-and-swap. The next writer
+//!    acquires that, so it sees the announcement. Only writers set marks, after the readers have
+//!    left, so a writer need not look at absent groups.
+//! 2. While `FENCED` is set, both sides put a `SeqCst` fence between their store and their load.
+//! 3. Otherwise readers use a compiler fence alone, and a writer that finds other readers present
+//!    has the kernel run the fence on their behalf, then sets `FENCED`.
+//!
+//! `FENCED` is cleared after thousands of reads with no such write, which pay for the system call.
+//! Nobody but its holder changes a locked state word. A thread holds at most one lock at a time, so
+//! these locks cannot deadlock each other.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence, fence};
+use std::time::Duration;
+use std::{hint, ptr, thread};
+
+use super::os;
+use super::reader::{BUSY, GROUPS, Lease, NOTHING, Reader};
+
+pub const LOCKED: u64 = 1 << 63;
+pub const FENCED: u64 = 1 << 62;
+/// No writer has met another thread's reads since a reader last checked.
+const QUIET: u64 = 1 << 61;
+const ALL_ABSENT: u64 = (1 << GROUPS) - 1;
+
+/// This many fences cost about as much as one barrier. Prime, so no access pattern keeps in step.
+const READS_PER_CHECK: u32 = 4093;
+
+#[repr(C, align(64))]
+pub struct Lock<T> {
+    state: AtomicU64,
+    data: UnsafeCell<T>,
+}
+
+// SAFETY: as for any reader-writer lock: readers share `&T`, and writers on any thread get `&mut T`.
+unsafe impl<T: Send + Sync> Sync for Lock<T> {}
+
+impl<T> Lock<T> {
+    pub fn new(data: T) -> Self {
+        Self {
+            state: AtomicU64::new(FENCED | ALL_ABSENT),
+            data: UnsafeCell::new(data),
+        }
+    }
+
+    /// Starts a read, unless this thread has no [`Lease`] yet or already holds a lock.
+    #[inline]
+    pub fn read(&self) -> Option<ReadGuard<'_, T>> {
+        let reader = Reader::current();
+        if reader.holding.load(Relaxed) != NOTHING {
+            return None;
+        }
+        // Release: a writer may see this store in place of the one that ended the previous read.
+        reader.holding.store(address(&self.state), Release);
+        compiler_fence(SeqCst);
+        // Acquire pairs with the store that ends a write.
+        if self.state.load(Acquire) & reader.detour != 0 {
+            read_slowly(&self.state, reader);
+        }
+        Some(ReadGuard {
+            lock: self,
+            reader,
+            stays_on_thread: PhantomData,
+        })
+    }
+
+    /// # Panics
+    /// If this thread already holds a lock.
+    #[inline]
+    pub fn write(&self) -> WriteGuard<'_, T> {
+        let lease = Lease::new();
+        let unlocked = lock(&self.state, &lease);
+        lease.reader.holding.store(BUSY, Release);
+        WriteGuard {
+            lock: self,
+            unlocked,
+            lease,
+        }
+    }
+}
+
+#[inline]
+fn address(state: &AtomicU64) -> usize {
+    ptr::from_ref(state).addr()
+}
+
+#[cold]
+#[inline(never)]
+fn read_slowly(state: &AtomicU64, reader: &Reader) {
+    let mut backoff = Backoff::default();
+    loop {
+        let seen = state.load(Relaxed);
+        if seen & LOCKED != 0 {
+            reader.holding.store(NOTHING, Release);
+            while state.load(Relaxed) & LOCKED != 0 {
+                backoff.pause();
+            }
+            reader.holding.store(address(state), Release);
+        } else if seen & reader.group_bit() != 0 {
+            if state
+                .compare_exchange(seen, seen & !reader.group_bit(), AcqRel, Relaxed)
+                .is_ok()
+            {
+                return;
+            }
+        } else {
+            // Pairs with the fence in `wait_for_readers`.
+            fence(SeqCst);
+            let seen = state.load(Acquire);
+            if seen & (LOCKED | reader.group_bit()) == 0 {
+                return count_fenced_read(state, seen, reader);
+            }
+        }
+    }
+}
+
+fn count_fenced_read(state: &AtomicU64, seen: u64, reader: &Reader) {
+    let reads = reader.fenced_reads.load(Relaxed) + 1;
+    reader
+        .fenced_reads
+        .store(if reads < READS_PER_CHECK { reads } else { 0 }, Relaxed);
+    if reads == READS_PER_CHECK {
+        let unfence = seen & QUIET != 0 && barrier_is_ready();
+        let next = if unfence {
+            seen & !(FENCED | QUIET)
+        } else {
+            seen | QUIET
+        };
+        // Losing the race only delays the change.
+        let _ = state.compare_exchange(seen, next, AcqRel, Relaxed);
+    }
+}
+
+fn barrier_is_ready() -> bool {
+    static ASKED: AtomicBool = AtomicBool::new(false);
+    static READY: AtomicBool = AtomicBool::new(false);
+    if !ASKED.load(Relaxed) && !ASKED.swap(true, Relaxed) {
+        let register = || READY.store(os::register_barrier(), Release);
+        if Reader::count() == 1 {
+            register();
+        } else {
+            // Among threads the kernel takes milliseconds, which no caller should wait for. If the
+            // thread cannot start, readers keep their fences.
+            let _ = thread::Builder::new()
+                .name("memo-barrier".into())
+                .spawn(register);
+        }
+    }
+    READY.load(Acquire)
+}
+
+/// Takes the lock and waits out its readers. Returns the state to unlock with.
+#[inline]
+fn lock(state: &AtomicU64, lease: &Lease) -> u64 {
+    assert!(
+        !lease.holds_a_lock(),
+        "a cache was changed from inside a key's `Eq`, a value's `Clone`, `weigh` or a predicate"
+    );
+    let mut backoff = Backoff::default();
+    let seen = loop {
+        let seen = state.load(Relaxed);
+        if seen & LOCKED == 0
+            && state
+                .compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)
+                .is_ok()
+        {
+            break seen;
+        }
+        backoff.pause();
+    };
+    let own = lease.reader.group_bit();
+    let alone = (seen | own) & ALL_ABSENT == ALL_ABSENT && Reader::count() <= GROUPS;
+    let mode = if alone {
+        seen
+    } else {
+        wait_for_readers(state, seen, lease.reader)
+    };
+    (mode | ALL_ABSENT) & !own
+}
+
+/// Returns the state with `FENCED` and `QUIET` as they should be after this write.
+#[inline(never)]
+fn wait_for_readers(state: &AtomicU64, seen: u64, writer: &Reader) -> u64 {
+    /// Puts the state back if the barrier panics.
+    struct Restore<'a>(&'a AtomicU64, u64);
+    impl Drop for Restore<'_> {
+        fn drop(&mut self) {
+            self.0.store(self.1, Release);
+        }
+    }
+
+    let mut present = !seen & ALL_ABSENT;
+    let mut met_a_reader = false;
+    while present != 0 {
+        let group = present.trailing_zeros() as usize;
+        present &= present - 1;
+        for reader in Reader::in_group(group).filter(|reader| !ptr::eq(*reader, writer)) {
+            if !met_a_reader {
+                met_a_reader = true;
+                fence(SeqCst);
+                if seen & FENCED == 0 {
+                    let restore = Restore(state, seen);
+                    os::barrier();
+                    std::mem::forget(restore);
+                }
+            }
+            let mut backoff = Backoff::default();
+            // Acquire pairs with the store that ends a read.
+            while reader.holding.load(Acquire) == address(state) {
+                backoff.pause();
+            }
+        }
+    }
+    if met_a_reader {
+        (seen | FENCED) & !QUIET
+    } else {
+        seen
+    }
+}
+
+pub struct ReadGuard<'a, T> {
+    lock: &'a Lock<T>,
+    reader: &'static Reader,
+    stays_on_thread: PhantomData<*const ()>,
+}
+
+impl<T> ReadGuard<'_, T> {
+    /// See [`Lease::index`].
+    #[inline]
+    pub fn thread(&self) -> usize {
+        self.reader.index
+    }
+}
+
+impl<T> Deref for ReadGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the read is announced, so writers wait until this guard drops.
+        unsafe { &*self.lock.data.get() }
+    }
+}
+
+impl<T> Drop for ReadGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.reader.holding.store(NOTHING, Release);
+    }
+}
+
+pub struct WriteGuard<'a, T> {
+    lock: &'a Lock<T>,
+    unlocked: u64,
+    lease: Lease,
+}
+
+impl<T> Deref for WriteGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: `LOCKED` keeps everyone else out, and earlier readers have left.
+        unsafe { &*self.lock.data.get() }
+    }
+}
+
+impl<T> DerefMut for WriteGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as in `deref`, and the guard is borrowed uniquely.
+        unsafe { &mut *self.lock.data.get() }
+    }
+}
+
+impl<T> Drop for WriteGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.lock.state.store(self.unlocked, Release);
+        self.lease.reader.holding.store(NOTHING, Release);
+    }
+}
+
+/// Spins, then yields, then sleeps. Nobody has to wake a waiter, so unlocking is a plain store.
+#[derive(Default)]
+pub struct Backoff(u32);
+
+impl Backoff {
+    const SPINS: u32 = 7;
+
+    pub fn is_spinning(&self) -> bool {
+        self.0 < Self::SPINS
+    }
+
+    #[cold]
+    pub fn pause(&mut self) {
+        match self.0 {
+            step @ 0..Self::SPINS => (0..2 << step).for_each(|_| hint::spin_loop()),
+            Self::SPINS..32 => thread::yield_now(),
+            step => thread::sleep(Duration::from_micros(u64::from(step.min(1000)))),
+        }
+        self.0 = self.0.saturating_add(1);
+    }
+}

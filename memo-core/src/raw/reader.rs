@@ -1,0 +1,158 @@
+//! One record per thread, in which it announces the lock that it is reading.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
+
+use super::lock::{FENCED, LOCKED};
+use crate::directory::Directory;
+
+/// Threads share the bits of a lock's state word: record `i` has bit `i % GROUPS`.
+pub const GROUPS: usize = 60;
+
+/// In `Reader::holding`: no lock is held.
+pub const NOTHING: usize = 0;
+/// In `Reader::holding`: no read may start. No lock has this address.
+pub const BUSY: usize = 1;
+
+#[repr(align(128))]
+pub struct Reader {
+    /// The address of the lock being read. Only the record's thread writes it.
+    pub holding: AtomicUsize,
+    /// The bits of a lock's state that send this reader down the slow path.
+    pub detour: u64,
+    /// Small, and unique among live threads.
+    pub index: usize,
+    pub fenced_reads: AtomicU32,
+    leased: AtomicBool,
+}
+
+static RECORDS: Directory<Reader> = Directory::new();
+static RECORD_COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// Stands in until a thread has a record. It looks busy, so one test covers both cases.
+static NOBODY: Reader = Reader::new(0, BUSY);
+
+thread_local! {
+    // Has no destructor, so it stays usable inside those of other thread-locals.
+    static CURRENT: Cell<&'static Reader> = const { Cell::new(&NOBODY) };
+    static UNTIL_EXIT: Cell<Option<Lease>> = const { Cell::new(None) };
+}
+
+impl Reader {
+    const fn new(index: usize, holding: usize) -> Self {
+        Self {
+            holding: AtomicUsize::new(holding),
+            detour: LOCKED | FENCED | 1 << (index % GROUPS),
+            index,
+            fenced_reads: AtomicU32::new(0),
+            leased: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub fn current() -> &'static Self {
+        CURRENT.get()
+    }
+
+    #[inline]
+    pub fn group_bit(&self) -> u64 {
+        self.detour & !(LOCKED | FENCED)
+    }
+
+    /// How many records have ever been in use at once.
+    #[inline]
+    pub fn count() -> usize {
+        // SeqCst here and on `leased` pairs with the fence in `Lease::acquire`: a writer that
+        // misses a new thread has locked before that thread first looks at the lock.
+        RECORD_COUNT.load(SeqCst)
+    }
+
+    /// The records in a group that belong to live threads.
+    pub fn in_group(group: usize) -> impl Iterator<Item = &'static Self> {
+        (group..Self::count())
+            .step_by(GROUPS)
+            .filter_map(|index| RECORDS.get(index))
+            .filter(|reader| reader.leased.load(SeqCst))
+    }
+}
+
+/// Proof that this thread has a record of its own for as long as the lease lives.
+pub struct Lease {
+    pub(super) reader: &'static Reader,
+    gives_back: bool,
+    stays_on_thread: PhantomData<*const ()>,
+}
+
+impl Lease {
+    #[inline]
+    pub fn new() -> Self {
+        let reader = Reader::current();
+        if ptr::eq(reader, &NOBODY) {
+            Self::acquire()
+        } else {
+            Self::of(reader, false)
+        }
+    }
+
+    #[inline]
+    fn of(reader: &'static Reader, gives_back: bool) -> Self {
+        Self {
+            reader,
+            gives_back,
+            stays_on_thread: PhantomData,
+        }
+    }
+
+    #[cold]
+    fn acquire() -> Self {
+        let reader = (0..)
+            .map(|index| RECORDS.get_or_init(index, || Reader::new(index, NOTHING)))
+            .find(|reader| {
+                reader
+                    .leased
+                    .compare_exchange(false, true, SeqCst, Relaxed)
+                    .is_ok()
+            })
+            .expect("there are more indices than threads");
+        RECORD_COUNT.fetch_max(reader.index + 1, SeqCst);
+        fence(SeqCst);
+        CURRENT.set(reader);
+        // A thread that is already exiting has the record for this one lease.
+        let kept = UNTIL_EXIT.try_with(|slot| slot.set(Some(Self::of(reader, true))));
+        Self::of(reader, kept.is_err())
+    }
+
+    /// An index that no other live thread has.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.reader.index
+    }
+
+    /// Whether this thread holds a lock, which means that user code called back from under it.
+    #[inline]
+    pub fn holds_a_lock(&self) -> bool {
+        self.reader.holding.load(Relaxed) != NOTHING
+    }
+
+    #[cold]
+    fn give_back(&self) {
+        CURRENT.set(&NOBODY);
+        // A record that still announces a read is never reused.
+        if !self.holds_a_lock() {
+            // Release: writers skip this record from now on, and its next thread inherits its counts.
+            self.reader.leased.store(false, Release);
+        }
+    }
+}
+
+impl Drop for Lease {
+    #[inline]
+    fn drop(&mut self) {
+        if self.gives_back {
+            self.give_back();
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! The memoized function's new body.
+//!
+//! ```text
+//! fn get_fee(id: u64) -> f64 { BODY }
+//!
+//! fn get_fee(id: u64) -> f64 {
+//!     let outcome = /* is the return type a `Result`? */;
+//!     let query = argument(&id);
+//!     let engine = { static SITE: Site = Site::new(); &SITE }.shared(|| (), query, &outcome, OPTIONS);
+//!     match start(engine, query, &outcome) {
+//!         Done(done) => done,
+//!         Miss(mut miss) => run(&mut miss, &outcome, move || -> f64 { BODY }),
+//!     }.0
+//! }
+//! ```
+
+use proc_macro2::{Delimiter, Ident, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::Type;
+
+use super::function::{Function, Mode, bare};
+use super::plan::{Plan, Storage};
+use super::tokens::{blame, blamed_on, ends, group, hidden, may_mention};
+
+/// How an expansion finds the function's cache.
+pub struct Anchor {
+    /// A `&'static Site`.
+    pub site: TokenStream,
+    /// A value whose type differs for each instantiation, `Self` and const parameters included.
+    pub marker: TokenStream,
+}
+
+pub fn expand(plan: &Plan) -> TokenStream {
+    let anchor = Anchor {
+        site: new_site(plan),
+        marker: quote!(|| ()),
+    };
+    let mut body = call(plan, &anchor, Purpose::Value, &own_body(plan));
+    if let Mode::ReturnsFuture(wrapper) = &plan.function.mode {
+        body = quote!(async move { #body });
+        if !wrapper.is_empty() {
+            body = quote!(#wrapper(#body));
+        }
+    }
+    let Function {
+        attrs,
+        vis,
+        sig,
+        body: written,
+        ..
+    } = &plan.function;
+    let body = group(Delimiter::Brace, written.span(), body);
+    quote!(#(#attrs)* #vis #sig #body)
+}
+
+pub fn new_site(Plan { private, .. }: &Plan) -> TokenStream {
+    quote!({
+        static __MEMO_SITE: #private::Site = #private::Site::new();
+        &__MEMO_SITE
+    })
+}
+
+/// What runs on a miss.
+pub struct Body {
+    /// Statements before the closure or `async` block.
+    pub before: TokenStream,
+    pub inside: TokenStream,
+}
+
+fn own_body(plan: &Plan) -> Body {
+    let patterns = plan.arguments.iter().filter_map(|argument| {
+        let (cfg, name, pattern) = (&argument.cfg, &argument.name, argument.pattern.as_ref()?);
+        Some(quote!(#(#cfg)* let #pattern = #name;))
+    });
+    // Captures drop in the order of their first mention, and arguments drop last to first.
+    let captures = plan.arguments.iter().rev().flat_map(|argument| {
+        let cfg = &argument.cfg;
+        argument
+            .bindings
+            .iter()
+            .rev()
+            .map(move |name| quote!(#(#cfg)* let _ = &#name;))
+    });
+    // The label keeps lints from calling the braces unneeded.
+    let block = &plan.function.body;
+    Body {
+        before: patterns.collect(),
+        inside: quote!(#(#captures)* '__memo_body: #block),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Value,
+    ValueAndStatus,
+    Refresh,
+}
+
+pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> TokenStream {
+    let Plan {
+        private, function, ..
+    } = plan;
+    let [outcome, engine, query, start, done, miss] =
+        locals(["outcome", "engine", "query", "start", "done", "miss"]);
+    let begin = match purpose {
+        Purpose::Refresh => {
+            let others = other_threads(plan);
+            quote!(#others #private::start_refresh(&#engine, #query, &#outcome))
+        }
+        _ => quote!(#private::start(&#engine, #query, &#outcome)),
+    };
+    let (setup, mut lookup) = with_engine(plan, anchor, &begin);
+    if let Some(condition) = plan.options.expr("bypass_if") {
+        let (copies, bypass) = (pattern_copies(plan, condition), hidden("__memo_bypass"));
+        lookup = quote!({
+            let #bypass: ::core::primitive::bool = { #copies #condition };
+            if #bypass { #private::Start::Miss(#private::Miss::bypass()) } else { #lookup }
+        });
+    }
+
+    let Body { before, inside } = body;
+    let output = function.inferable_output();
+    let pick = (purpose != Purpose::ValueAndStatus).then(|| quote!(.0));
+    if !function.is_async() {
+        return quote! {
+            #setup
+            let #start = #lookup;
+            match #start {
+                #private::Start::Done(#done) => #done #pick,
+                #private::Start::Miss(mut #miss) => {
+                    #before
+                    #private::run(&mut #miss, &#outcome, move || -> #output { #inside }) #pick
+                }
+            }
+        };
+    }
+    // The result of a hit is gone before the first `await`, so an error need not be `Send`. The
+    // `return` that is never taken gives the block its type, so that `?` can infer.
+    quote! {
+        #setup
+        let #miss = {
+            let #start = #lookup;
+            match #start {
+                #private::Start::Done(#done) => return #done #pick,
+                #private::Start::Miss(#miss) => #miss,
+            }
+        };
+        #before
+        #private::run_async(#miss, #outcome, async move {
+            if let ::core::option::Option::Some(#done) = ::core::option::Option::None::<#output> {
+                return #done;
+            }
+            #inside
+        })
+        .await #pick
+    }
+}
+
+pub fn locals<const N: usize>(names: [&str; N]) -> [Ident; N] {
+    names.map(|name| hidden(&format!("__memo_{name}")))
+}
+
+/// Invalidates the key on the other threads, under `thread_local`.
+pub fn other_threads(plan: &Plan) -> Option<TokenStream> {
+    let [engine, query] = locals(["engine", "query"]);
+    matches!(plan.storage, Storage::PerThread(_))
+        .then(|| quote!(#engine.invalidate_on_other_threads(#query);))
+}
+
+/// Statements that declare the outcome and the engine, and an expression that evaluates `action`
+/// with those and the query. The key's temporaries end with that expression's statement.
+pub fn with_engine(
+    plan: &Plan,
+    Anchor { site, marker }: &Anchor,
+    action: &TokenStream,
+) -> (TokenStream, TokenStream) {
+    let Plan { private, key, .. } = plan;
+    let [outcome, engine, query, cache] = locals(["outcome", "engine", "query", "cache"]);
+    let common = quote!(#marker, #query, &#outcome);
+    let mut setup = outcome_of(plan);
+    let find = match &plan.storage {
+        Storage::Shared(configure) => quote!(#private::Site::shared(#site, #common, #configure)),
+        Storage::PerThread(configure) => quote!(#private::Site::local(#site, #common, #configure)),
+        Storage::Given {
+            cache: expr,
+            name,
+            detach,
+        } => {
+            let copies = pattern_copies(plan, expr);
+            let borrow = quote_spanned!(blame(ends(expr).0)=> &(#expr));
+            if *detach {
+                quote!({ #copies #private::Arc::clone(#private::Site::bind(#site, #common, #borrow, #name)) })
+            } else {
+                setup.extend(quote!(#copies let #cache = #borrow;));
+                let mut cache = cache;
+                cache.set_span(cache.span().located_at(ends(expr).0));
+                quote!(#private::Site::bind(#site, #common, #cache, #name))
+            }
+        }
+    };
+    setup.extend(quote!(let #engine;));
+
+    let make_query = &key.query;
+    let mut lookup = quote!({
+        let #query = #make_query;
+        #engine = #find;
+        #action
+    });
+    if let Some(expr) = plan
+        .options
+        .expr("key")
+        .filter(|_| !key.computed.is_empty())
+    {
+        let copies = pattern_copies(plan, expr);
+        let (names, values): (Vec<_>, Vec<_>) = key.computed.iter().cloned().unzip();
+        let result = hidden("__memo_result");
+        lookup = quote!({
+            #copies
+            let #result = match (#(&(#values),)*) { (#(#names,)*) => #lookup };
+            #result
+        });
+    }
+    (setup, lookup)
+}
+
+/// Binds the variables of those patterns that left the signature and that the expression uses.
+fn pattern_copies(plan: &Plan, expr: &syn::Expr) -> TokenStream {
+    let used = plan
+        .arguments
+        .iter()
+        .filter(|argument| argument.bindings.iter().any(|name| may_mention(expr, name)));
+    used.filter_map(|argument| {
+        let (name, pattern) = (&argument.name, argument.pattern.as_ref()?);
+        Some(quote! {
+            #[allow(unused_variables, unused_mut)]
+            let #pattern = ::core::clone::Clone::clone(&#name);
+        })
+    })
+    .collect()
+}
+
+fn outcome_of(
+    Plan {
+        private,
+        function,
+        options,
+        storage,
+        ..
+    }: &Plan,
+) -> TokenStream {
+    let [outcome, returns] = locals(["outcome", "returns"]);
+    let output = function.inferable_output();
+    let mut kind = match bare(&function.output) {
+        Type::ImplTrait(_) => quote!(#private::Plain),
+        _ => quote!({
+            use #private::NotAResult as _;
+            #returns.memo_outcome()
+        }),
+    };
+    let about_errors = [
+        ("error_ttl", quote!(KeepErrors)),
+        ("stale_if_error", quote!(Fallible)),
+    ];
+    if let Some((given, wanted)) = about_errors
+        .iter()
+        .find_map(|(option, wanted)| Some((options.get(option)?, wanted)))
+    {
+        let kind_at_option = blamed_on(&given.name, kind);
+        kind = quote!(#private::needs_result(#kind_at_option, #private::#wanted));
+    }
+    let kind = match &function.sig.output {
+        syn::ReturnType::Default => kind,
+        _ => blamed_on(&function.output, kind),
+    };
+    let mut checked = match storage {
+        Storage::PerThread(_) => quote!(#private::local_return(&#returns, #kind)),
+        _ => quote!(#private::shared_return(&#returns, #kind)),
+    };
+    if let Some(test) = options.expr("cache_if") {
+        checked.extend(quote!(.cache_if(#test)));
+    }
+    quote! {
+        let #outcome = {
+            let #returns = #private::Returns::<#output>(#private::PhantomData);
+            #checked
+        };
+    }
+}

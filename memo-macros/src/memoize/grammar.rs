@@ -1,0 +1,169 @@
+//! The options of `#[memoize]`, and the rules that hold among them whatever the function.
+
+use syn::{Error, Result};
+
+use crate::duration;
+use crate::options::Form::{Flag, FlagOrValue, Names, Value};
+use crate::options::{Grammar, Options, Spec};
+
+const CAPACITY: &str = "write `capacity = 1000`";
+const SKIP: &str = "write `skip(argument)`";
+const SINGLE_FLIGHT: &str = "remove it: concurrent callers of one key always share one run";
+const SHARED: &str = "remove it: all threads share the cache unless you write `thread_local`";
+const OWN_CACHE: &str =
+    "set `capacity`, `ttl` and so on here, or pass a `Cache` with `cache = ...`";
+
+pub static GRAMMAR: Grammar = Grammar {
+    attribute: "memoize",
+    options: &[
+        Spec("capacity", Value, "capacity = 1000"),
+        Spec("unbounded", Flag, "unbounded"),
+        Spec("max_weight", Value, "max_weight = 1_000_000"),
+        Spec("weigh", Value, "weigh = |key, value| value.len()"),
+        Spec("policy", Value, "policy = lru"),
+        Spec("skip", Names, "skip(db, logger)"),
+        Spec("key", Value, "key = user.id"),
+        Spec("cache_if", Value, "cache_if = |value| value.is_some()"),
+        Spec("bypass_if", Value, "bypass_if = n < 10"),
+        Spec("ttl", Value, r#"ttl = "5m""#),
+        Spec("idle", Value, r#"idle = "5m""#),
+        Spec("refresh_after", Value, r#"refresh_after = "1m""#),
+        Spec("stale_if_error", Value, r#"stale_if_error = "1h""#),
+        Spec("error_ttl", FlagOrValue, r#"error_ttl = "5s""#),
+        Spec(
+            "on_evict",
+            Value,
+            "on_evict = |key, value, cause| println!(\"{cause:?}\")",
+        ),
+        Spec("max_wait", Value, r#"max_wait = "1s""#),
+        Spec("handle", FlagOrValue, "handle = NAME"),
+        Spec("cache", Value, "cache = self.cache"),
+        Spec("thread_local", Flag, "thread_local"),
+        Spec("name", Value, r#"name = "fees""#),
+        Spec("crate", Value, "crate = memo"),
+    ],
+    foreign: &[
+        ("size", CAPACITY),
+        ("max_size", CAPACITY),
+        ("max_capacity", CAPACITY),
+        ("Capacity", CAPACITY),
+        ("unbound", "write `unbounded`"),
+        ("time", r#"write `ttl = "60s"`"#),
+        ("ttl_secs", r#"write `ttl = "60s"`"#),
+        ("ttl_millis", r#"write `ttl = "250ms"`"#),
+        ("TimeToLive", r#"write `ttl = "60s"`"#),
+        (
+            "time_refresh",
+            r#"write `idle = "60s"` to expire after the last use"#,
+        ),
+        (
+            "refresh",
+            r#"write `idle = "60s"` to expire after the last use, or `refresh_after = "60s"` to recompute"#,
+        ),
+        (
+            "result",
+            "remove it: an `Err` is never kept, unless you write `error_ttl`",
+        ),
+        ("cache_err", r#"write `error_ttl = "5s"`"#),
+        ("result_fallback", r#"write `stale_if_error = "1h"`"#),
+        ("option", "write `cache_if = Option::is_some`"),
+        (
+            "cache_none",
+            "remove it: `None` is kept, unless you write `cache_if = Option::is_some`",
+        ),
+        (
+            "convert",
+            "write `key = EXPRESSION`, with no quotes and no type",
+        ),
+        ("ignore", SKIP),
+        ("Ignore", SKIP),
+        ("sync_writes", SINGLE_FLIGHT),
+        ("sync_lock", SINGLE_FLIGHT),
+        ("SharedCache", SHARED),
+        (
+            "in_impl",
+            "remove it: the attribute works on methods as it is",
+        ),
+        ("with_cached_flag", "write `handle`, and call `with_status`"),
+        ("ty", OWN_CACHE),
+        ("create", OWN_CACHE),
+        (
+            "CustomHasher",
+            "remove it: the hash is fast, and seeded for each process",
+        ),
+    ],
+};
+
+/// The options that set up the function's own cache.
+const CACHE_SETTINGS: [&str; 12] = [
+    "capacity",
+    "unbounded",
+    "max_weight",
+    "weigh",
+    "policy",
+    "ttl",
+    "idle",
+    "refresh_after",
+    "stale_if_error",
+    "on_evict",
+    "max_wait",
+    "thread_local",
+];
+
+/// The options whose expressions do not see the arguments.
+pub fn evaluated_once() -> impl Iterator<Item = &'static str> {
+    CACHE_SETTINGS.into_iter().chain(["error_ttl", "cache_if"])
+}
+
+pub fn check(options: &Options) -> Result<()> {
+    let refuse = |name: &str, message: &str| match options.get(name) {
+        Some(given) => Err(Error::new(given.name.span(), message)),
+        None => Ok(()),
+    };
+    for bound in ["capacity", "max_weight"] {
+        options.refuse_together("unbounded", bound, "remove one")?;
+    }
+    for setting in CACHE_SETTINGS {
+        options.refuse_together("cache", setting, "that `Cache` is set up by its builder")?;
+    }
+    match (options.has("cache"), options.expr("error_ttl")) {
+        (true, Some(_)) => refuse(
+            "error_ttl",
+            "with `cache`, write `error_ttl` alone, and give the time to that `Cache`'s builder",
+        )?,
+        (false, None) => refuse(
+            "error_ttl",
+            r#"write `error_ttl` like this: `error_ttl = "5s"`"#,
+        )?,
+        _ => {}
+    }
+    if !options.has("weigh") {
+        refuse(
+            "max_weight",
+            "`max_weight` needs `weigh`, as in `weigh = |key, value| value.len()`",
+        )?;
+    }
+    if !options.has("max_weight") {
+        refuse(
+            "weigh",
+            "`weigh` needs `max_weight`, as in `max_weight = 1_000_000`",
+        )?;
+    }
+    if !options.has("ttl") && !options.has("idle") {
+        refuse(
+            "stale_if_error",
+            "`stale_if_error` starts when a value expires; add `ttl` or `idle`",
+        )?;
+    }
+    let literal = |name| options.expr(name).map_or(Ok(None), duration::literal);
+    if literal("refresh_after")?
+        .zip(literal("ttl")?)
+        .is_some_and(|(refresh, ttl)| refresh >= ttl)
+    {
+        refuse(
+            "refresh_after",
+            "the value expires before it is refreshed; make `refresh_after` shorter than `ttl`",
+        )?;
+    }
+    Ok(())
+}
