@@ -1,0 +1,84 @@
+//! Expansions raise no lint that the plain function would not. Clippy checks this file too.
+#![forbid(
+    unsafe_code,
+    non_camel_case_types,
+    unused_qualifications,
+    unreachable_code
+)]
+#![deny(
+    warnings,
+    clippy::pedantic,
+    missing_docs,
+    missing_debug_implementations,
+    rust_2018_idioms
+)]
+#![deny(unused_results, unused_lifetimes, trivial_casts, let_underscore_drop)]
+
+use std::num::ParseIntError;
+use std::time::Duration;
+
+use memo_core::{Cache, memoize};
+
+/// Takes each kind of argument.
+#[memoize]
+#[must_use]
+pub fn bare(text: &str, (a, b): (u8, u8), _: u8, _unused: f64, mut count: usize) -> usize {
+    const EXTRA: usize = 1;
+    count += text.len();
+    count + usize::from(a + b) + EXTRA
+}
+
+/// Uses most options.
+///
+/// # Errors
+/// If the text is not a number.
+#[memoize(handle, ttl = |_| Duration::from_secs(9), error_ttl = "1s", cache_if = |n| *n > 0, key = text.trim(),
+          bypass_if = text.is_empty(), max_weight = 100, weigh = |_, _| 1, on_evict = |_, _, _| ())]
+pub fn options(text: &str, _unused: u8) -> Result<u8, ParseIntError> {
+    text.trim().parse()
+}
+
+/// Awaits.
+#[memoize(handle, thread_local)]
+pub async fn later(n: u8) -> u8 {
+    std::future::ready(n).await
+}
+
+#[memoize(handle)]
+#[expect(clippy::cast_possible_truncation)]
+fn expects_a_lint(n: u32) -> u8 {
+    n as u8
+}
+
+#[memoize]
+fn diverges(n: u8) {
+    panic!("{n}");
+}
+
+/// Has a cache of its own.
+#[derive(Debug, Default)]
+pub struct Shop(Cache<u8, u8>, u8);
+
+impl Shop {
+    /// Reads `self`.
+    #[memoize(cache = self.0)]
+    pub fn price(&self, base: u8) -> u8 {
+        #![allow(clippy::let_and_return)]
+        let price = base + self.1;
+        price
+    }
+}
+
+#[test]
+fn the_functions_work() {
+    assert_eq!((bare("a", (1, 2), 0, 0.0, 3), options(" 7", 0)), (8, Ok(7)));
+    assert_eq!(
+        (
+            futures_lite::future::block_on(later(1)),
+            expects_a_lint(257)
+        ),
+        (1, 1)
+    );
+    assert_eq!(Shop::default().price(2), 2);
+    assert!(std::panic::catch_unwind(|| diverges(1)).is_err());
+}

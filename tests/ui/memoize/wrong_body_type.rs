@@ -1,0 +1,8 @@
+use memo_core::memoize;
+
+#[memoize]
+fn length(text: &str) -> usize {
+    text
+}
+
+fn main() {}
