@@ -1,0 +1,91 @@
+//! Measures memo beside its peers, and prints Markdown. docs/performance.md explains the method.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+mod chart;
+mod compile;
+mod control;
+mod memory;
+mod race;
+mod recursion;
+mod speed;
+mod traces;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Speed,
+    Sizes,
+    Recursion,
+    Control,
+    Memory,
+    Compile,
+    HitRatio,
+    Cost,
+}
+
+#[derive(Parser)]
+#[command(about = "Measures memo beside its peers")]
+struct Arguments {
+    /// What to measure. The default is everything; hit-ratio and cost need --traces.
+    parts: Vec<Part>,
+    /// Time only the rows whose names hold this text.
+    #[arg(long, default_value = "")]
+    only: String,
+    /// Interleaved rounds for each timed row.
+    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u64).range(1..))]
+    rounds: u64,
+    /// A folder with peers.tsv (trace, capacity, ...) and NAME.txt.gz files of one key a line.
+    #[arg(long, required_if_eq_any = [("parts", "hit-ratio"), ("parts", "cost")])]
+    traces: Option<PathBuf>,
+    /// Draw the main speed rows into this SVG file.
+    #[arg(long)]
+    chart: Option<PathBuf>,
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let arguments = Arguments::parse();
+    let wanted = |part| arguments.parts.is_empty() || arguments.parts.contains(&part);
+    let mut track = race::Track::new(arguments.only, arguments.rounds);
+
+    // First, while no cache has been used and the process has one thread.
+    if wanted(Part::Memory) {
+        memory::report();
+    }
+    if wanted(Part::Speed) {
+        speed::hits::run(&mut track);
+        speed::shapes::run(&mut track);
+        speed::options::run(&mut track);
+        speed::misses::run(&mut track);
+        if let Some(path) = arguments.chart {
+            std::fs::write(path, chart::draw(track.rows()))?;
+        }
+        track.report("Speed");
+    }
+    if wanted(Part::Sizes) {
+        speed::sizes::run(&mut track);
+        track.report("Sizes");
+    }
+    if wanted(Part::Recursion) {
+        recursion::time(&mut track);
+        track.report("Recursion");
+        recursion::report_runs();
+    }
+    if wanted(Part::Control) {
+        control::report();
+    }
+    if let Some(folder) = &arguments.traces {
+        if wanted(Part::HitRatio) {
+            traces::report_hit_ratios(folder)?;
+        }
+        if wanted(Part::Cost) {
+            traces::report_costs(folder)?;
+        }
+    }
+    if wanted(Part::Compile) {
+        compile::report()?;
+    }
+    Ok(())
+}
