@@ -50,8 +50,10 @@ fn time_twice(keys: &[String], mut call_each: impl FnMut()) -> Timing {
 fn compare(title: &str, rounds: usize, keys: usize, contenders: &mut [Contender<'_>]) {
     let mut timings = vec![Vec::new(); contenders.len()];
     for round in 0..=rounds {
-        for turn in 0..contenders.len() {
-            let index = (round + turn) % contenders.len();
+        // Shuffled, so that nobody always inherits the heap that one rival leaves behind.
+        let (mut order, random) = (Vec::from_iter(0..contenders.len()), RandomState::new());
+        order.sort_by_key(|index| random.hash_one(index));
+        for index in order {
             let timing = contenders[index].1(&new_keys(keys));
             // The first round only warms up.
             timings[index].extend((round > 0).then_some(timing));

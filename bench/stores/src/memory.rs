@@ -70,7 +70,7 @@ pub fn run() {
         })
     };
     // idempotency-kit holds 65,536 keys by default.
-    for (rounds, keys) in [(101, 1_000), (31, 10_000), (11, 60_000)] {
+    for (rounds, keys) in [(101, 1_000), (51, 10_000), (21, 60_000)] {
         compare(
             &format!("memory, {keys} keys"),
             rounds,

@@ -131,6 +131,7 @@ impl Call {
     ///
     /// `retry_if` picks the errors which prove that nothing happened; they free the key. Any other
     /// error, or a panic, leaves the outcome unknown, with the error's `Debug` text as the cause.
+    #[inline]
     pub fn run<T, E>(
         self,
         retry_if: impl FnOnce(&E) -> bool,

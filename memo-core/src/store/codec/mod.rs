@@ -55,6 +55,7 @@ pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>, Error
     Ok(encoder.bytes)
 }
 
+#[inline]
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     let mut decoder = de::Decoder::new(bytes);
     T::deserialize(&mut decoder)
