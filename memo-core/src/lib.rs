@@ -25,11 +25,14 @@
 //! | `test-util` | `test_util::Sandbox`: empty caches and a manual clock for one test |
 //! | `store` | `#[idempotent]` and the memory store |
 //! | `sqlite`, `postgres`, `redis` | those stores |
+//! | `tower` | `http::IdempotencyLayer` |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod cache;
 mod directory;
 mod function;
+#[cfg(feature = "tower")]
+pub mod http;
 #[cfg(feature = "store")]
 pub mod idempotency;
 mod key;

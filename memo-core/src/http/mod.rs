@@ -1,0 +1,1 @@
+//! Idempotency for HTTP handlers.
