@@ -26,9 +26,12 @@ impl<T> Directory<T> {
 
     #[inline]
     pub fn get(&self, mut index: usize) -> Option<&T> {
+        if let Some(near) = self.near.get(index) {
+            return near.get();
+        }
+        std::hint::cold_path();
         let mut directory = self;
         while index >= WIDTH {
-            std::hint::cold_path();
             let child;
             (child, index) = split(index);
             directory = directory.far.get()?[child].get()?;

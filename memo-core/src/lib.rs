@@ -58,12 +58,12 @@ pub mod __private {
     pub use std::sync::Arc;
     pub use std::{borrow::ToOwned, vec::Vec};
 
-    pub use crate::cache::engine::{Miss, Start};
+    pub use crate::cache::engine::{Miss, Start, run};
     pub use crate::cache::outcome::{Fallible, KeepErrors, Plain};
     pub use crate::function::call::*;
     pub use crate::function::checks::*;
     pub use crate::function::returns::*;
     pub use crate::function::site::Site;
     pub use crate::key::infer::Infer;
-    pub use crate::key::shape::{Behind, Each, Maybe, Whole};
+    pub use crate::key::shape::{Behind, Each, Maybe, Text, Whole};
 }

@@ -44,15 +44,10 @@ impl Clock {
         self.read(raw::now)
     }
 
-    /// A time that is never ahead of `now`, and is before `deadline` only if `now` is.
+    /// Never ahead of `now`.
     #[inline]
-    pub fn now_for(&self, deadline: u64) -> u64 {
-        let coarse = self.read(raw::coarse_now);
-        if coarse.saturating_add(COARSE_MARGIN) < deadline {
-            coarse
-        } else {
-            self.now()
-        }
+    pub fn coarse_now(&self) -> u64 {
+        self.read(raw::coarse_now)
     }
 }
 
@@ -140,11 +135,24 @@ impl Times {
         }
     }
 
+    /// Whether a coarse time shows the entry to be fresh, and a use then to be on record already.
+    #[inline]
+    pub fn is_surely_fresh(&self, coarse_now: u64, lifetimes: &Lifetimes) -> bool {
+        let is_recorded = lifetimes.idle == NEVER
+            || (lifetimes.idle > COARSE_MARGIN && self.last_used.load(Relaxed) >= coarse_now);
+        is_recorded && coarse_now < self.fresh_until.saturating_sub(COARSE_MARGIN)
+    }
+
     /// Records a use and returns its time, if the entry is fresh.
     #[inline]
     pub fn use_if_fresh(&self, clock: &Clock, lifetimes: &Lifetimes) -> Option<u64> {
         let deadline = self.fresh_until.min(self.idle_at(lifetimes));
-        let now = clock.now_for(deadline);
+        let coarse = clock.coarse_now();
+        let now = if coarse < deadline.saturating_sub(COARSE_MARGIN) {
+            coarse
+        } else {
+            clock.now()
+        };
         (now < deadline).then(|| {
             self.touch(now, lifetimes);
             now

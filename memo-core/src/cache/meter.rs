@@ -42,7 +42,8 @@ pub(super) struct Tally {
     pub waits: Count,
     pub evictions: Count,
     pub expirations: Count,
-    pub runs: Count,
+    /// The misses that were `get`s, and ran nothing.
+    pub idle_misses: Count,
     pub nanos_computing: Count,
     /// How many runs in a row were too quick for their time to matter.
     pub quick_runs: Count,
@@ -140,6 +141,18 @@ impl Meter {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn existing_tally(&self, thread: usize) -> Option<&Tally> {
+        self.tallies.get(thread)
+    }
+
+    #[inline]
+    pub(super) fn publish_own(&self) {
+        if cfg!(feature = "metrics") {
+            self.count(|_| ());
+        }
+    }
+
     /// The tally of the thread with this index, which must be the caller's.
     #[inline]
     pub(super) fn tally(&self, thread: usize) -> &Tally {
@@ -197,7 +210,7 @@ impl Meter {
             stats.evictions += tally.evictions.get();
             stats.expirations += tally.expirations.get();
             stats.time_computing += Duration::from_nanos(tally.nanos_computing.get());
-            runs += tally.runs.get();
+            runs += tally.misses.get().saturating_sub(tally.idle_misses.get());
         });
         let spared = (stats.hits + stats.waits) as f64 / runs.max(1) as f64;
         stats.time_saved = Duration::try_from_secs_f64(stats.time_computing.as_secs_f64() * spared)

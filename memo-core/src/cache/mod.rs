@@ -123,7 +123,7 @@ macro_rules! get_or_compute {
             Q: Key<M> + ToOwned<Owned = K> + ?Sized,
             F: Future<Output = $R>,
         {
-            let miss = match self.engine().start(Part::<Q, Shaped<Whole<M>>>::new(key), &$outcome) {
+            let miss = match self.engine().start(&Part::<Q, Shaped<Whole<M>>>::new(key), &$outcome) {
                 Start::Done((result, _)) => return result,
                 Start::Miss(miss) => miss,
             };
@@ -139,7 +139,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.engine().get(Part::<Q, Borrows<K, M>>::new(key))
+        self.engine().get(&Part::<Q, Borrows<K, M>>::new(key))
     }
 
     /// Like [`get`](Self::get), but it counts as no use: not for statistics, eviction or `idle`.
@@ -147,7 +147,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.engine().peek(Part::<Q, Borrows<K, M>>::new(key))
+        self.engine().peek(&Part::<Q, Borrows<K, M>>::new(key))
     }
 
     get_or_compute! {
@@ -193,7 +193,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
         Q: Key<M> + ToOwned<Owned = K> + ?Sized,
     {
         self.engine()
-            .start(Part::<Q, Shaped<Whole<M>>>::new(key), outcome)
+            .start(&Part::<Q, Shaped<Whole<M>>>::new(key), outcome)
             .or_run(outcome, compute)
     }
 
@@ -203,7 +203,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
         Q: Key<M> + ToOwned<Owned = K> + ?Sized,
     {
         self.engine()
-            .start_refresh(Part::<Q, Shaped<Whole<M>>>::new(key), &Plain)
+            .start_refresh(&Part::<Q, Shaped<Whole<M>>>::new(key), &Plain)
             .or_run(&Plain, compute)
             .0
     }
@@ -215,7 +215,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     {
         let engine = self.engine();
         engine.insert(
-            engine.core.hash(Part::<K, Borrows<K, M>>::new(&key)),
+            engine.core.hash(&Part::<K, Borrows<K, M>>::new(&key)),
             key,
             value,
             K::same_key,
@@ -228,7 +228,8 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.engine().invalidate(Part::<Q, Borrows<K, M>>::new(key))
+        self.engine()
+            .invalidate(&Part::<Q, Borrows<K, M>>::new(key))
     }
 
     /// Removes the values that `predicate` picks, and counts them. No computation that is running

@@ -6,14 +6,14 @@ use std::any::Any;
 
 use super::site::Site;
 use crate::cache::engine::{Engine, Miss, Running, Start};
+use crate::cache::erase_predicate;
 use crate::cache::outcome::Outcome;
-use crate::cache::{Status, erase_predicate};
 use crate::key::query::Query;
 
-#[inline]
+#[inline(always)]
 pub fn start<'a, R, Q: Query, O: Outcome<R>>(
     engine: &'a Engine<Q::Stored, O::Value>,
-    query: Q,
+    query: &Q,
     outcome: &O,
 ) -> Start<'a, Q::Stored, O::Value, R> {
     engine.start(query, outcome)
@@ -21,19 +21,10 @@ pub fn start<'a, R, Q: Query, O: Outcome<R>>(
 
 pub fn start_refresh<'a, R, Q: Query, O: Outcome<R>>(
     engine: &'a Engine<Q::Stored, O::Value>,
-    query: Q,
+    query: &Q,
     outcome: &O,
 ) -> Start<'a, Q::Stored, O::Value, R> {
     engine.start_refresh(query, outcome)
-}
-
-#[inline]
-pub fn run<K, R, O: Outcome<R>>(
-    miss: &mut Miss<'_, K, O::Value>,
-    outcome: &O,
-    body: impl FnOnce() -> R,
-) -> (R, Status) {
-    miss.run(outcome, body)
 }
 
 #[inline]
@@ -47,7 +38,7 @@ pub fn run_async<K, O: Outcome<F::Output>, F: Future>(
 
 pub fn peek<R, Q: Query, O: Outcome<R>>(
     engine: &Engine<Q::Stored, O::Value>,
-    query: Q,
+    query: &Q,
     _: &O,
 ) -> Option<O::Value> {
     engine.peek(query)
@@ -55,7 +46,7 @@ pub fn peek<R, Q: Query, O: Outcome<R>>(
 
 pub fn insert<R, Q: Query, O: Outcome<R>>(
     engine: &Engine<Q::Stored, O::Value>,
-    query: Q,
+    query: &Q,
     _: &O,
     value: O::Value,
 ) {
@@ -64,7 +55,7 @@ pub fn insert<R, Q: Query, O: Outcome<R>>(
 
 pub fn invalidate<R, Q: Query, O: Outcome<R>>(
     engine: &Engine<Q::Stored, O::Value>,
-    query: Q,
+    query: &Q,
     _: &O,
 ) -> bool {
     engine.invalidate(query)

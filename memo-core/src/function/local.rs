@@ -21,7 +21,7 @@ use super::site::{Configure, Instance, Site};
 use crate::cache::engine::{Control, Engine, Hash};
 use crate::cache::outcome::Outcome;
 use crate::key::query::Query;
-use crate::raw::Lease;
+use crate::raw::{Lease, TypeKey};
 use crate::scoped::current_sandbox;
 use crate::{Builder, Cache};
 
@@ -67,7 +67,7 @@ impl<K, V> Deref for Local<K, V> {
 }
 
 impl<K, V> Local<K, V> {
-    pub fn invalidate_on_other_threads(&self, query: impl Query) {
+    pub fn invalidate_on_other_threads(&self, query: &impl Query) {
         let hash = self.engine.core.hash(query);
         for mailbox in self.function.controls() {
             if !std::ptr::addr_eq(Arc::as_ptr(&mailbox), Arc::as_ptr(&self.mailbox)) {
@@ -83,7 +83,7 @@ impl Site {
     pub fn local<Marker, R, Q: Query, O: Outcome<R>>(
         &self,
         _: Marker,
-        _: Q,
+        _: &Q,
         _: &O,
         configure: Configure<Q::Stored, O::Value>,
     ) -> Rc<Local<Q::Stored, O::Value>> {
@@ -91,7 +91,7 @@ impl Site {
         let address = (instance.id, current_sandbox());
         let found = find(address).and_then(|local| (local as Rc<dyn Any>).downcast().ok());
         let local = found.unwrap_or_else(|| {
-            let options = self.statics.get::<Marker, OnceCell<_>>();
+            let options = self.statics.get(TypeKey::<OnceCell<_>>::of::<Marker>());
             self.create_local(
                 instance,
                 address,

@@ -4,14 +4,15 @@
 use std::any::{Any, TypeId, type_name};
 use std::sync::{Arc, Weak};
 
+use once_cell::race::OnceRef;
 use parking_lot::Mutex;
 
 use super::registry::FunctionCache;
 use crate::cache::engine::{Core, Engine, SharedControl};
 use crate::cache::outcome::SharedOutcome;
 use crate::key::query::Query;
-use crate::raw::TypeMap;
-use crate::scoped::Scoped;
+use crate::raw::{TypeKey, TypeMap};
+use crate::scoped::{Scoped, current_sandbox};
 use crate::{Builder, Cache, Stats};
 
 /// Applies the attribute's options. It is a plain function, so it cannot use an argument.
@@ -25,7 +26,7 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    #[inline]
+    #[inline(always)]
     pub fn of<Marker>() -> Self {
         Self {
             id: typeid::of::<Marker>(),
@@ -37,6 +38,22 @@ impl Instance {
         self.marker_name
             .replace("::{{closure}}", "")
             .replace("::__memo_marker", "")
+    }
+}
+
+/// An instantiation's engine, and those of sandboxes.
+struct Engines<K: 'static, V: 'static> {
+    /// The one outside any sandbox, a single load away.
+    usual: OnceRef<'static, Engine<K, V>>,
+    all: Scoped<Arc<Engine<K, V>>>,
+}
+
+impl<K, V> Default for Engines<K, V> {
+    fn default() -> Self {
+        Self {
+            usual: OnceRef::new(),
+            all: Scoped::new(),
+        }
     }
 }
 
@@ -62,29 +79,42 @@ impl Site {
     }
 
     /// The function's own cache. The query and the outcome are here for their types.
-    #[inline]
+    #[inline(always)]
     pub fn shared<Marker, R, Q: Query, O: SharedOutcome<R>>(
         &self,
         _: Marker,
-        _: Q,
+        _: &Q,
         _: &O,
         configure: Configure<Q::Stored, O::Value>,
     ) -> &'static Engine<Q::Stored, O::Value> {
-        let cell = self.statics.get::<Marker, Scoped<Arc<Engine<_, _>>>>();
-        match cell.get() {
+        self.find(TypeKey::of::<Marker>(), type_name::<Marker>(), configure)
+    }
+
+    /// Apart from `shared`, so that functions with the same types share its code.
+    #[inline(always)]
+    fn find<K: Send + Sync + 'static, V: Send + Sync + 'static>(
+        &self,
+        key: TypeKey<Engines<K, V>>,
+        marker_name: &'static str,
+        configure: Configure<K, V>,
+    ) -> &'static Engine<K, V> {
+        let id = key.id();
+        let cell = self.statics.get(key);
+        match cell.usual.get().filter(|_| current_sandbox().is_none()) {
             Some(engine) => engine,
-            None => self.create(cell, Instance::of::<Marker>(), configure),
+            None => self.create(cell, Instance { id, marker_name }, configure),
         }
     }
 
     #[cold]
-    fn create<'a, K: Send + Sync + 'static, V: Send + Sync + 'static>(
+    #[inline(never)]
+    fn create<K: Send + Sync + 'static, V: Send + Sync + 'static>(
         &self,
-        cell: &'a Scoped<Arc<Engine<K, V>>>,
+        cell: &'static Engines<K, V>,
         instance: Instance,
         configure: Configure<K, V>,
-    ) -> &'a Engine<K, V> {
-        cell.get_or_init(|| {
+    ) -> &'static Engine<K, V> {
+        let engine = cell.all.get_or_init(|| {
             let engine = Engine::shared(&configure(Cache::builder()));
             self.enrol(
                 instance,
@@ -93,7 +123,11 @@ impl Site {
                 Arc::<Engine<K, V>>::downgrade(&engine),
             );
             engine
-        })
+        });
+        if current_sandbox().is_none() {
+            let _ = cell.usual.set(engine);
+        }
+        engine
     }
 
     /// The engine of a cache that the user owns.
@@ -101,7 +135,7 @@ impl Site {
     pub fn bind<'a, Marker, R, Q: Query, O: SharedOutcome<R>>(
         &self,
         _: Marker,
-        _: Q,
+        _: &Q,
         _: &O,
         cache: &'a Cache<Q::Stored, O::Value>,
         name: Option<&str>,

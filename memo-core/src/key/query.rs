@@ -9,16 +9,16 @@ use super::shape::Shape;
 use super::{Key, for_each_tuple};
 
 /// Enough of a key to find its entry.
-pub trait Lookup: Copy {
+pub trait Lookup {
     /// The key as the cache holds it.
     type Stored: Send + Sync + 'static;
-    fn hash<H: Hasher>(self, hasher: &mut H);
-    fn matches(self, stored: &Self::Stored) -> bool;
+    fn hash<H: Hasher>(&self, hasher: &mut H);
+    fn matches(&self, stored: &Self::Stored) -> bool;
 }
 
 /// Enough of a key to make its entry too.
 pub trait Query: Lookup {
-    fn store(self) -> Self::Stored;
+    fn store(&self) -> Self::Stored;
     fn same(a: &Self::Stored, b: &Self::Stored) -> bool;
 }
 
@@ -36,30 +36,22 @@ impl<'a, T: ?Sized, How> Part<'a, T, How> {
     }
 }
 
-impl<T: ?Sized, How> Clone for Part<'_, T, How> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T: ?Sized, How> Copy for Part<'_, T, How> {}
-
 impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>> Lookup for Part<'_, T, Shaped<S>> {
     type Stored = S::Stored;
 
     #[inline]
-    fn hash<H: Hasher>(self, hasher: &mut H) {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
         S::hash(self.0, hasher);
     }
     #[inline]
-    fn matches(self, stored: &S::Stored) -> bool {
+    fn matches(&self, stored: &S::Stored) -> bool {
         S::matches(self.0, stored)
     }
 }
 
 impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>> Query for Part<'_, T, Shaped<S>> {
     #[inline]
-    fn store(self) -> S::Stored {
+    fn store(&self) -> S::Stored {
         S::store(self.0)
     }
     #[inline]
@@ -76,11 +68,11 @@ where
     type Stored = K;
 
     #[inline]
-    fn hash<H: Hasher>(self, hasher: &mut H) {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
         self.0.hash_key(hasher);
     }
     #[inline]
-    fn matches(self, stored: &K) -> bool {
+    fn matches(&self, stored: &K) -> bool {
         self.0.same_key(stored.borrow())
     }
 }
@@ -89,16 +81,16 @@ impl Lookup for () {
     type Stored = ();
 
     #[inline]
-    fn hash<H: Hasher>(self, _: &mut H) {}
+    fn hash<H: Hasher>(&self, _: &mut H) {}
     #[inline]
-    fn matches(self, (): &()) -> bool {
+    fn matches(&self, (): &()) -> bool {
         true
     }
 }
 
 impl Query for () {
     #[inline]
-    fn store(self) {}
+    fn store(&self) {}
     #[inline]
     fn same((): &(), (): &()) -> bool {
         true
@@ -111,18 +103,18 @@ macro_rules! tuple {
             type Stored = ($($T::Stored,)*);
 
             #[inline]
-            fn hash<H: Hasher>(self, hasher: &mut H) {
+            fn hash<H: Hasher>(&self, hasher: &mut H) {
                 $(self.$index.hash(hasher);)*
             }
             #[inline]
-            fn matches(self, stored: &Self::Stored) -> bool {
+            fn matches(&self, stored: &Self::Stored) -> bool {
                 $(self.$index.matches(&stored.$index))&&*
             }
         }
 
         impl<$($T: Query),*> Query for ($($T,)*) {
             #[inline]
-            fn store(self) -> Self::Stored {
+            fn store(&self) -> Self::Stored {
                 ($(self.$index.store(),)*)
             }
             #[inline]

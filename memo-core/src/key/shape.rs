@@ -24,6 +24,8 @@ pub trait Shape<T: ?Sized> {
 
 /// A value with no borrows inside.
 pub struct Whole<M>(PhantomData<M>);
+/// A `str`.
+pub struct Text;
 /// What a reference, `Cow` or other pointer leads to.
 pub struct Behind<S>(PhantomData<S>);
 /// The content of an `Option`.
@@ -49,6 +51,39 @@ impl<M, T: Key<M> + ToOwned + ?Sized> Shape<T> for Whole<M> {
     #[inline]
     fn same(a: &T::Owned, b: &T::Owned) -> bool {
         T::same_key(a.borrow(), b.borrow())
+    }
+}
+
+impl Shape<str> for Text {
+    type Stored = String;
+
+    #[inline]
+    fn hash<H: Hasher>(text: &str, hasher: &mut H) {
+        text.hash(hasher);
+    }
+    /// For short text, a call to `memcmp` would be a third of the hit.
+    #[inline(always)]
+    fn matches(text: &str, stored: &String) -> bool {
+        #[inline(always)]
+        fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+            (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+        }
+        let (a, b) = (text.as_bytes(), stored.as_bytes());
+        a.len() == b.len()
+            && match a.len() {
+                8..=16 => ends_match::<8>(a, b),
+                17..=32 => ends_match::<16>(a, b),
+                4..=7 => ends_match::<4>(a, b),
+                _ => a == b,
+            }
+    }
+    #[inline]
+    fn store(text: &str) -> String {
+        text.to_owned()
+    }
+    #[inline]
+    fn same(a: &String, b: &String) -> bool {
+        a == b
     }
 }
 

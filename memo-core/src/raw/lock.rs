@@ -55,6 +55,23 @@ impl<T> Lock<T> {
     /// Starts a read, unless this thread has no [`Lease`] yet or already holds a lock.
     #[inline]
     pub fn read(&self) -> Option<ReadGuard<'_, T>> {
+        let (guard, admitted) = self.announce()?;
+        if !admitted {
+            read_slowly(&self.state, guard.reader);
+        }
+        Some(guard)
+    }
+
+    /// Like `read`, but it also gives up where that would take a fence or a wait.
+    #[inline(always)]
+    pub fn read_at_once(&self) -> Option<ReadGuard<'_, T>> {
+        self.announce()
+            .and_then(|(guard, admitted)| admitted.then_some(guard))
+    }
+
+    /// The guard must not be used until the reader is admitted.
+    #[inline(always)]
+    fn announce(&self) -> Option<(ReadGuard<'_, T>, bool)> {
         let reader = Reader::current();
         if reader.holding.load(Relaxed) != NOTHING {
             return None;
@@ -63,19 +80,20 @@ impl<T> Lock<T> {
         reader.holding.store(address(&self.state), Release);
         compiler_fence(SeqCst);
         // Acquire pairs with the store that ends a write.
-        if self.state.load(Acquire) & reader.detour != 0 {
-            read_slowly(&self.state, reader);
-        }
-        Some(ReadGuard {
-            lock: self,
-            reader,
-            stays_on_thread: PhantomData,
-        })
+        let admitted = self.state.load(Acquire) & reader.detour == 0;
+        Some((
+            ReadGuard {
+                lock: self,
+                reader,
+                stays_on_thread: PhantomData,
+            },
+            admitted,
+        ))
     }
 
     /// # Panics
     /// If this thread already holds a lock.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self) -> WriteGuard<'_, T> {
         let lease = Lease::new();
         let unlocked = lock(&self.state, &lease);
@@ -110,7 +128,7 @@ fn read_slowly(state: &AtomicU64, reader: &Reader) {
                 .compare_exchange(seen, seen & !reader.group_bit(), AcqRel, Relaxed)
                 .is_ok()
             {
-                return;
+                return count_fenced_read(state, seen & !reader.group_bit(), reader);
             }
         } else {
             // Pairs with the fence in `wait_for_readers`.
@@ -159,24 +177,19 @@ fn barrier_is_ready() -> bool {
 }
 
 /// Takes the lock and waits out its readers. Returns the state to unlock with.
-#[inline]
+#[inline(always)]
 fn lock(state: &AtomicU64, lease: &Lease) -> u64 {
     assert!(
         !lease.holds_a_lock(),
         "a cache was changed from inside a key's `Eq`, a value's `Clone`, `weigh` or a predicate"
     );
-    let mut backoff = Backoff::default();
-    let seen = loop {
-        let seen = state.load(Relaxed);
-        if seen & LOCKED == 0
-            && state
-                .compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)
-                .is_ok()
-        {
-            break seen;
-        }
-        backoff.pause();
-    };
+    let mut seen = state.load(Relaxed) & !LOCKED;
+    if state
+        .compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)
+        .is_err()
+    {
+        seen = lock_slowly(state);
+    }
     let own = lease.reader.group_bit();
     let alone = (seen | own) & ALL_ABSENT == ALL_ABSENT && Reader::count() <= GROUPS;
     let mode = if alone {
@@ -184,7 +197,29 @@ fn lock(state: &AtomicU64, lease: &Lease) -> u64 {
     } else {
         wait_for_readers(state, seen, lease.reader)
     };
-    (mode | ALL_ABSENT) & !own
+    // Marking itself absent spares the next writer a look at this thread's record. Without fences
+    // it would cost this thread's next read more than that.
+    if mode & FENCED == 0 {
+        (mode | ALL_ABSENT) & !own
+    } else {
+        mode | ALL_ABSENT
+    }
+}
+
+#[cold]
+fn lock_slowly(state: &AtomicU64) -> u64 {
+    let mut backoff = Backoff::default();
+    loop {
+        backoff.pause();
+        let seen = state.load(Relaxed);
+        if seen & LOCKED == 0
+            && state
+                .compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)
+                .is_ok()
+        {
+            return seen;
+        }
+    }
 }
 
 /// Returns the state with `FENCED` and `QUIET` as they should be after this write.
@@ -264,6 +299,14 @@ pub struct WriteGuard<'a, T> {
     lease: Lease,
 }
 
+impl<T> WriteGuard<'_, T> {
+    /// See [`Lease::index`].
+    #[inline]
+    pub fn thread(&self) -> usize {
+        self.lease.index()
+    }
+}
+
 impl<T> Deref for WriteGuard<'_, T> {
     type Target = T;
 
@@ -295,7 +338,8 @@ impl<T> Drop for WriteGuard<'_, T> {
 pub struct Backoff(u32);
 
 impl Backoff {
-    const SPINS: u32 = 7;
+    /// The first pause is long enough for the holder to do several operations on a warm cache line.
+    const SPINS: u32 = 4;
 
     pub fn is_spinning(&self) -> bool {
         self.0 < Self::SPINS
@@ -304,7 +348,7 @@ impl Backoff {
     #[cold]
     pub fn pause(&mut self) {
         match self.0 {
-            step @ 0..Self::SPINS => (0..2 << step).for_each(|_| hint::spin_loop()),
+            step @ 0..Self::SPINS => (0..16 << step).for_each(|_| hint::spin_loop()),
             Self::SPINS..32 => thread::yield_now(),
             step => thread::sleep(Duration::from_micros(u64::from(step.min(1000)))),
         }

@@ -9,7 +9,7 @@ mod os;
 mod reader;
 mod type_map;
 
-pub(crate) use lock::{Backoff, Lock, ReadGuard, WriteGuard};
+pub(crate) use lock::{Backoff, Lock, WriteGuard};
 pub(crate) use os::{coarse_now, now};
 pub(crate) use reader::Lease;
-pub(crate) use type_map::TypeMap;
+pub(crate) use type_map::{TypeKey, TypeMap};

@@ -136,23 +136,23 @@ impl Lease {
     pub fn holds_a_lock(&self) -> bool {
         self.reader.holding.load(Relaxed) != NOTHING
     }
-
-    #[cold]
-    fn give_back(&self) {
-        CURRENT.set(&NOBODY);
-        // A record that still announces a read is never reused.
-        if !self.holds_a_lock() {
-            // Release: writers skip this record from now on, and its next thread inherits its counts.
-            self.reader.leased.store(false, Release);
-        }
-    }
 }
 
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
         if self.gives_back {
-            self.give_back();
+            give_back(self.reader);
         }
+    }
+}
+
+#[cold]
+fn give_back(reader: &Reader) {
+    CURRENT.set(&NOBODY);
+    // A record that still announces a read is never reused.
+    if reader.holding.load(Relaxed) == NOTHING {
+        // Release: writers skip this record from now on, and its next thread inherits its counts.
+        reader.leased.store(false, Release);
     }
 }

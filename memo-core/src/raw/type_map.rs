@@ -7,16 +7,40 @@
 
 use std::any::TypeId;
 use std::hash::BuildHasher;
+use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-/// A trie on the ids' hashes. The first type to ask, usually the only one, sits at the root.
-pub struct TypeMap(AtomicPtr<Header>);
+/// Tries on the ids' hashes. With this many, a type is most often at the root of its own.
+pub struct TypeMap([Branch; 16]);
+
+struct Branch(AtomicPtr<Header>);
+
+/// Names the `T` that belongs to a marker type.
+pub struct TypeKey<T> {
+    id: TypeId,
+    value: PhantomData<fn(T) -> T>,
+}
+
+impl<T> TypeKey<T> {
+    #[inline(always)]
+    pub fn of<Marker>() -> Self {
+        Self {
+            id: typeid::of::<(Marker, T)>(),
+            value: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub fn id(&self) -> TypeId {
+        self.id
+    }
+}
 
 struct Header {
     id: TypeId,
-    children: [TypeMap; 4],
+    children: [Branch; 4],
 }
 
 #[repr(C)]
@@ -25,35 +49,52 @@ struct Node<T> {
     value: T,
 }
 
+/// A constant, once the optimiser has seen the id.
+#[inline(always)]
+fn path(id: TypeId) -> u64 {
+    foldhash::fast::FixedState::with_seed(0).hash_one(id)
+}
+
 impl TypeMap {
     pub const fn new() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()))
+        Self([const { Branch::new() }; 16])
     }
 
-    #[inline]
-    pub fn get<Marker, T: Default + Send + Sync + 'static>(&self) -> &'static T {
-        let id = typeid::of::<(Marker, T)>();
+    #[inline(always)]
+    pub fn get<T: Default + Send + Sync + 'static>(
+        &self,
+        TypeKey { id, .. }: TypeKey<T>,
+    ) -> &'static T {
+        let root = &self.0[(path(id) >> 60) as usize];
         // Acquire pairs with the compare-and-swap that publishes a node.
-        let mut node = self.0.load(Acquire);
+        let mut node = root.0.load(Acquire);
         // SAFETY: a pointer in the map is null or points to a live node.
         if unsafe { node.as_ref() }.is_none_or(|header| header.id != id) {
-            node = self.search(id, new_node::<T>);
+            std::hint::cold_path();
+            // Without the hint, the id is copied to the stack ahead of the comparison.
+            node = root.search(std::hint::black_box(id), new_node::<T>);
         }
         // SAFETY: the node has this id, so it is a `Node<T>`; it lives forever and `T` is `Sync`.
         unsafe { &(*node.cast::<Node<T>>()).value }
     }
+}
+
+impl Branch {
+    const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
 
     #[inline(never)]
     fn search(&self, id: TypeId, new_node: fn(TypeId) -> *mut Header) -> *mut Header {
-        let mut path = foldhash::fast::FixedState::default().hash_one(id);
+        let mut path = path(id);
         // If another thread adds the same type first, this small empty node is left unused.
         let mut spare = None;
-        let mut map = self;
+        let mut branch = self;
         loop {
-            let mut node = map.0.load(Acquire);
+            let mut node = branch.0.load(Acquire);
             if node.is_null() {
                 let new = *spare.get_or_insert_with(|| new_node(id));
-                let swapped = map
+                let swapped = branch
                     .0
                     .compare_exchange(ptr::null_mut(), new, AcqRel, Acquire);
                 node = swapped.err().unwrap_or(new);
@@ -63,7 +104,7 @@ impl TypeMap {
             if header.id == id {
                 return node;
             }
-            map = &header.children[path as usize % 4];
+            branch = &header.children[path as usize % 4];
             path = path.rotate_right(2);
         }
     }
@@ -72,7 +113,7 @@ impl TypeMap {
 fn new_node<T: Default>(id: TypeId) -> *mut Header {
     let header = Header {
         id,
-        children: [const { TypeMap::new() }; 4],
+        children: [const { Branch::new() }; 4],
     };
     Box::into_raw(Box::new(Node {
         header,

@@ -124,12 +124,12 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
     if !function.is_async() {
         return quote! {
             #setup
-            let #start = #lookup;
+            let mut #start = #lookup;
             match #start {
                 #private::Start::Done(#done) => #done #pick,
-                #private::Start::Miss(mut #miss) => {
+                #private::Start::Miss(ref mut #miss) => {
                     #before
-                    #private::run(&mut #miss, &#outcome, move || -> #output { #inside }) #pick
+                    #private::run(#miss, &#outcome, move || -> #output { #inside }) #pick
                 }
             }
         };
@@ -202,7 +202,7 @@ pub fn with_engine(
 
     let make_query = &key.query;
     let mut lookup = quote!({
-        let #query = #make_query;
+        let #query = &#make_query;
         #engine = #find;
         #action
     });

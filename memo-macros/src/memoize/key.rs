@@ -149,6 +149,9 @@ fn shape_of(
         let outer = Ident::new(outer, Span::call_site());
         shape_of(inner, private).map(|(shape, stored)| (quote!(#private::#outer<#shape>), stored))
     };
+    if matches!(bare(ty), Type::Path(path) if path.path.is_ident("str")) {
+        return Ok((quote!(#private::Text), ty.to_token_stream()));
+    }
     if !borrows(ty) {
         return Ok((quote!(#private::Whole<_>), ty.to_token_stream()));
     }

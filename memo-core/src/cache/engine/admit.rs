@@ -7,9 +7,9 @@ use super::shard::{Claim, Shard};
 use super::{Core, Engine, Hash};
 use crate::cache::Cause;
 use crate::cache::expiry::{NEVER, Times, nanos};
-use crate::cache::outcome::Answer;
+
 use crate::cache::policy::Worth;
-use crate::cache::table::Entry;
+use crate::cache::table::{Entry, Slot};
 use crate::raw::{Backoff, WriteGuard};
 
 /// Where a new entry goes.
@@ -20,6 +20,17 @@ pub(super) enum Fit {
     Nowhere,
 }
 
+/// The same for the commonest case, which needs no list of departures and no second lock.
+#[derive(Clone, Copy)]
+pub(super) enum PlainWay {
+    Borrow,
+    /// Room is held for it.
+    Add,
+    Swap,
+}
+
+type Prepare<'a, K, V> = dyn FnMut(&mut Shard<K, V>, &mut Departures<'_, K, V>) -> bool + 'a;
+
 /// A shard that should not, or cannot, make the room itself.
 enum Elsewhere {
     /// This other shard may hold dead entries, which go before any live one.
@@ -29,6 +40,12 @@ enum Elsewhere {
 }
 
 impl Core {
+    /// Whether entries have no weights, times, listener or exact order to look after.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.has_plain_options && !self.can_expire()
+    }
+
     /// Takes room for one entry of this weight.
     #[inline]
     pub(super) fn hold(&self, held: &mut Held, weight: u64) -> bool {
@@ -56,7 +73,44 @@ impl<K, V> Engine<K, V> {
     }
 
     /// Stores a value in place of the key's entry and of any run in progress for it.
+    #[inline]
     pub(crate) fn insert(&self, hash: Hash, key: K, value: V, same: fn(&K, &K) -> bool) {
+        let (number, hash) = (self.shard_of(hash), hash.in_shard());
+        let nanos = self.core.pace.typical();
+        if self.core.is_plain() {
+            let claim = Claim {
+                weight: 1,
+                worth: Worth::new(nanos, 1),
+                recursive: false,
+            };
+            let shard = self.shard(number).write();
+            if shard.flights.is_empty()
+                && shard.find(hash, |stored| same(&key, stored)).is_none()
+                && let Some(way) = self.plain_way(&shard, false)
+            {
+                return self.place_plainly(
+                    number,
+                    shard,
+                    way,
+                    hash,
+                    Slot::value(hash, key, value),
+                    claim,
+                );
+            }
+        }
+        self.insert_slowly(number, hash, key, value, nanos, same);
+    }
+
+    #[inline(never)]
+    fn insert_slowly(
+        &self,
+        number: usize,
+        hash: u32,
+        key: K,
+        value: V,
+        nanos: u64,
+        same: fn(&K, &K) -> bool,
+    ) {
         let weight = self
             .hooks
             .weigh
@@ -64,33 +118,83 @@ impl<K, V> Engine<K, V> {
             .map_or(1, |weigh| weigh(&key, &value).max(1));
         let claim = Claim {
             weight,
-            worth: Worth::new(self.core.pace.typical(), weight),
+            worth: Worth::new(nanos, weight),
             recursive: false,
         };
         let times = self.times_for(&value);
-        let (number, hash) = (self.shard_of(hash), hash.in_shard());
         let mut gone = Departures::new(self);
-        let room = self.lock_with_room(number, claim, times.as_ref(), &mut gone, |shard, gone| {
-            Self::forget(
-                shard,
-                hash,
-                |stored| same(&key, stored),
-                Cause::Replaced,
-                gone,
-            );
-            true
-        });
+        let room = self.lock_with_room(
+            number,
+            claim,
+            times.as_ref(),
+            &mut gone,
+            &mut |shard, gone| {
+                Self::forget(
+                    shard,
+                    hash,
+                    |stored| same(&key, stored),
+                    Cause::Replaced,
+                    gone,
+                );
+                true
+            },
+        );
         if let Some((mut shard, fit)) = room {
             let entry = Entry {
-                hash,
-                key,
-                answer: Answer::Value(value),
+                slot: Slot::value(hash, key, value),
                 times,
             };
             let unkept = self.place(number, &mut shard, entry, claim, fit, &mut gone);
             drop(shard);
             drop(unkept);
         }
+    }
+
+    /// How a new key fits into a [plain](Core::is_plain) cache, unless that takes another shard.
+    #[inline]
+    pub(super) fn plain_way(&self, shard: &Shard<K, V>, recursive: bool) -> Option<PlainWay> {
+        let entries = &self.core.meter.room.entries;
+        if recursive && self.core.can_borrow() {
+            Some(PlainWay::Borrow)
+        } else if entries.hold(&mut 0, 1) {
+            Some(PlainWay::Add)
+        } else {
+            (entries.used() == entries.limit() && !self.is_starved(shard)).then_some(PlainWay::Swap)
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn place_plainly(
+        &self,
+        number: usize,
+        mut shard: WriteGuard<'_, Shard<K, V>>,
+        way: PlainWay,
+        hash: u32,
+        filled: Slot<K, V>,
+        claim: Claim,
+    ) {
+        let (slot, evicted) = match way {
+            PlainWay::Borrow => {
+                return self.borrow(number, &mut shard, |annex| annex.insert(hash, filled));
+            }
+            PlainWay::Add => (shard.kept.insert(hash, filled), None),
+            PlainWay::Swap => {
+                let slot = shard.choose_victim(claim.recursive);
+                self.core.meter.tally(shard.thread()).evictions.add(1);
+                (slot, Some(shard.kept.replace(slot, hash, filled)))
+            }
+        };
+        shard.order.insert(slot, hash, claim.worth, claim.recursive);
+        drop(shard);
+        self.core.meter.publish_own();
+        drop(evicted);
+    }
+
+    /// Whether a shard has nothing, or under three quarters of its share.
+    #[inline]
+    fn is_starved(&self, shard: &Shard<K, V>) -> bool {
+        shard.kept.len() as u64 * 4 * self.core.shard_count() as u64
+            <= self.core.meter.room.entries.used() * 3
     }
 
     /// Removes a key's entry and cancels its flight. Says whether it had a live value.
@@ -103,7 +207,7 @@ impl<K, V> Engine<K, V> {
         gone: &mut Departures<'_, K, V>,
     ) -> bool {
         if !shard.flights.is_empty() {
-            gone.flights.extend(shard.take_flight(hash, &matches));
+            gone.flights.extend(shard.flights.cancel(hash, &matches));
         }
         shard.find(hash, matches).is_some_and(|place| {
             let had_value = shard.value(place).is_some();
@@ -113,14 +217,13 @@ impl<K, V> Engine<K, V> {
 
     /// Locks a shard and finds a fit for the claim. Room may have to come from other shards, with
     /// this one unlocked, so `prepare` runs after each locking; if it says no, so does this.
-    #[inline]
     pub(super) fn lock_with_room(
         &self,
         number: usize,
         claim: Claim,
         times: Option<&Times>,
         gone: &mut Departures<'_, K, V>,
-        mut prepare: impl FnMut(&mut Shard<K, V>, &mut Departures<'_, K, V>) -> bool,
+        prepare: &mut Prepare<'_, K, V>,
     ) -> Option<(WriteGuard<'_, Shard<K, V>>, Fit)> {
         let now = (times.is_some() || self.core.can_expire()).then(|| self.core.clock.now());
         let lifetimes = &self.core.settings.lifetimes;
@@ -157,7 +260,6 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    #[inline]
     fn make_room(
         &self,
         number: usize,
@@ -187,9 +289,7 @@ impl<K, V> Engine<K, V> {
                     return Err(Elsewhere::Dead(other));
                 }
             }
-            let len = shard.kept.len() as u64;
-            let starved = len * 4 * self.shards.len() as u64 <= room.entries.used() * 3;
-            if len == 0 || (starved && !may_evict_here && self.shards.len() > 1) {
+            if shard.kept.len() == 0 || (self.is_starved(shard) && !may_evict_here) {
                 return Err(Elsewhere::Larger);
             }
             gone.evict(shard, claim.recursive);
@@ -200,8 +300,8 @@ impl<K, V> Engine<K, V> {
     /// Evicts one entry from a shard that has more than `len`, if there is one.
     pub(super) fn evict_from_larger(&self, len: usize, gone: &mut Departures<'_, K, V>) -> bool {
         let first = self.core.next_donor.fetch_add(1, Relaxed) as usize;
-        let numbers =
-            (0..self.shards.len()).map(|step| first.wrapping_add(step) & self.core.shard_mask);
+        let numbers = (0..self.core.shard_count())
+            .map(|step| first.wrapping_add(step) & self.core.shard_mask);
         numbers
             .filter_map(|number| self.shards[number].get())
             .any(|lock| {
@@ -216,7 +316,6 @@ impl<K, V> Engine<K, V> {
 
     /// Puts an entry where room was made for it. One that fits nowhere comes back, to be dropped
     /// after the lock.
-    #[inline]
     pub(super) fn place(
         &self,
         number: usize,
@@ -228,7 +327,9 @@ impl<K, V> Engine<K, V> {
     ) -> Option<Entry<K, V>> {
         match fit {
             Fit::Nowhere => return Some(entry),
-            Fit::Borrowed => self.borrow(number, shard, entry),
+            Fit::Borrowed => self.borrow(number, shard, |annex| {
+                annex.insert_entry(entry, &self.core.settings.lifetimes)
+            }),
             Fit::Kept => {
                 let expires = entry.times.is_some();
                 shard.keep(entry, claim, &self.core.settings.lifetimes);

@@ -8,6 +8,7 @@ use super::departures::Departures;
 use super::shard::{Place, Shard};
 use super::{Engine, Hash, MAX_CAPACITY};
 use crate::cache::Cause;
+use crate::cache::flight::Flights;
 use crate::key::query::Lookup;
 use crate::raw::{Backoff, Lease};
 
@@ -48,7 +49,9 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
             emptied.push(old);
         }
         core.clears_running.fetch_sub(1, Relaxed);
-        emptied.iter_mut().for_each(|old| old.flights.clear());
+        emptied
+            .iter_mut()
+            .for_each(|old| old.flights = Flights::default());
         for old in emptied {
             gone.add_table(old.kept, Cause::Cleared);
             old.annex
@@ -65,7 +68,7 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
         let mut backoff = Backoff::default();
         while entries.used() > entries.limit() {
             let mut gone = Departures::new(self);
-            let share = entries.limit() as usize / self.shards.len();
+            let share = entries.limit() as usize / self.core.shard_count();
             // With nothing to evict, the excess is room that other callers are about to give back.
             if !self.evict_from_larger(share, &mut gone) {
                 backoff.pause();
@@ -111,7 +114,7 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
         let mut gone = Departures::new(self);
         let mut shard = self.shard(self.shard_of(hash)).write();
         let hash = hash.in_shard();
-        while let Some(flight) = shard.take_flight(hash, |_| true) {
+        while let Some(flight) = shard.flights.cancel(hash, |_| true) {
             gone.flights.push(flight);
         }
         while let Some(place) = shard.find(hash, |_| true) {
@@ -171,7 +174,7 @@ impl Walk {
 
 impl<K, V> Engine<K, V> {
     /// Says whether the key had a value.
-    pub(crate) fn invalidate(&self, query: impl Lookup<Stored = K>) -> bool {
+    pub(crate) fn invalidate(&self, query: &impl Lookup<Stored = K>) -> bool {
         let hash = self.core.hash(query);
         let Some(lock) = self.shards[self.shard_of(hash)].get() else {
             return false;

@@ -1,6 +1,6 @@
 //! What an operation removes under a lock, to be reported and dropped after it.
 
-use std::mem::{self, needs_drop};
+use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::shard::{Place, Shard};
@@ -8,7 +8,7 @@ use super::{Core, Engine};
 use crate::cache::Cause;
 use crate::cache::expiry::Age;
 use crate::cache::flight::Flight;
-use crate::cache::outcome::Answer;
+
 use crate::cache::table::{Entry, Slot, Table};
 use crate::cache::telemetry::event;
 
@@ -53,11 +53,7 @@ impl Core {
     }
 }
 
-struct Departure<K, V> {
-    key: K,
-    answer: Answer<V>,
-    cause: Cause,
-}
+type Departure<K, V> = (Slot<K, V>, Cause);
 
 /// Declare it before any guard, so that it is dropped after them.
 pub(super) struct Departures<'a, K, V> {
@@ -82,21 +78,23 @@ impl<'a, K, V> Departures<'a, K, V> {
     }
 
     /// Removes an entry and holds on to its room.
-    #[inline]
     pub fn remove(&mut self, shard: &mut Shard<K, V>, place: Place, cause: Cause) {
-        let entry = match (place, &mut shard.annex) {
+        match (place, &mut shard.annex) {
             (Place::Borrowed(slot), Some(annex)) => {
                 self.engine.core.meter.room.borrowed.fetch_sub(1, Relaxed);
-                annex.table.remove(slot)
+                self.add(annex.table.remove(slot), cause);
             }
             (Place::Kept(slot) | Place::Borrowed(slot), _) => {
-                let (entry, claim) = shard.take_kept(slot);
-                self.held.entries += 1;
-                self.held.weight += claim.weight;
-                entry
+                shard.order.remove(slot);
+                self.empty(shard, slot, cause);
             }
-        };
-        self.add(entry, cause);
+        }
+    }
+
+    fn empty(&mut self, shard: &mut Shard<K, V>, slot: u32, cause: Cause) {
+        self.held.entries += 1;
+        self.held.weight += shard.weight(slot);
+        self.add(shard.kept.remove(slot), cause);
     }
 
     /// Like `remove`, but an entry that had expired anyway is reported as such.
@@ -106,10 +104,9 @@ impl<'a, K, V> Departures<'a, K, V> {
         was_live
     }
 
-    #[inline]
     pub fn evict(&mut self, shard: &mut Shard<K, V>, recursive: bool) {
-        let slot = shard.order.victim(&shard.kept, recursive);
-        self.remove(shard, Place::Kept(slot), Cause::Evicted);
+        let slot = shard.choose_victim(recursive);
+        self.empty(shard, slot, Cause::Evicted);
     }
 
     /// Takes a whole table that is no longer in a shard. Call it outside the lock.
@@ -130,31 +127,24 @@ impl<'a, K, V> Departures<'a, K, V> {
     }
 
     /// Takes an entry that is in no table.
-    #[inline]
-    pub fn add(&mut self, Entry { key, answer, .. }: Entry<K, V>, cause: Cause) {
+    pub fn add(&mut self, Entry { slot, .. }: Entry<K, V>, cause: Cause) {
         self.held.evictions += u64::from(cause == Cause::Evicted);
         self.held.expirations += u64::from(cause == Cause::Expired);
-        let plain_data = !needs_drop::<(K, V)>() && matches!(answer, Answer::Value(_));
-        if plain_data && self.engine.hooks.on_evict.is_none() {
-            return;
-        }
-        let departure = Departure { key, answer, cause };
         match self.first {
-            None => self.first = Some(departure),
-            Some(_) => self.rest.push(departure),
+            None => self.first = Some((slot, cause)),
+            Some(_) => self.rest.push((slot, cause)),
         }
     }
 }
 
 impl<K, V> Drop for Departures<'_, K, V> {
-    #[inline]
     fn drop(&mut self) {
         self.engine.core.settle(&mut self.held);
         // Waiters go first, since a listener may be slow.
         self.flights.clear();
         if let Some(listener) = &self.engine.hooks.on_evict {
-            for Departure { key, answer, cause } in self.first.iter().chain(&self.rest) {
-                if let Answer::Value(value) = answer {
+            for (slot, cause) in self.first.iter().chain(&self.rest) {
+                if let Slot::Value { key, value, .. } = slot {
                     listener(key, value, *cause);
                 }
             }

@@ -6,38 +6,50 @@ use super::shard::{Claim, Place, Shard};
 use super::{Core, Engine, Miss};
 use crate::cache::Cause;
 use crate::cache::expiry::{Age, Times};
-use crate::cache::flight::{Audience, Ending, FlightId, Stopwatch, spread};
+use crate::cache::flight::{Audience, Ending, Flight, FlightId};
 use crate::cache::outcome::{Answer, Outcome, SharedError, Status, Verdict};
 use crate::cache::policy::Worth;
-use crate::cache::table::Entry;
+use crate::cache::table::{Entry, Slot};
 use crate::cache::telemetry::event;
 use crate::raw::Lease;
 
 /// What a run leaves for the policy to know.
 #[derive(Clone, Copy)]
 struct Run {
-    nanos: Option<u64>,
+    /// Zero if it was not timed.
+    nanos: u64,
     recursive: bool,
-    /// How many runs this thread has finished.
+    /// How many runs this thread has begun.
     number: u64,
 }
 
+impl Run {
+    #[inline]
+    fn claim(self, weight: u64) -> Claim {
+        Claim {
+            weight,
+            worth: Worth::new(self.nanos, weight),
+            recursive: self.recursive,
+        }
+    }
+}
+
 impl Core {
-    fn end_run(&self, inside: &Inside, stopwatch: Stopwatch) -> Run {
+    #[inline]
+    fn end_run(&self, inside: &Inside) -> Run {
         let (nanos, number) = self
             .meter
-            .count(|tally| (stopwatch.stop(tally), tally.runs.add(1)));
+            .count(|tally| (inside.stopwatch.stop(tally), tally.misses.get()));
         if let Some(nanos) = nanos {
             self.pace.record(nanos);
             self.meter.telemetry.record_run(nanos);
         }
+        // Loans end before the result is stored, so that what comes back cannot evict it.
         let recursive = inside
             .frame
-            .is_recursive(self.identity(), || self.lender.lend(self.identity()));
-        // Before the result is stored, so that what comes back cannot evict it.
-        inside.frame.repay();
+            .conclude(self.identity(), &|| self.lender.lend(self.identity()));
         Run {
-            nanos,
+            nanos: nanos.unwrap_or(0),
             recursive,
             number,
         }
@@ -59,7 +71,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
             return (result, Status::Computed);
         };
         // The frame lasts to the end, so that a call back from `Clone` or a hook is seen as re-entry.
-        let run = engine.core.end_run(&inside, self.stopwatch);
+        let run = engine.core.end_run(&inside);
         engine.reclaim_now_and_then(run.number, || engine.core.clock.now());
         let Some(flight) = self.flight else {
             return (result, Status::Computed);
@@ -81,48 +93,77 @@ impl<K, V: Clone> Miss<'_, K, V> {
         (result, Status::Computed)
     }
 
+    #[inline(always)]
     fn keep_value(&mut self, engine: &Engine<K, V>, id: FlightId, run: Run, value: &V) {
+        if engine.core.is_plain() {
+            let (hash, number, copy) = (
+                self.hash.in_shard(),
+                engine.shard_of(self.hash),
+                value.clone(),
+            );
+            let mut shard = engine.shard(number).write();
+            if shard
+                .flights
+                .get(hash, id)
+                .is_some_and(|flight| !flight.replaces && flight.audience.is_none())
+                && let Some(way) = engine.plain_way(&shard, run.recursive)
+            {
+                let Flight { key, .. } = shard.flights.take(hash, id).expect("it was just found");
+                self.flight = None;
+                return engine.place_plainly(
+                    number,
+                    shard,
+                    way,
+                    hash,
+                    Slot::value(hash, key, copy),
+                    run.claim(1),
+                );
+            }
+        }
+        self.keep_value_slowly(engine, id, run, value);
+    }
+
+    #[inline(never)]
+    fn keep_value_slowly(&mut self, engine: &Engine<K, V>, id: FlightId, run: Run, value: &V) {
         let mut weight = 1;
         if let Some(weigh) = &engine.hooks.weigh {
             // The only copy of the key is the flight's.
             let _lease = Lease::new();
             let shard = engine.shard(engine.shard_of(self.hash)).read();
-            let flights = shard.as_ref().map(|shard| &shard.flights);
-            let Some(flight) =
-                flights.and_then(|all| all.find(spread(self.hash.in_shard()), |f| f.id == id))
-            else {
-                return;
-            };
-            weight = weigh(&flight.key, value).max(1);
+            match shard
+                .as_ref()
+                .and_then(|shard| shard.flights.get(self.hash.in_shard(), id))
+            {
+                Some(flight) => weight = weigh(&flight.key, value).max(1),
+                None => return,
+            }
         }
-        let times = engine.times_for(value);
-        self.land(engine, id, run, weight, times, || {
-            Answer::Value(value.clone())
-        });
+        self.land(
+            engine,
+            id,
+            run.claim(weight),
+            engine.times_for(value),
+            &|| Answer::Value(value.clone()),
+        );
     }
 
-    /// Replaces the flight with an entry, if the flight is still there.
-    #[inline]
+    /// Replaces the flight with an entry, if the flight is still there, and serves its waiters.
     fn land(
         &mut self,
         engine: &Engine<K, V>,
         id: FlightId,
-        run: Run,
-        weight: u64,
+        claim: Claim,
         times: Option<Times>,
-        copy: impl Fn() -> Answer<V>,
+        copy: &dyn Fn() -> Answer<V>,
     ) {
-        let (hash, number) = (self.hash.in_shard(), engine.shard_of(self.hash));
-        let worth = Worth::new(run.nanos.unwrap_or(0), weight);
-        let claim = Claim {
-            weight,
-            worth,
-            recursive: run.recursive,
-        };
-        let answer = copy();
+        let (hash, number, answer) = (self.hash.in_shard(), engine.shard_of(self.hash), copy());
         let mut gone = Departures::new(engine);
-        let room =
-            engine.lock_with_room(number, claim, times.as_ref(), &mut gone, |shard, gone| {
+        let room = engine.lock_with_room(
+            number,
+            claim,
+            times.as_ref(),
+            &mut gone,
+            &mut |shard, gone| {
                 let Some(older) = self.older_entry(shard, id) else {
                     return false;
                 };
@@ -130,17 +171,16 @@ impl<K, V: Clone> Miss<'_, K, V> {
                     gone.supersede(shard, place, Cause::Replaced);
                 }
                 true
-            });
+            },
+        );
         self.flight = None;
         let Some((mut shard, fit)) = room else { return };
-        let (flight, _) = shard
-            .flight(hash, id)
-            .expect("it was found under this lock")
-            .remove();
+        let flight = shard
+            .flights
+            .take(hash, id)
+            .expect("it was found under this lock");
         let entry = Entry {
-            hash,
-            key: flight.key,
-            answer,
+            slot: Slot::new(hash, flight.key, answer),
             times,
         };
         let unkept = engine.place(number, &mut shard, entry, claim, fit, &mut gone);
@@ -151,6 +191,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
         drop(unkept);
     }
 
+    #[inline(never)]
     fn discard(&mut self, engine: &Engine<K, V>, id: FlightId) {
         let mut gone = Departures::new(engine);
         let mut shard = engine.shard(engine.shard_of(self.hash)).write();
@@ -166,6 +207,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
     }
 
     /// Returns the last good value, if it may take the error's place.
+    #[inline(never)]
     fn fail(
         &mut self,
         engine: &Engine<K, V>,
@@ -186,7 +228,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
             (None, Some(error)) => {
                 drop(shard);
                 let times = Times::of_error(clock.now(), settings.error_ttl);
-                self.land(engine, id, run, 1, Some(times), || {
+                self.land(engine, id, run.claim(1), Some(times), &|| {
                     Answer::Error(error.clone())
                 });
                 None
@@ -217,7 +259,7 @@ impl<K, V> Miss<'_, K, V> {
     #[inline]
     fn older_entry(&self, shard: &Shard<K, V>, id: FlightId) -> Option<Option<Place>> {
         let hash = self.hash.in_shard();
-        let flight = shard.flights.find(spread(hash), |flight| flight.id == id)?;
+        let flight = shard.flights.get(hash, id)?;
         Some(
             flight
                 .replaces
@@ -234,12 +276,12 @@ impl<K, V> Miss<'_, K, V> {
         gone: &mut Departures<'_, K, V>,
         dismiss: bool,
     ) -> Option<Audience<V>> {
-        let mut found = shard.flight(self.hash.in_shard(), self.flight.take()?)?;
-        let flight = found.get_mut();
+        let (hash, id) = (self.hash.in_shard(), self.flight.take()?);
+        let flight = shard.flights.get_mut(hash, id)?;
         let audience = flight.audience.take_if(|_| dismiss);
         flight.runners -= 1;
         if flight.runners == 0 {
-            gone.flights.push(found.remove().0);
+            gone.flights.extend(shard.flights.take(hash, id));
         }
         audience
     }

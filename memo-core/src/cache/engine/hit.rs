@@ -1,39 +1,119 @@
 //! Reads: no allocation, and no write to memory that another thread uses.
 
+use std::hint::cold_path;
+
 use super::shard::{Place, Shard};
 use super::{Core, Engine, Hash};
+use crate::cache::Policy;
 use crate::cache::expiry::Age;
 use crate::cache::meter::Tally;
+use crate::cache::table::{Mark, Slot, Table};
 use crate::cache::telemetry::{Telemetry, event};
 use crate::key::query::Lookup;
-use crate::raw::{Lease, ReadGuard};
+use crate::raw::{Lease, Lock};
+
+pub(super) enum Glance<V> {
+    /// With this thread's count of hits.
+    Hit(V, u64),
+    Absent,
+    Unsure,
+}
 
 impl<K, V: Clone> Engine<K, V> {
-    /// A fresh value. `None` proves nothing: this thread may be unable to read just now.
-    #[inline]
-    pub(super) fn hit(&self, hash: Hash, query: impl Lookup<Stored = K>) -> Option<V> {
-        let shard = self.shards.get(self.shard_of(hash))?.get()?.read()?;
-        let found = shard
-            .kept
-            .find_value(hash.in_shard(), |key| query.matches(key));
-        match found {
-            Some((_, mark, value)) if mark.hit_simply() => {
-                let value = value.clone();
-                self.count_hit(shard);
-                Some(value)
-            }
-            Some((slot, ..)) => self.hit_checked(shard, Place::Kept(slot)),
-            None => self.hit_borrowed(shard, hash, query),
+    /// The part of a lookup that is inlined into its caller.
+    #[inline(always)]
+    pub(super) fn first_look(&self, hash: Hash, query: &impl Lookup<Stored = K>) -> Glance<V> {
+        if self.core.checks_hits {
+            cold_path();
+            return Glance::Unsure;
         }
+        self.glance(hash, query, |_, _, mark| mark.is_clear())
     }
 
-    #[inline]
-    fn count_hit(&self, shard: ReadGuard<'_, Shard<K, V>>) -> u64 {
-        let tally = self.core.meter.tally(shard.thread());
+    /// A fresh value. `None` proves nothing: this thread may be unable to read just now.
+    #[inline(always)]
+    pub(super) fn second_look(&self, hash: Hash, query: &impl Lookup<Stored = K>) -> Option<V> {
+        let Core {
+            clock, settings, ..
+        } = &self.core;
+        if self.core.checks_hits && settings.policy != Policy::Lru {
+            let now = clock.coarse_now();
+            let is_fresh = |table: &Table<K, V>, slot, mark: &Mark| {
+                mark.is_used()
+                    && table
+                        .times(slot)
+                        .is_some_and(|times| times.is_surely_fresh(now, &settings.lifetimes))
+            };
+            if let Glance::Hit(value, hits) = self.glance(hash, query, is_fresh) {
+                self.reclaim_now_and_then(hits, || now);
+                return Some(value);
+            }
+        }
+        self.search(hash, query)
+    }
+
+    /// The usual hit, in straight-line code. `is_simple` says that it has nothing to record.
+    #[inline(always)]
+    fn glance(
+        &self,
+        hash: Hash,
+        query: &impl Lookup<Stored = K>,
+        is_simple: impl FnOnce(&Table<K, V>, u32, &Mark) -> bool,
+    ) -> Glance<V> {
+        if let Some(shard) = self.shards[self.shard_of(hash)]
+            .get()
+            .and_then(Lock::read_at_once)
+        {
+            if let Some((
+                slot,
+                Slot::Value {
+                    mark, key, value, ..
+                },
+            )) = shard.kept.guess(hash.in_shard())
+                && query.matches(key)
+                && is_simple(&shard.kept, slot, mark)
+                && let Some(tally) = self.core.meter.existing_tally(shard.thread())
+            {
+                let value = value.clone();
+                drop(shard);
+                let hits = tally.hits.add(1);
+                self.report_hit(tally, hits);
+                return Glance::Hit(value, hits);
+            }
+            cold_path();
+            if shard.annex.is_none() && shard.kept.rules_out(hash.in_shard()) {
+                return Glance::Absent;
+            }
+        }
+        cold_path();
+        Glance::Unsure
+    }
+
+    #[inline(never)]
+    fn search(&self, hash: Hash, query: &impl Lookup<Stored = K>) -> Option<V> {
+        let shard = self.shards[self.shard_of(hash)].get()?.read()?;
+        let matches = |key: &K| query.matches(key);
+        let (mut table, mut order) = (&shard.kept, Some(&shard.order));
+        let (slot, mark, value) = loop {
+            match table.find_value(hash.in_shard(), matches) {
+                Some(found) => break found,
+                None => (table, _) = (&shard.annex.as_ref()?.table, order.take()?),
+            }
+        };
+        let mut now = 0;
+        if mark.is_checked() {
+            if let Some(times) = table.times(slot) {
+                now = times.use_if_fresh(&self.core.clock, &self.core.settings.lifetimes)?;
+            }
+            order.inspect(|order| order.hit(slot));
+        }
+        mark.hit();
+        let (value, tally) = (value.clone(), self.core.meter.tally(shard.thread()));
         drop(shard);
         let hits = tally.hits.add(1);
         self.report_hit(tally, hits);
-        hits
+        self.reclaim_now_and_then(hits, || now);
+        Some(value)
     }
 
     #[inline]
@@ -44,64 +124,52 @@ impl<K, V: Clone> Engine<K, V> {
         event!(trace, self.core.meter.telemetry, "hit");
     }
 
-    #[inline(never)]
-    fn hit_borrowed(
-        &self,
-        shard: ReadGuard<'_, Shard<K, V>>,
-        hash: Hash,
-        query: impl Lookup<Stored = K>,
-    ) -> Option<V> {
-        let annex = &shard.annex.as_ref()?.table;
-        let (slot, ..) = annex.find_value(hash.in_shard(), |key| query.matches(key))?;
-        self.hit_checked(shard, Place::Borrowed(slot))
-    }
-
-    #[inline(never)]
-    fn hit_checked(&self, shard: ReadGuard<'_, Shard<K, V>>, place: Place) -> Option<V> {
-        let now = match shard.times(place) {
-            Some(times) => times.use_if_fresh(&self.core.clock, &self.core.settings.lifetimes)?,
-            None => 0,
-        };
-        let value = shard.use_value(place)?.clone();
-        let hits = self.count_hit(shard);
-        self.reclaim_now_and_then(hits, || now);
-        Some(value)
-    }
-
     /// A value that has not expired, counted as a hit or a miss.
-    #[inline]
-    pub(crate) fn get(&self, query: impl Lookup<Stored = K>) -> Option<V> {
+    #[inline(always)]
+    pub(crate) fn get(&self, query: &impl Lookup<Stored = K>) -> Option<V> {
         let hash = self.core.hash(query);
-        self.hit(hash, query)
-            .or_else(|| self.get_slowly(hash, query))
+        match self.first_look(hash, query) {
+            Glance::Hit(value, _) => Some(value),
+            Glance::Absent => self.count_get(None),
+            Glance::Unsure => self.get_slowly(hash, query),
+        }
     }
 
     #[inline(never)]
-    fn get_slowly(&self, hash: Hash, query: impl Lookup<Stored = K>) -> Option<V> {
-        let value = self.read(hash, query, |shard, place| {
-            self.use_live_value(shard, place).cloned()
-        });
+    fn get_slowly(&self, hash: Hash, query: &impl Lookup<Stored = K>) -> Option<V> {
+        self.second_look(hash, query).or_else(|| {
+            self.count_get(self.read(hash, query, |shard, place| {
+                self.use_live_value(shard, place).cloned()
+            }))
+        })
+    }
+
+    #[inline(never)]
+    fn count_get(&self, value: Option<V>) -> Option<V> {
         let count = self.core.meter.count(|tally| match value {
             Some(_) => tally.hits.add(1),
-            None => tally.misses.add(1),
+            None => {
+                tally.idle_misses.add(1);
+                tally.misses.add(1)
+            }
         });
         self.reclaim_now_and_then(count, || self.core.clock.now());
         value
     }
 
     /// A value that has not expired. Looking does not count as a use.
-    pub(crate) fn peek(&self, query: impl Lookup<Stored = K>) -> Option<V> {
+    pub(crate) fn peek(&self, query: &impl Lookup<Stored = K>) -> Option<V> {
         self.read(self.core.hash(query), query, |shard, place| {
             self.live_entry(shard, place)
                 .map(|(_, value)| value.clone())
         })
     }
 
-    #[inline]
+    #[inline(never)]
     fn read(
         &self,
         hash: Hash,
-        query: impl Lookup<Stored = K>,
+        query: &impl Lookup<Stored = K>,
         look: impl FnOnce(&Shard<K, V>, Place) -> Option<V>,
     ) -> Option<V> {
         let _lease = Lease::new();

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Weak;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use parking_lot::Mutex;
 
@@ -30,7 +30,7 @@ pub(super) struct Lender {
     /// Oldest first.
     open: Mutex<VecDeque<u32>>,
     /// One bit for each shard whose annex is in use.
-    shards: AtomicU64,
+    shards: AtomicU32,
     control: Weak<SharedControl>,
 }
 
@@ -58,7 +58,7 @@ impl Drop for Loan {
 
 impl Lender {
     pub fn new(lends: bool, control: Weak<SharedControl>) -> Self {
-        let (next, shards) = (AtomicU32::new(0), AtomicU64::new(0));
+        let (next, shards) = (AtomicU32::new(0), AtomicU32::new(0));
         Self {
             lends: AtomicBool::new(lends),
             next,
@@ -99,13 +99,15 @@ impl Core {
 }
 
 impl<K, V> Engine<K, V> {
-    pub(super) fn borrow(&self, number: usize, shard: &mut Shard<K, V>, entry: Entry<K, V>) {
-        let Core {
-            lender,
-            meter,
-            settings,
-            ..
-        } = &self.core;
+    /// `insert` puts the entry in the table that it is given.
+    #[inline(always)]
+    pub(super) fn borrow(
+        &self,
+        number: usize,
+        shard: &mut Shard<K, V>,
+        insert: impl FnOnce(&mut Table<K, V>) -> u32,
+    ) {
+        let Core { lender, meter, .. } = &self.core;
         let annex = shard.annex.get_or_insert_with(|| {
             Box::new(Annex {
                 table: Table::default(),
@@ -115,7 +117,8 @@ impl<K, V> Engine<K, V> {
         if annex.queue.is_empty() {
             lender.shards.fetch_or(1 << number, Relaxed);
         }
-        let slot = annex.table.insert(entry, false, &settings.lifetimes);
+        annex.table.double_if_full();
+        let slot = insert(&mut annex.table);
         annex
             .queue
             .push_back((slot, lender.next.load(Relaxed).wrapping_sub(1)));

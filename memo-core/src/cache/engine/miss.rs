@@ -6,16 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
+use super::hit::Glance;
 use super::shard::{Place, Shard};
 use super::{Engine, Hash};
 use crate::cache::expiry::Age;
 use crate::cache::flight::alarm::{Alarm, Bell};
-use crate::cache::flight::{
-    Audience, Ending, Flight, FlightId, Stopwatch, Turn, Waiter, spread, stack,
-};
+use crate::cache::flight::{Audience, Ending, FlightId, Turn, Waiter};
 use crate::cache::outcome::{Answer, Outcome, Status, deliver};
 use crate::cache::table::Slot;
-use crate::cache::telemetry::{Span, event};
+use crate::cache::telemetry::event;
 use crate::key::query::Query;
 use crate::raw::{self, Backoff, Lease};
 
@@ -34,8 +33,6 @@ pub struct Miss<'a, K, V> {
     /// The flight that this call is a runner of. Without one its result is not stored.
     pub(super) flight: Option<FlightId>,
     waiting: Option<Box<Waiting<K, V>>>,
-    pub(super) stopwatch: Stopwatch,
-    pub(super) span: Span,
     /// An explicit refresh, which wants its own result even if that is an error.
     pub(super) forced: bool,
 }
@@ -58,21 +55,34 @@ enum Manner {
 type Found<V> = Option<(Answer<V>, Status)>;
 
 impl<K, V: Clone> Engine<K, V> {
-    #[inline]
-    pub(crate) fn start<R, Q, O>(&self, query: Q, outcome: &O) -> Start<'_, K, V, R>
+    #[inline(always)]
+    pub(crate) fn start<R, Q, O>(&self, query: &Q, outcome: &O) -> Start<'_, K, V, R>
     where
         Q: Query<Stored = K>,
         O: Outcome<R, Value = V>,
     {
         let hash = self.core.hash(query);
-        match self.hit(hash, query) {
+        match self.first_look(hash, query) {
+            Glance::Hit(value, _) => Start::Done((outcome.wrap(value), Status::Hit)),
+            Glance::Absent => self.start_slowly(hash, query, outcome, Manner::Wait(None)),
+            Glance::Unsure => self.look_again(hash, query, outcome),
+        }
+    }
+
+    #[inline(never)]
+    fn look_again<R, Q, O>(&self, hash: Hash, query: &Q, outcome: &O) -> Start<'_, K, V, R>
+    where
+        Q: Query<Stored = K>,
+        O: Outcome<R, Value = V>,
+    {
+        match self.second_look(hash, query) {
             Some(value) => Start::Done((outcome.wrap(value), Status::Hit)),
             None => self.start_slowly(hash, query, outcome, Manner::Wait(None)),
         }
     }
 
     /// Starts a run whatever the cache holds.
-    pub(crate) fn start_refresh<R, Q, O>(&self, query: Q, outcome: &O) -> Start<'_, K, V, R>
+    pub(crate) fn start_refresh<R, Q, O>(&self, query: &Q, outcome: &O) -> Start<'_, K, V, R>
     where
         Q: Query<Stored = K>,
         O: Outcome<R, Value = V>,
@@ -80,12 +90,11 @@ impl<K, V: Clone> Engine<K, V> {
         self.start_slowly(self.core.hash(query), query, outcome, Manner::Supersede)
     }
 
-    #[cold]
     #[inline(never)]
     fn start_slowly<R, Q, O>(
         &self,
         hash: Hash,
-        query: Q,
+        query: &Q,
         outcome: &O,
         manner: Manner,
     ) -> Start<'_, K, V, R>
@@ -93,16 +102,41 @@ impl<K, V: Clone> Engine<K, V> {
         Q: Query<Stored = K>,
         O: Outcome<R, Value = V>,
     {
-        let mut miss = Miss::bypass();
-        if !Lease::new().holds_a_lock() {
-            (miss.engine, miss.hash, miss.same) = (Some(self), hash, Q::same);
-            if let Some((answer, status)) =
-                miss.attempt(self, query.store(), manner, outcome.error_type())
-            {
-                return Start::Done((deliver(outcome, answer), status));
-            }
+        if Lease::new().holds_a_lock() {
+            return Start::Miss(Miss::bypass());
         }
-        Start::Miss(miss)
+        let forced = matches!(manner, Manner::Supersede);
+        let miss = |flight| Miss {
+            engine: Some(self),
+            hash,
+            same: Q::same,
+            flight,
+            waiting: None,
+            forced,
+        };
+        let key = match self.lead(hash, query.store(), |key| query.matches(key)) {
+            Ok(flight) => return Start::Miss(miss(Some(flight))),
+            Err(key) => key,
+        };
+        let mut miss = miss(None);
+        match miss.attempt(self, key, manner, outcome.error_type()) {
+            Some((answer, status)) => Start::Done((deliver(outcome, answer), status)),
+            None => Start::Miss(miss),
+        }
+    }
+
+    /// Starts a flight if the key has neither an entry nor a flight, as is usual.
+    #[inline(always)]
+    fn lead(&self, hash: Hash, key: K, matches: impl Fn(&K) -> bool) -> Result<FlightId, K> {
+        let mut shard = self.shard(self.shard_of(hash)).write();
+        let hash = hash.in_shard();
+        let is_new =
+            shard.flights.find(hash, &matches).is_none() && shard.find(hash, matches).is_none();
+        if is_new && self.core.clears_running.load(Relaxed) == 0 {
+            Ok(shard.flights.start(hash, key, false))
+        } else {
+            Err(key)
+        }
     }
 
     /// The entry at a place, if it can answer a call without a run.
@@ -143,15 +177,15 @@ impl<K, V> Miss<'_, K, V> {
             same: |_, _| false,
             flight: None,
             waiting: None,
-            stopwatch: Stopwatch::Off,
-            span: Span::default(),
+
             forced: false,
         }
     }
 }
 
 impl<K, V: Clone> Miss<'_, K, V> {
-    /// Looks again under the write lock. With no answer, the call is left running or waiting.
+    /// Handles every case. With no answer, the call is left running or waiting.
+    #[inline(never)]
     fn attempt(
         &mut self,
         engine: &Engine<K, V>,
@@ -161,18 +195,12 @@ impl<K, V: Clone> Miss<'_, K, V> {
     ) -> Found<V> {
         let (hash, same) = (self.hash.in_shard(), self.same);
         let matches = |stored: &K| same(&key, stored);
-        self.forced = matches!(manner, Manner::Supersede);
         let _superseded;
         let mut shard = engine.shard(engine.shard_of(self.hash)).write();
         if self.forced {
-            _superseded = shard.take_flight(hash, matches);
+            _superseded = shard.flights.cancel(hash, matches);
         }
-        let running = match shard.flights.is_empty() {
-            true => None,
-            false => shard
-                .flights
-                .find_bucket_index(spread(hash), |f| f.hash == hash && matches(&f.key)),
-        };
+        let running = shard.flights.find(hash, matches);
         let older = shard.find(hash, matches);
         if let Some(place) = older.filter(|_| !self.forced)
             && let Some(found) = engine.answer_from(&shard, place, running.is_some(), error_type)
@@ -182,7 +210,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
             return Some(found);
         }
         match (
-            running.and_then(|bucket| shard.flights.get_bucket_mut(bucket)),
+            running.and_then(|id| shard.flights.get_mut(hash, id)),
             manner,
         ) {
             (Some(flight), Manner::Wait(since)) if engine.core.settings.max_wait != Some(0) => {
@@ -204,21 +232,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
                 self.flight = Some(flight.id);
             }
             (None, _) if engine.core.clears_running.load(Relaxed) > 0 => {}
-            (None, _) => {
-                let (id, replaces) = (stack::new_id(), older.is_some());
-                let flight = Flight {
-                    id,
-                    key,
-                    hash,
-                    runners: 1,
-                    replaces,
-                    audience: None,
-                };
-                shard
-                    .flights
-                    .insert_unique(spread(hash), flight, |flight| spread(flight.hash));
-                self.flight = Some(id);
-            }
+            (None, _) => self.flight = Some(shard.flights.start(hash, key, older.is_some())),
         }
         None
     }

@@ -14,8 +14,8 @@ use foldhash::fast::FoldHasher;
 use once_cell::race::OnceBox;
 use once_cell::sync::{Lazy, OnceCell};
 
-use super::builder::Settings;
-use super::expiry::Clock;
+use super::builder::{Hooks, Settings};
+use super::expiry::{Clock, NEVER};
 use super::flight::Pace;
 use super::meter::Meter;
 use super::{Builder, Policy};
@@ -25,7 +25,7 @@ pub(crate) use control::{Control, SharedControl};
 use loan::Lender;
 pub(super) use loan::Loan;
 pub use miss::{Miss, Start};
-pub use running::Running;
+pub use running::{Running, run};
 use shard::Shard;
 
 mod admit;
@@ -44,7 +44,7 @@ const DEFAULT_CAPACITY: usize = 10_000;
 const MAX_CAPACITY: u64 = 4_000_000_000;
 /// Each shard evicts on its own, and with fewer entries than this its choices get worse.
 const MIN_SHARD_ENTRIES: u64 = 512;
-const MAX_SHARDS: u64 = 64;
+const MAX_SHARDS: usize = 32;
 
 /// A key's hash. The low half finds it in a shard, and the high half chooses the shard.
 #[derive(Clone, Copy)]
@@ -71,6 +71,9 @@ static SEED: Lazy<Seed> = Lazy::new(|| {
 pub(crate) struct Core {
     seed: Seed,
     shard_mask: usize,
+    /// Every hit has a deadline to check or an order to keep.
+    checks_hits: bool,
+    has_plain_options: bool,
     pub meter: Arc<Meter>,
     clock: Clock,
     settings: Settings,
@@ -88,17 +91,32 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    fn new(settings: Settings, control: Weak<SharedControl>) -> Self {
+    fn new(
+        settings: Settings,
+        has_ttl_hook: bool,
+        has_listener: bool,
+        control: Weak<SharedControl>,
+    ) -> Self {
+        let Settings {
+            ttl,
+            lifetimes,
+            policy,
+            max_weight,
+            ..
+        } = settings;
+        let checks_hits = has_ttl_hook
+            || ttl.min(lifetimes.idle).min(lifetimes.refresh_after) != NEVER
+            || policy == Policy::Lru;
         let stated = settings
             .capacity
             .or(settings.max_weight.map(|_| usize::MAX));
         let capacity = (stated.unwrap_or(DEFAULT_CAPACITY) as u64).min(MAX_CAPACITY);
-        let shards = match (settings.policy, settings.max_weight) {
+        let shards = match (policy, max_weight) {
             (Policy::Lru, _) => 1,
             // The number of entries is unknown; guess from bytes, at a kilobyte each.
             (_, Some(weight)) => (capacity.min(weight / 1024) / MIN_SHARD_ENTRIES).min(16),
             (_, None) if capacity == MAX_CAPACITY => 16,
-            (_, None) => (capacity / MIN_SHARD_ENTRIES).min(MAX_SHARDS),
+            (_, None) => (capacity / MIN_SHARD_ENTRIES).min(MAX_SHARDS as u64),
         };
         let meter = Arc::new(Meter::new(capacity, settings.max_weight));
         if let Some(name) = &settings.name {
@@ -107,6 +125,8 @@ impl Core {
         Self {
             seed: SEED.clone(),
             shard_mask: (1 << shards.max(1).ilog2()) - 1,
+            checks_hits,
+            has_plain_options: !checks_hits && !has_listener && max_weight.is_none(),
             meter,
             clock: Clock::new(),
             settings,
@@ -120,7 +140,7 @@ impl Core {
     }
 
     #[inline]
-    pub fn hash(&self, query: impl Lookup) -> Hash {
+    pub fn hash(&self, query: &impl Lookup) -> Hash {
         self.hash_with(|hasher| query.hash(hasher))
     }
 
@@ -129,6 +149,11 @@ impl Core {
         let mut hasher = FoldHasher::with_seed(self.seed.0, &self.seed.1);
         write(&mut hasher);
         Hash(hasher.finish())
+    }
+
+    #[inline]
+    fn shard_count(&self) -> usize {
+        self.shard_mask + 1
     }
 
     /// Tells this cache from others on the stack of computations.
@@ -156,16 +181,24 @@ type LockedShard<K, V> = Lock<Shard<K, V>>;
 
 #[repr(C)]
 pub struct Engine<K, V> {
-    shards: Box<[OnceBox<LockedShard<K, V>>]>,
+    shards: [OnceBox<LockedShard<K, V>>; MAX_SHARDS],
     pub(crate) core: Core,
-    hooks: super::builder::Hooks<K, V>,
+    hooks: Hooks<K, V>,
 }
 
 impl<K, V> Engine<K, V> {
     /// `control` must lead to this engine from the thread that runs a recursion in it.
     pub(crate) fn new(options: &Builder<K, V>, control: Weak<SharedControl>) -> Self {
-        let core = Core::new(options.settings.clone(), control);
-        let shards = (0..=core.shard_mask).map(|_| OnceBox::new()).collect();
+        let Hooks {
+            ttl_of, on_evict, ..
+        } = &options.hooks;
+        let core = Core::new(
+            options.settings.clone(),
+            ttl_of.is_some(),
+            on_evict.is_some(),
+            control,
+        );
+        let shards = [const { OnceBox::new() }; MAX_SHARDS];
         Self {
             shards,
             core,
@@ -178,7 +211,7 @@ impl<K, V> Engine<K, V> {
         if size_of::<K>() == 0 {
             0
         } else {
-            (hash.0 >> 32) as usize & self.core.shard_mask
+            ((hash.0 >> 32) as usize & self.core.shard_mask) % MAX_SHARDS
         }
     }
 

@@ -1,51 +1,96 @@
 //! Running the body of a miss, on a thread or in a task. These frames stay on the stack through a
 //! recursion, so they do little themselves.
 
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
-use super::{Loan, Miss, Start};
-use crate::cache::flight::Stopwatch;
+use super::{Core, Loan, Miss, Start};
 use crate::cache::flight::stack::Frame;
+use crate::cache::flight::{FlightId, Stopwatch};
 use crate::cache::outcome::{Outcome, Status, deliver};
-use crate::cache::telemetry::EnteredSpan;
+use crate::cache::telemetry::{EnteredSpan, Span};
 
 /// The thread is inside the body.
 pub(super) struct Inside {
+    pub stopwatch: Stopwatch,
     pub frame: Frame,
     _span: EnteredSpan,
+}
+
+impl Core {
+    fn begin_run(&self, flight: Option<FlightId>, span: &mut Span) -> Inside {
+        *span = self.meter.telemetry.span();
+        let frame = Frame::enter(self.identity(), flight);
+        let stopwatch = self.meter.count(|tally| {
+            tally.misses.add(1);
+            // The outermost run's time includes this one's.
+            if frame.is_nested() {
+                Stopwatch::Off
+            } else {
+                Stopwatch::start(tally)
+            }
+        });
+        Inside {
+            stopwatch,
+            frame,
+            _span: span.enter(),
+        }
+    }
+
+    fn resume_run(
+        &self,
+        flight: Option<FlightId>,
+        span: &Span,
+        stopwatch: Stopwatch,
+        loans: Vec<Loan>,
+    ) -> Inside {
+        let frame = Frame::enter(self.identity(), flight);
+        if !loans.is_empty() {
+            frame.resume(loans);
+        }
+        Inside {
+            stopwatch,
+            frame,
+            _span: span.enter(),
+        }
+    }
+}
+
+#[inline]
+pub fn run<K, R, O: Outcome<R>>(
+    miss: &mut Miss<'_, K, O::Value>,
+    outcome: &O,
+    body: impl FnOnce() -> R,
+) -> (R, Status) {
+    if miss.is_waiting()
+        && let Some(joined) = miss.join(outcome)
+    {
+        return joined;
+    }
+    let inside = miss.begin(&mut Span::default());
+    miss.finish(inside, outcome, body())
 }
 
 impl<K, V: Clone, R> Start<'_, K, V, R> {
     #[inline]
     pub(crate) fn or_run(
-        self,
+        mut self,
         outcome: &impl Outcome<R, Value = V>,
         body: impl FnOnce() -> R,
     ) -> (R, Status) {
         match self {
             Self::Done(done) => done,
-            Self::Miss(mut miss) => miss.run(outcome, body),
+            Self::Miss(ref mut miss) => run(miss, outcome, body),
         }
     }
 }
 
 impl<'a, K, V: Clone> Miss<'a, K, V> {
-    #[inline]
-    pub(crate) fn run<R, O>(&mut self, outcome: &O, body: impl FnOnce() -> R) -> (R, Status)
-    where
-        O: Outcome<R, Value = V>,
-    {
-        if let Some(joined) = self.join(outcome) {
-            return joined;
-        }
-        let inside = self.begin();
-        self.finish(inside, outcome, body())
-    }
-
     #[inline]
     pub(crate) fn run_async<O, F>(self, outcome: O, body: F) -> Running<'a, K, V, O, F> {
         Running {
@@ -53,43 +98,20 @@ impl<'a, K, V: Clone> Miss<'a, K, V> {
             miss: self,
             outcome,
             loans: Vec::new(),
-            begun: false,
+            begun: None,
+            span: Span::default(),
         }
     }
 
-    #[inline]
+    #[cold]
     fn join<R, O: Outcome<R, Value = V>>(&mut self, outcome: &O) -> Option<(R, Status)> {
-        if !self.is_waiting() {
-            return None;
-        }
         let (answer, status) = self.block_for_answer(outcome.error_type())?;
         Some((deliver(outcome, answer), status))
     }
 
-    #[inline(never)]
-    fn begin(&mut self) -> Option<Inside> {
-        let core = &self.engine?.core;
-        self.span = core.meter.telemetry.span();
-        let inside = self.enter(Vec::new())?;
-        self.stopwatch = core.meter.count(|tally| {
-            tally.misses.add(1);
-            // The outermost run's time includes this one's.
-            if inside.frame.is_nested() {
-                Stopwatch::Off
-            } else {
-                Stopwatch::start(tally)
-            }
-        });
-        Some(inside)
-    }
-
     #[inline]
-    fn enter(&self, loans: Vec<Loan>) -> Option<Inside> {
-        let frame = Frame::enter(self.engine?.core.identity(), self.flight, loans);
-        Some(Inside {
-            frame,
-            _span: self.span.enter(),
-        })
+    fn begin(&self, span: &mut Span) -> Option<Inside> {
+        Some(self.engine?.core.begin_run(self.flight, span))
     }
 }
 
@@ -101,7 +123,8 @@ pin_project! {
         miss: Miss<'a, K, V>,
         outcome: O,
         loans: Vec<Loan>,
-        begun: bool,
+        begun: Option<Stopwatch>,
+        span: Span,
     }
 }
 
@@ -118,10 +141,16 @@ impl<K, O: Outcome<F::Output>, F: Future> Future for Running<'_, K, O::Value, O,
         {
             return Poll::Ready((deliver(this.outcome, answer), status));
         }
-        let inside = match mem::replace(this.begun, true) {
-            false => this.miss.begin(),
-            true => this.miss.enter(mem::take(this.loans)),
+        let inside = match (*this.begun, this.miss.engine) {
+            (Some(stopwatch), Some(engine)) => Some(engine.core.resume_run(
+                this.miss.flight,
+                this.span,
+                stopwatch,
+                mem::take(this.loans),
+            )),
+            _ => this.miss.begin(this.span),
         };
+        *this.begun = inside.as_ref().map(|inside| inside.stopwatch);
         match this.body.poll(context) {
             Poll::Ready(result) => Poll::Ready(this.miss.finish(inside, this.outcome, result)),
             Poll::Pending => {

@@ -2,12 +2,9 @@
 
 use std::collections::VecDeque;
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::OccupiedEntry;
-
 use crate::cache::Policy;
 use crate::cache::expiry::{Lifetimes, Times};
-use crate::cache::flight::{Flight, FlightId, spread};
+use crate::cache::flight::Flights;
 use crate::cache::policy::{Order, Worth};
 use crate::cache::table::{Entry, Slot, Table, grow_to};
 
@@ -31,12 +28,13 @@ pub(super) enum Place {
 pub(super) struct Shard<K, V> {
     pub kept: Table<K, V>,
     pub annex: Option<Box<Annex<K, V>>>,
-    pub flights: HashTable<Flight<K, V>>,
+    pub flights: Flights<K, V>,
     pub order: Order,
     /// By slot of `kept`. Slots past its end weigh 1.
     weights: Vec<u64>,
     /// How often entries have moved to other slots.
     pub compactions: u32,
+    has_evicted: bool,
 }
 
 impl<K, V> Shard<K, V> {
@@ -44,10 +42,11 @@ impl<K, V> Shard<K, V> {
         Self {
             kept: Table::default(),
             annex: None,
-            flights: HashTable::new(),
+            flights: Flights::default(),
             order: Order::new(policy),
             weights: Vec::new(),
             compactions: 0,
+            has_evicted: false,
         }
     }
 
@@ -105,47 +104,38 @@ impl<K, V> Shard<K, V> {
         table.times(slot)
     }
 
-    #[inline]
-    pub fn flight(&mut self, hash: u32, id: FlightId) -> Option<OccupiedEntry<'_, Flight<K, V>>> {
-        self.flights
-            .find_entry(spread(hash), |flight| flight.id == id)
-            .ok()
-    }
-
-    #[inline]
-    pub fn take_flight(&mut self, hash: u32, matches: impl Fn(&K) -> bool) -> Option<Flight<K, V>> {
-        let found = self
-            .flights
-            .find_entry(spread(hash), |f| f.hash == hash && matches(&f.key));
-        Some(found.ok()?.remove().0)
-    }
-
     /// Adds an entry for which room is held.
-    #[inline]
-    pub fn keep(&mut self, entry: Entry<K, V>, claim: Claim, lifetimes: &Lifetimes) {
-        let hash = entry.hash;
-        let slot = self.kept.insert(entry, self.order.is_exact(), lifetimes);
-        self.order.insert(slot, hash, claim.worth, claim.recursive);
+    pub fn keep(&mut self, mut entry: Entry<K, V>, claim: Claim, lifetimes: &Lifetimes) {
+        if self.order.is_exact() {
+            entry.slot.check_hits();
+        }
+        let slot = self.kept.insert_entry(entry, lifetimes);
+        self.order
+            .insert(slot, self.kept.hash_of(slot), claim.worth, claim.recursive);
         if claim.weight != 1 || (slot as usize) < self.weights.len() {
             *grow_to(&mut self.weights, slot, || 1) = claim.weight;
         }
     }
 
+    /// Takes a slot out of the policy's order, for the caller to empty.
     #[inline]
-    pub fn take_kept(&mut self, slot: u32) -> (Entry<K, V>, Claim) {
-        let worth = self.order.remove(slot);
-        (
-            self.kept.remove(slot),
-            Claim {
-                weight: self.weight(slot),
-                worth,
-                recursive: false,
-            },
-        )
+    pub fn choose_victim(&mut self, recursive: bool) -> u32 {
+        if !self.has_evicted {
+            self.stop_growing();
+        }
+        self.order.evict(&self.kept, recursive)
+    }
+
+    /// The policy's history takes the place of the room that was set aside for growth.
+    #[cold]
+    fn stop_growing(&mut self) {
+        self.has_evicted = true;
+        self.kept.shrink_to_fit();
+        self.order.shrink_to_fit();
     }
 
     #[inline]
-    fn weight(&self, slot: u32) -> u64 {
+    pub fn weight(&self, slot: u32) -> u64 {
         self.weights.get(slot as usize).copied().unwrap_or(1)
     }
 
@@ -163,9 +153,13 @@ impl<K, V> Shard<K, V> {
         if self.kept.slots().len() > self.kept.len() * 4 {
             let mut compact = Self::new(policy);
             while self.kept.len() > 0 {
-                let slot = self.order.victim(&self.kept, false);
-                let (entry, claim) = self.take_kept(slot);
-                compact.keep(entry, claim, lifetimes);
+                let slot = self.choose_victim(false);
+                let claim = Claim {
+                    weight: self.weight(slot),
+                    worth: self.order.worth(slot),
+                    recursive: false,
+                };
+                compact.keep(self.kept.remove(slot), claim, lifetimes);
             }
             (self.kept, self.order, self.weights) = (compact.kept, compact.order, compact.weights);
             self.compactions = self.compactions.wrapping_add(1);

@@ -11,9 +11,8 @@ const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1_000 * MILLISECOND;
 
 /// Times one run.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub enum Stopwatch {
-    #[default]
     Off,
     Exact(u64),
     /// The exact clock would cost as much as the rest of a miss. Ticks fall at random within runs,
@@ -22,13 +21,13 @@ pub enum Stopwatch {
 }
 
 impl Stopwatch {
-    /// After this many quick runs in a row, only every 16th is timed exactly.
+    /// After this many quick runs in a row, only every 64th is timed exactly.
     const QUICK_STREAK: u64 = 1024;
 
     #[inline]
     pub(in crate::cache) fn start(tally: &Tally) -> Self {
         let streak = tally.quick_runs.get();
-        if streak < Self::QUICK_STREAK || streak.is_multiple_of(16) {
+        if streak < Self::QUICK_STREAK || streak.is_multiple_of(64) {
             Self::Exact(raw::now())
         } else {
             Self::Coarse(raw::coarse_now())

@@ -9,7 +9,7 @@ use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::cycles::Edges;
-use super::{FlightId, Pace, stack};
+use super::{FlightId, Pace, new_ids};
 use crate::cache::outcome::Answer;
 use crate::raw;
 
@@ -84,7 +84,7 @@ pub struct Seat<V> {
 impl<V> Seat<V> {
     /// Starts to wait, unless that would close a cycle. `since` is when the call first had to.
     pub fn wait(self, since: u64) -> Option<Waiter<V>> {
-        let id = stack::new_id();
+        let id = new_ids();
         let _edges = Edges::add(id, self.flight)?;
         Some(Waiter {
             room: self.room,

@@ -1,10 +1,8 @@
 //! The computations that this thread is inside. A task's are pushed for each poll, so two equal
 //! calls under `join!` are siblings, while a call inside the other's body is re-entry.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::FlightId;
 use crate::cache::engine::Loan;
@@ -17,22 +15,32 @@ struct Root {
     loans: Vec<Loan>,
 }
 
-struct Stack {
+struct Lists {
     flights: Vec<Option<FlightId>>,
     roots: Vec<Root>,
-    next_id: u64,
     thread_is_exiting: bool,
+}
+
+/// Most computations contain no other, and never touch the lists.
+#[derive(Clone, Copy, PartialEq)]
+enum Depth {
+    Empty,
+    Lone {
+        cache: usize,
+        flight: Option<FlightId>,
+    },
+    Listed,
 }
 
 struct FreeAtExit;
 
 thread_local! {
-    // Has no destructor, so it stays usable inside those of other thread-locals.
-    static STACK: ManuallyDrop<RefCell<Stack>> = const {
-        ManuallyDrop::new(RefCell::new(Stack {
+    // These two have no destructor, so they stay usable inside those of other thread-locals.
+    static DEPTH: Cell<Depth> = const { Cell::new(Depth::Empty) };
+    static LISTS: ManuallyDrop<RefCell<Lists>> = const {
+        ManuallyDrop::new(RefCell::new(Lists {
             flights: Vec::new(),
             roots: Vec::new(),
-            next_id: 0,
             thread_is_exiting: false,
         }))
     };
@@ -40,44 +48,83 @@ thread_local! {
 }
 
 #[inline]
-fn with<T>(use_stack: impl FnOnce(&mut Stack) -> T) -> T {
-    STACK.with(|stack| use_stack(&mut stack.borrow_mut()))
-}
-
-impl Stack {
-    #[cold]
-    fn free_if_unused(&mut self) {
-        if self.flights.is_empty() {
-            (self.flights, self.roots) = (Vec::new(), Vec::new());
-        }
-    }
+fn with_lists<T>(use_lists: impl FnOnce(&mut Lists) -> T) -> T {
+    LISTS.with(|lists| use_lists(&mut lists.borrow_mut()))
 }
 
 impl Drop for FreeAtExit {
     fn drop(&mut self) {
-        with(|stack| {
-            stack.thread_is_exiting = true;
-            stack.free_if_unused();
+        with_lists(|lists| {
+            lists.thread_is_exiting = true;
+            lists.free_if_exiting();
         });
     }
 }
 
-/// Threads take ids in blocks, so that a miss writes no shared counter.
-#[inline]
-pub fn new_id() -> FlightId {
-    const BLOCK: u64 = 1 << 16;
-    static NEXT_BLOCK: AtomicU64 = AtomicU64::new(BLOCK);
-    with(|stack| {
-        if stack.next_id.is_multiple_of(BLOCK) {
-            stack.next_id = NEXT_BLOCK.fetch_add(BLOCK, Relaxed);
+impl Lists {
+    fn free_if_exiting(&mut self) {
+        if self.thread_is_exiting && self.flights.is_empty() {
+            (self.flights, self.roots) = (Vec::new(), Vec::new());
         }
-        stack.next_id += 1;
-        FlightId::new(stack.next_id).expect("ids start at one block")
-    })
+    }
+
+    /// Moves a lone computation into the lists.
+    #[cold]
+    fn take_over(&mut self) {
+        self.thread_is_exiting |= FREE_AT_EXIT.try_with(|_| ()).is_err();
+        if let Depth::Lone { cache, flight } = DEPTH.replace(Depth::Listed) {
+            self.flights.push(flight);
+            self.roots.push(Root {
+                cache,
+                cycle_start: 0,
+                loans: Vec::new(),
+            });
+        }
+    }
+
+    /// Says whether the computation is a root.
+    #[inline]
+    fn push(&mut self, cache: usize, flight: Option<FlightId>) -> bool {
+        if self.flights.is_empty() {
+            self.take_over();
+        }
+        self.flights.push(flight);
+        let outer = self.roots.iter().rposition(|root| root.cache == cache);
+        match (outer, self.roots.last_mut()) {
+            (Some(outer), Some(top)) => top.cycle_start = top.cycle_start.min(outer),
+            _ => self.roots.push(Root {
+                cache,
+                cycle_start: self.roots.len(),
+                loans: Vec::new(),
+            }),
+        }
+        outer.is_none()
+    }
+
+    fn pop_root(&mut self) -> Vec<Loan> {
+        self.flights.pop();
+        let mut root = self.roots.pop().expect("the frame pushed a root");
+        let depth = self.roots.len();
+        match self.roots.last_mut() {
+            Some(below) if root.cycle_start < depth => {
+                below.cycle_start = below.cycle_start.min(root.cycle_start);
+                below.loans.append(&mut root.loans);
+            }
+            Some(_) => {}
+            None => {
+                DEPTH.set(Depth::Empty);
+                self.free_if_exiting();
+            }
+        }
+        root.loans
+    }
 }
 
 pub fn flights() -> Vec<FlightId> {
-    with(|stack| stack.flights.iter().flatten().copied().collect())
+    match DEPTH.get() {
+        Depth::Lone { flight, .. } => flight.into_iter().collect(),
+        _ => with_lists(|lists| lists.flights.iter().flatten().copied().collect()),
+    }
 }
 
 /// One computation's place on the stack. Frames end in the reverse of the order they began.
@@ -86,32 +133,33 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// `loans` are those that [`suspend`](Self::suspend) returned for this computation.
     #[inline]
-    pub fn enter(cache: usize, flight: Option<FlightId>, loans: Vec<Loan>) -> Self {
-        with(|stack| {
-            if stack.flights.capacity() == 0 {
-                stack.thread_is_exiting |= FREE_AT_EXIT.try_with(|_| ()).is_err();
-            }
-            stack.flights.push(flight);
-            let outer = stack.roots.iter().rposition(|root| root.cache == cache);
-            match (outer, stack.roots.last_mut()) {
-                (Some(outer), Some(top)) => {
-                    top.cycle_start = top.cycle_start.min(outer);
-                    if !loans.is_empty() {
-                        top.loans.extend(loans);
-                    }
-                }
-                _ => stack.roots.push(Root {
-                    cache,
-                    cycle_start: stack.roots.len(),
-                    loans,
-                }),
-            }
-            Self {
-                is_root: outer.is_none(),
-            }
-        })
+    pub fn enter(cache: usize, flight: Option<FlightId>) -> Self {
+        if matches!(DEPTH.get(), Depth::Empty) {
+            DEPTH.set(Depth::Lone { cache, flight });
+            return Self { is_root: true };
+        }
+        Self::enter_listed(cache, flight)
+    }
+
+    fn enter_listed(cache: usize, flight: Option<FlightId>) -> Self {
+        Self {
+            is_root: with_lists(|lists| lists.push(cache, flight)),
+        }
+    }
+
+    /// Takes back the loans that [`suspend`](Self::suspend) returned.
+    #[cold]
+    pub fn resume(&self, loans: Vec<Loan>) {
+        with_lists(|lists| {
+            lists.take_over();
+            lists
+                .roots
+                .last_mut()
+                .expect("the frame is on the stack")
+                .loans
+                .extend(loans);
+        });
     }
 
     /// Whether a computation of the same cache encloses this one.
@@ -120,65 +168,55 @@ impl Frame {
         !self.is_root
     }
 
-    /// Whether this computation is part of a recursion that goes on after it. If so, and the
-    /// recursion has no loan from this cache yet, `borrow` is asked for one.
+    /// Says whether this computation is part of a recursion that goes on after it. If so, and the
+    /// recursion has no loan from this cache yet, `borrow` is asked for one. If a recursion ends
+    /// here, so do its loans.
     #[inline]
-    pub fn is_recursive(&self, cache: usize, borrow: impl FnOnce() -> Option<Loan>) -> bool {
-        with(|stack| {
-            let top = stack.roots.len() - 1;
-            let lent = |root: &Root| root.loans.iter().any(|loan| loan.is_from(cache));
-            if self.is_root && stack.roots[top].cycle_start == top {
-                return stack.roots[..top].iter().any(lent);
-            }
-            if !stack.roots.iter().any(lent) {
-                stack.roots[top].loans.extend(borrow());
-            }
-            true
-        })
+    pub fn conclude(&self, cache: usize, borrow: &dyn Fn() -> Option<Loan>) -> bool {
+        matches!(DEPTH.get(), Depth::Listed) && self.conclude_listed(cache, borrow)
     }
 
-    /// Ends the loans of a recursion that ends with this computation.
-    #[inline]
-    pub fn repay(&self) {
-        if self.is_root {
-            drop(with(|stack| {
-                let top = stack.roots.len() - 1;
-                let root = &mut stack.roots[top];
-                (root.cycle_start == top).then(|| mem::take(&mut root.loans))
-            }));
-        }
+    fn conclude_listed(&self, cache: usize, borrow: &dyn Fn() -> Option<Loan>) -> bool {
+        let mut _repaid = None;
+        with_lists(|Lists { roots, .. }| {
+            let top = roots.len() - 1;
+            let goes_on = !self.is_root || roots[top].cycle_start < top;
+            if !goes_on {
+                _repaid = Some(mem::take(&mut roots[top].loans));
+            }
+            let has_loan = roots
+                .iter()
+                .any(|root| root.loans.iter().any(|loan| loan.is_from(cache)));
+            if goes_on && !has_loan {
+                roots[top].loans.extend(borrow());
+            }
+            goes_on || has_loan
+        })
     }
 
     /// Leaves the stack with the loans that end when this computation does.
-    #[inline]
     pub fn suspend(self) -> Vec<Loan> {
-        ManuallyDrop::new(self).leave()
+        ManuallyDrop::new(self).leave().unwrap_or_default()
     }
 
     #[inline]
-    fn leave(&mut self) -> Vec<Loan> {
-        with(|stack| {
-            stack.flights.pop();
-            if !self.is_root {
-                return Vec::new();
-            }
-            let mut root = stack.roots.pop().expect("this frame pushed a root");
-            let depth = stack.roots.len();
-            if let Some(below) = stack.roots.last_mut().filter(|_| root.cycle_start < depth) {
-                below.cycle_start = below.cycle_start.min(root.cycle_start);
-                below.loans.append(&mut root.loans);
-            }
-            if stack.thread_is_exiting {
-                stack.free_if_unused();
-            }
-            mem::take(&mut root.loans)
-        })
+    fn leave(&mut self) -> Option<Vec<Loan>> {
+        if matches!(DEPTH.get(), Depth::Lone { .. }) {
+            DEPTH.set(Depth::Empty);
+        } else if self.is_root {
+            return Some(with_lists(Lists::pop_root));
+        } else {
+            with_lists(|lists| lists.flights.pop());
+        }
+        None
     }
 }
 
 impl Drop for Frame {
     #[inline]
     fn drop(&mut self) {
-        drop(self.leave());
+        if let Some(loans) = self.leave() {
+            drop(loans);
+        }
     }
 }

@@ -10,61 +10,24 @@
 //! hit, and shrinks on reuse from further back than LRU reaches.
 
 use std::collections::VecDeque;
+use std::hint::select_unpredictable;
 
+use super::Worth;
 use super::history::History;
 use crate::cache::table::grow_to;
 
-/// Entries of the main area examined for each eviction. More gain little, and cost time.
+/// Entries of the main area examined for an eviction. More gain little, and cost time.
 const SAMPLES: u32 = 4;
 /// The gap assumed for a key never seen before, in multiples of the shard's size. Loops up to this
 /// long keep part of their keys.
 const UNSEEN_GAP: u32 = 16;
 /// As much as a history record holds.
 const MAX_FREQUENCY: u8 = 15;
-/// The window's least and greatest share: each area needs some entries to show that it is useful.
-const WINDOW_SHARE: (f32, f32) = (0.01, 0.95);
-/// The window grows by one entry and shrinks by this, since the main area goes on earning distant
-/// hits well past the point at which a larger window would earn more.
-const SHRINK: f32 = 0.2;
-
-/// Scores are base-2 logarithms in fixed point, so that products are sums.
-const OCTAVE: i32 = 1 << 23;
-
-/// Close to `log2(value)` plus a constant, in units of [`OCTAVE`].
-#[inline]
-fn log(value: f32) -> i32 {
-    value.to_bits() as i32
-}
-
-/// The time an entry saves per unit of weight, as a logarithm in sixteenths of an octave.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Worth(i16);
-
-impl Worth {
-    /// Below this, differences in run time are mostly the processor's caches at work.
-    pub const FLOOR_NANOS: u64 = 1_000;
-
-    #[inline]
-    pub fn new(nanos: u64, weight: u64) -> Self {
-        if nanos <= Self::FLOOR_NANOS && weight == 1 {
-            return Self::default();
-        }
-        let saved = nanos.max(Self::FLOOR_NANOS) as f32 / Self::FLOOR_NANOS as f32;
-        Self(((log(saved) - log(weight as f32)) / (OCTAVE / 16)) as i16)
-    }
-
-    /// What to add to this entry's score against the other's. Under a factor of 4 counts as noise.
-    /// Over 128 counts as 128, so that one preempted run, or one old expensive value, ages out.
-    #[inline]
-    fn lead_over(self, other: Self) -> i32 {
-        let lead = i32::from(self.0) - i32::from(other.0);
-        if lead.abs() < 2 * 16 {
-            0
-        } else {
-            lead.clamp(-7 * 16, 7 * 16) * (OCTAVE / 16)
-        }
-    }
-}
+/// The window grows by one entry at a time and shrinks by a fifth of one, since the main area goes
+/// on earning distant hits well past the point at which a larger window would earn more.
+const STEPS_PER_ENTRY: u64 = 5;
+/// The estimate of LRU's reach is a moving average over this many samples.
+const REACH_MEMORY: u64 = 256;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Place {
@@ -88,27 +51,36 @@ struct Node {
 #[derive(Clone, Copy)]
 struct Contender {
     slot: u32,
-    score: i32,
+    gap: u32,
+    frequency: u8,
     worth: Worth,
 }
 
 impl Contender {
+    /// Marks are read late, so gaps much shorter than the shard's size cannot be told apart.
     #[inline]
-    fn beats(self, other: Self) -> bool {
-        self.score + self.worth.lead_over(other.worth) > other.score
+    fn beats(self, other: Self, len: u32) -> bool {
+        let score =
+            |a: Self, b: Self| u64::from(a.frequency) * (u64::from(b.gap) + u64::from(len / 8 + 1));
+        if self.worth == other.worth {
+            return score(self, other) > score(other, self);
+        }
+        score(self, other) << self.worth.octaves_over(other.worth)
+            > score(other, self) << other.worth.octaves_over(self.worth)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Adaptive {
     now: u32,
+    len: u32,
     window_len: u32,
-    main_len: u32,
     /// The slot at which sampling goes on.
     hand: u32,
-    window_target: f32,
-    /// An estimate of how long an idle entry would last under LRU.
-    lru_reach: f32,
+    /// The size that the window should have, times `STEPS_PER_ENTRY`.
+    window_steps: u64,
+    /// How long an idle entry would last under LRU, times `REACH_MEMORY`.
+    lru_reach: u64,
     nodes: Vec<Node>,
     /// One bit for each slot in the main area.
     main: Vec<u64>,
@@ -117,42 +89,46 @@ pub(crate) struct Adaptive {
 }
 
 impl Adaptive {
-    #[inline]
-    fn len(&self) -> u32 {
-        self.window_len + self.main_len
-    }
-
     /// A recursion reuses what it has just made, and a miss there costs a whole subtree, so it gets
-    /// nearly all the room as window.
+    /// nearly all the room as window. Otherwise the window has from 1/128 to 15/16 of it: each area
+    /// needs some entries to show that it is useful.
     #[inline]
     fn window_limit(&self, recursive: bool) -> u32 {
-        let len = self.len();
-        let limit = if recursive {
-            len - len / 64
+        let adapted = ((self.window_steps / STEPS_PER_ENTRY) as u32).max(self.len / 128);
+        if recursive {
+            self.len - self.len / 64
         } else {
-            self.window_target.max(len as f32 * WINDOW_SHARE.0) as u32
-        };
-        limit.max(1)
+            adapted
+        }
+        .max(1)
     }
 
     #[inline]
-    fn resize_window(&mut self, change: f32) {
-        let len = self.len() as f32;
-        self.window_target = (self.window_target + change)
-            .max(len * WINDOW_SHARE.0)
-            .min(len * WINDOW_SHARE.1);
+    fn resize_window(&mut self, steps: i64) {
+        let [least, most] =
+            [self.len / 128, self.len - self.len / 16].map(|len| u64::from(len) * STEPS_PER_ENTRY);
+        self.window_steps = self
+            .window_steps
+            .saturating_add_signed(steps)
+            .max(least)
+            .min(most);
     }
 
+    #[inline]
+    fn is_within_lru_reach(&self, gap: u32) -> bool {
+        u64::from(gap) * REACH_MEMORY < self.lru_reach
+    }
+
+    #[inline]
     pub fn insert(&mut self, slot: u32, hash: u32, worth: Worth, recursive: bool) {
         self.now = self.now.wrapping_add(1);
-        let unseen = self.len().saturating_mul(UNSEEN_GAP).min(u32::MAX / 2);
-        let (mut gap, mut frequency) = (unseen, 1);
+        let (mut gap, mut frequency) = (self.len.min(u32::MAX / 2 / UNSEEN_GAP) * UNSEEN_GAP, 1);
         if let Some((since, earlier)) = self.history.take(hash, self.now) {
-            (gap, frequency) = (since.min(unseen), (earlier + 1).min(MAX_FREQUENCY));
-            self.resize_window(if (gap as f32) < self.lru_reach {
-                1.0
+            (gap, frequency) = (since.min(gap), (earlier + 1).min(MAX_FREQUENCY));
+            self.resize_window(if self.is_within_lru_reach(gap) {
+                STEPS_PER_ENTRY as i64
             } else {
-                -SHRINK
+                -1
             });
         }
         let node = grow_to(&mut self.nodes, slot, Node::default);
@@ -165,137 +141,196 @@ impl Adaptive {
             frequency,
             place: Place::Window,
         };
+        self.len += 1;
         self.window_len += 1;
 
         // The cache had room, or the window is shrinking: the oldest moves on unopposed.
         if self.window_len > self.window_limit(recursive) {
-            let oldest = self.oldest_in_window();
-            self.promote(oldest, self.window_len);
+            let oldest = self.leave_window();
+            self.enter_main(oldest, self.window_len);
         }
     }
 
-    #[inline]
-    pub fn remove(&mut self, slot: u32) -> Worth {
-        let node = &mut self.nodes[slot as usize];
-        if node.place == Place::Main {
-            node.place = Place::Vacant;
-            self.main[slot as usize / 64] &= !(1 << (slot % 64));
-            self.main_len -= 1;
+    pub fn remove(&mut self, slot: u32) {
+        if self.nodes[slot as usize].place == Place::Main {
+            self.leave_main(slot);
         } else {
-            let first = self.window.pop_front_if(|first| *first == slot).is_some();
-            node.place = if first {
-                Place::Vacant
-            } else {
-                Place::Abandoned
-            };
+            self.nodes[slot as usize].place = Place::Abandoned;
             self.window_len -= 1;
         }
-        node.worth
+        self.len -= 1;
     }
 
-    /// The window must not be empty.
+    /// Also of a slot that was just removed.
+    pub fn worth(&self, slot: u32) -> Worth {
+        self.nodes[slot as usize].worth
+    }
+
+    /// Takes out the window's oldest entry. There must be one.
     #[inline]
-    fn oldest_in_window(&mut self) -> u32 {
+    fn leave_window(&mut self) -> u32 {
+        self.window_len -= 1;
         loop {
-            let slot = self.window[0];
-            let node = &mut self.nodes[slot as usize];
-            if node.place == Place::Window {
+            let slot = self.window.pop_front().expect("the window is not empty");
+            if std::mem::take(&mut self.nodes[slot as usize].place) == Place::Window {
                 return slot;
             }
-            node.place = Place::Vacant;
-            self.window.pop_front();
         }
     }
 
-    /// Moves the window's oldest entry to the main area.
     #[inline]
-    fn promote(&mut self, slot: u32, idle: u32) {
-        self.window.pop_front();
+    fn enter_main(&mut self, slot: u32, idle: u32) {
         let node = &mut self.nodes[slot as usize];
         (node.place, node.last_used) = (Place::Main, self.now.wrapping_sub(idle));
         *grow_to(&mut self.main, slot / 64, || 0) |= 1 << (slot % 64);
-        self.window_len -= 1;
-        self.main_len += 1;
     }
 
-    /// The slot to evict. `take_mark` says whether a slot was hit since it was last asked about.
     #[inline]
-    pub fn victim(&mut self, take_mark: impl Fn(u32) -> bool, recursive: bool) -> u32 {
-        if self.main_len == 0 {
-            return self.oldest_in_window();
+    fn leave_main(&mut self, slot: u32) {
+        self.nodes[slot as usize].place = Place::Vacant;
+        self.main[slot as usize / 64] &= !(1 << (slot % 64));
+    }
+
+    /// Removes the slot that is least worth keeping, and notes its key in the history. `take_mark`
+    /// says whether a slot was hit since it was last asked about.
+    #[inline]
+    pub fn evict(
+        &mut self,
+        take_mark: impl Fn(u32) -> bool,
+        hash_of: impl Fn(u32) -> u32,
+        recursive: bool,
+    ) -> u32 {
+        let (in_window, in_main) = (self.window_len, self.len - self.window_len);
+        let mut samples = SAMPLES;
+        let mut newcomer = None;
+        if in_main == 0 || in_window >= self.window_limit(recursive) {
+            let slot = self.leave_window();
+            let Node {
+                last_used,
+                frequency,
+                worth,
+                ..
+            } = self.nodes[slot as usize];
+            newcomer = Some(if take_mark(slot) {
+                (
+                    Contender {
+                        slot,
+                        gap: 0,
+                        frequency: (frequency + 1).min(MAX_FREQUENCY),
+                        worth,
+                    },
+                    0,
+                )
+            } else {
+                // A cheap key that was used once all but never wins, and is not worth a search.
+                if frequency == 1 && worth == Worth::default() {
+                    samples = 1;
+                }
+                let gap = self.now.wrapping_sub(last_used).saturating_sub(in_window);
+                (
+                    Contender {
+                        slot,
+                        gap,
+                        frequency,
+                        worth,
+                    },
+                    in_window,
+                )
+            });
         }
-        let weakest = self.weakest_in_main(&take_mark);
-        if self.window_len < self.window_limit(recursive) {
-            return weakest.slot;
-        }
-        let slot = self.oldest_in_window();
-        let node = &mut self.nodes[slot as usize];
-        let (gap, idle) = if take_mark(slot) {
-            node.frequency = (node.frequency + 1).min(MAX_FREQUENCY);
-            (0, 0)
-        } else {
-            (
-                self.now
-                    .wrapping_sub(node.last_used)
-                    .saturating_sub(self.window_len),
-                self.window_len,
-            )
+        let weakest =
+            (in_main > 0).then(|| self.weakest_in_main(&take_mark, samples.min(in_main), in_main));
+        let (loser, idle) = match (newcomer, weakest) {
+            (Some(newcomer), weakest)
+                if weakest.is_none_or(|weakest| !newcomer.0.beats(weakest, self.len)) =>
+            {
+                newcomer
+            }
+            (newcomer, weakest) => {
+                let weakest = weakest.expect("one of the areas has an entry");
+                self.leave_main(weakest.slot);
+                if let Some((winner, idle)) = newcomer {
+                    self.nodes[winner.slot as usize].frequency = winner.frequency;
+                    self.enter_main(winner.slot, idle);
+                }
+                (weakest, weakest.gap)
+            }
         };
-        node.last_used = self.now.wrapping_sub(idle);
-        if self.contender(slot, gap).beats(weakest) {
-            self.promote(slot, idle);
-            weakest.slot
-        } else {
-            slot
-        }
+        self.history.put(
+            hash_of(loser.slot),
+            self.now,
+            idle,
+            loser.frequency,
+            self.len,
+        );
+        self.len -= 1;
+        loser.slot
     }
 
     #[inline]
-    fn contender(&self, slot: u32, gap: u32) -> Contender {
+    fn weakest_in_main(
+        &mut self,
+        take_mark: &impl Fn(u32) -> bool,
+        samples: u32,
+        in_main: u32,
+    ) -> Contender {
+        let mut distant_hits = 0;
+        let mut weakest = self.sample(take_mark, in_main, &mut distant_hits);
+        for _ in 1..samples {
+            let other = self.sample(take_mark, in_main, &mut distant_hits);
+            weakest = select_unpredictable(weakest.beats(other, self.len), other, weakest);
+        }
+        if distant_hits > 0 {
+            self.resize_window(-distant_hits);
+        }
+        weakest
+    }
+
+    /// Examines the entry under the hand.
+    #[inline(always)]
+    fn sample(
+        &mut self,
+        take_mark: &impl Fn(u32) -> bool,
+        in_main: u32,
+        distant_hits: &mut i64,
+    ) -> Contender {
+        let slot = self.advance_hand();
+        let was_hit = take_mark(slot);
         let Node {
-            worth, frequency, ..
+            last_used,
+            worth,
+            frequency,
+            ..
         } = self.nodes[slot as usize];
-        // Marks are read late, so short gaps are not known well enough to tell apart.
-        let gap = gap as f32 + (self.len() / 8 + 1) as f32;
+        let idle = self.now.wrapping_sub(last_used);
+        let is_distant = !self.is_within_lru_reach(idle);
+        *distant_hits += i64::from(was_hit & is_distant);
+        // LRU would give the room of idle entries beyond its reach to newcomers. The average settles
+        // at the reach for which the two amounts agree.
+        let room = self.len - select_unpredictable(is_distant & !was_hit, 0, in_main);
+        self.lru_reach += u64::from(room);
+        self.lru_reach -= self.lru_reach / REACH_MEMORY;
+
+        if !was_hit {
+            return Contender {
+                slot,
+                gap: idle,
+                frequency,
+                worth,
+            };
+        }
+        let frequency = (frequency + 1).min(MAX_FREQUENCY);
+        let node = &mut self.nodes[slot as usize];
+        (node.last_used, node.frequency) = (self.now, frequency);
         Contender {
             slot,
-            score: log(f32::from(frequency)) - log(gap),
+            gap: 0,
+            frequency,
             worth,
         }
     }
 
     /// The main area must not be empty.
-    #[inline]
-    fn weakest_in_main(&mut self, take_mark: &impl Fn(u32) -> bool) -> Contender {
-        let samples = SAMPLES.min(self.main_len);
-        let reach = self.lru_reach as u32;
-        let mut weakest: Option<Contender> = None;
-        let (mut distant_hits, mut out_of_reach) = (0_u8, 0_u8);
-        for _ in 0..samples {
-            let slot = self.advance_hand();
-            let node = &mut self.nodes[slot as usize];
-            let mut idle = self.now.wrapping_sub(node.last_used);
-            if take_mark(slot) {
-                distant_hits += u8::from(idle > reach);
-                node.frequency = (node.frequency + 1).min(MAX_FREQUENCY);
-                (node.last_used, idle) = (self.now, 0);
-            }
-            out_of_reach += u8::from(idle > reach);
-            let contender = self.contender(slot, idle);
-            if weakest.is_none_or(|weakest| weakest.beats(contender)) {
-                weakest = Some(contender);
-            }
-        }
-        if distant_hits > 0 {
-            self.resize_window(-SHRINK * f32::from(distant_hits));
-        }
-        // LRU would give the room of the entries beyond its reach to newcomers. A moving average
-        // over some 64 evictions finds the reach at which the two amounts agree.
-        let spare = self.main_len as f32 * f32::from(out_of_reach) / SAMPLES as f32;
-        self.lru_reach += (self.window_len as f32 + spare - self.lru_reach) / 64.0;
-        weakest.expect("the main area is not empty")
-    }
-
     #[inline]
     fn advance_hand(&mut self) -> u32 {
         loop {
@@ -313,15 +348,7 @@ impl Adaptive {
         }
     }
 
-    /// Notes a victim in the history.
-    #[inline]
-    pub fn remember(&mut self, slot: u32, hash: u32) {
-        let node = self.nodes[slot as usize];
-        let idle = match node.place {
-            Place::Main => self.now.wrapping_sub(node.last_used),
-            _ => self.now.wrapping_sub(node.last_used).min(self.window_len),
-        };
-        self.history.fit(self.len());
-        self.history.put(hash, self.now, idle, node.frequency);
+    pub fn shrink_to_fit(&mut self) {
+        self.nodes.shrink_to_fit();
     }
 }

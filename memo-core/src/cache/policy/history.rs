@@ -10,19 +10,12 @@ pub(super) struct History {
 
 impl History {
     /// Two records an entry: as far back as 8 bytes an entry can see.
-    #[inline]
-    pub fn fit(&mut self, entries: u32) {
-        let wanted = entries as usize * 2;
-        if self.records.len() < wanted / 2 + 1 || self.records.len() > wanted * 4 {
-            self.reset(wanted.max(2));
-        }
-    }
-
     #[cold]
-    fn reset(&mut self, records: usize) {
+    fn reset(&mut self, entries: u32) {
+        let records = entries as usize * 2;
         *self = Self {
             records: vec![0; records].into(),
-            shift: records.ilog2().saturating_sub(9),
+            shift: records.ilog2().saturating_sub(9).min(16),
         };
     }
 
@@ -32,11 +25,14 @@ impl History {
             .get_mut(((u64::from(hash) * self.records.len() as u64) >> 32) as usize)
     }
 
+    /// `entries` is the shard's size, which is at least 1.
     #[inline]
-    pub fn put(&mut self, hash: u32, now: u32, idle: u32, frequency: u8) {
+    pub fn put(&mut self, hash: u32, now: u32, idle: u32, frequency: u8, entries: u32) {
+        if !(self.records.len() / 8..self.records.len()).contains(&(entries as usize)) {
+            self.reset(entries);
+        }
         // Half the range of a stored time, so that it cannot wrap before it is overwritten.
-        let idle = idle.min((0x7fff_u64 << self.shift).try_into().unwrap_or(u32::MAX));
-        let time = now.wrapping_sub(idle) >> self.shift & 0xffff;
+        let time = now.wrapping_sub(idle.min(0x7fff << self.shift)) >> self.shift & 0xffff;
         if let Some(record) = self.place(hash) {
             *record = hash << 20 | u32::from(frequency) << 16 | time;
         }

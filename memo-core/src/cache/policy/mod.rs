@@ -6,10 +6,11 @@ use parking_lot::Mutex;
 
 use super::table::Table;
 use adaptive::Adaptive;
-pub(super) use adaptive::Worth;
+pub(super) use worth::Worth;
 
 mod adaptive;
 mod history;
+mod worth;
 
 /// How a full cache chooses what to drop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +23,7 @@ pub enum Policy {
     Lru,
 }
 
+#[repr(u8)]
 pub(super) enum Order {
     Adaptive(Adaptive),
     Lru(Box<Mutex<LruCache<u32, (), FixedState>>>),
@@ -57,33 +59,37 @@ impl Order {
         }
     }
 
-    #[inline]
-    pub fn remove(&mut self, slot: u32) -> Worth {
+    pub fn remove(&mut self, slot: u32) {
         match self {
             Self::Adaptive(order) => order.remove(slot),
-            Self::Lru(order) => {
-                order.get_mut().pop(&slot);
-                Worth::default()
-            }
+            Self::Lru(order) => _ = order.get_mut().pop(&slot),
         }
     }
 
-    /// The slot to remove next. The table must not be empty.
+    /// Removes a slot of its choice. The table must not be empty.
     #[inline]
-    pub fn victim<K, V>(&mut self, table: &Table<K, V>, recursive: bool) -> u32 {
+    pub fn evict<K, V>(&mut self, table: &Table<K, V>, recursive: bool) -> u32 {
         match self {
-            Self::Adaptive(order) => {
-                let slot = order.victim(|slot| table.take_mark(slot), recursive);
-                order.remember(slot, table.hash_of(slot));
-                slot
-            }
-            Self::Lru(order) => {
-                *order
-                    .get_mut()
-                    .peek_lru()
-                    .expect("the table is not empty")
-                    .0
-            }
+            Self::Adaptive(order) => order.evict(
+                |slot| table.take_mark(slot),
+                |slot| table.hash_of(slot),
+                recursive,
+            ),
+            Self::Lru(order) => order.get_mut().pop_lru().expect("the table is not empty").0,
+        }
+    }
+
+    /// Of a slot that is in use or was just removed.
+    pub fn worth(&self, slot: u32) -> Worth {
+        match self {
+            Self::Adaptive(order) => order.worth(slot),
+            Self::Lru(_) => Worth::default(),
+        }
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        if let Self::Adaptive(order) = self {
+            order.shrink_to_fit();
         }
     }
 }

@@ -2,16 +2,19 @@
 //! touches one line here and one in the slots. Removal leaves no tombstones: each bucket counts the
 //! entries that overflowed past it.
 
-/// Words 2 to 7 are slot numbers. Byte `n` of the first two words is the tag of word `n`, or zero if
-/// that word is free; byte 0 is the overflow count.
-#[derive(Clone, Copy, Default)]
+/// Words 2 to 7 are slot numbers. Byte `n` of the first two words is the 7-bit tag of word `n`, or
+/// `FREE`; byte 0 is the overflow count.
+#[derive(Clone, Copy)]
 #[repr(align(32))]
 struct Bucket([u32; 8]);
 
+const FREE: u64 = 0x80;
 const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
 const TAG_TOPS: u64 = 0x8080_8080_8080_0000;
 
 impl Bucket {
+    const EMPTY: Self = Self([TAG_TOPS as u32, (TAG_TOPS >> 32) as u32, 0, 0, 0, 0, 0, 0]);
+
     #[inline]
     fn header(&self) -> u64 {
         u64::from(self.0[0]) | u64::from(self.0[1]) << 32
@@ -45,7 +48,7 @@ impl Bucket {
 
 #[inline]
 fn tag(hash: u32) -> u64 {
-    u64::from(hash as u8 | 0x80)
+    u64::from(hash & 0x7f)
 }
 
 #[inline]
@@ -58,7 +61,7 @@ pub(super) struct Index(Box<[Bucket]>);
 
 impl Index {
     pub fn with_room_for(entries: usize) -> Self {
-        Self(vec![Bucket::default(); (entries * 2).div_ceil(7)].into())
+        Self(vec![Bucket::EMPTY; (entries * 2).div_ceil(7)].into())
     }
 
     /// At 3.5 entries to a bucket of 6, three in a hundred are not in their own.
@@ -75,6 +78,22 @@ impl Index {
     #[inline]
     fn after(&self, at: usize) -> usize {
         if at + 1 == self.0.len() { 0 } else { at + 1 }
+    }
+
+    /// The first slot that may have this hash.
+    #[inline(always)]
+    pub fn guess(&self, hash: u32) -> Option<u32> {
+        let bucket = self.0.get(self.home(hash))?;
+        let candidates = bucket.candidates(hash);
+        (candidates != 0).then(|| bucket.0[first_word(candidates)])
+    }
+
+    /// Whether the first bucket shows that no slot has this hash.
+    #[inline(always)]
+    pub fn rules_out(&self, hash: u32) -> bool {
+        self.0
+            .get(self.home(hash))
+            .is_none_or(|bucket| bucket.candidates(hash) == 0 && bucket.overflow() == 0)
     }
 
     /// Offers `accept` each slot that may have this hash, until it takes one.
@@ -104,11 +123,11 @@ impl Index {
         let mut at = self.home(hash);
         loop {
             let bucket = &mut self.0[at];
-            let free = !bucket.header() & TAG_TOPS;
+            let free = bucket.header() & TAG_TOPS;
             if free != 0 {
                 let word = first_word(free);
                 bucket.0[word] = slot;
-                return bucket.set_header(bucket.header() | tag(hash) << (word * 8));
+                return bucket.set_header(bucket.header() ^ (FREE | tag(hash)) << (word * 8));
             }
             bucket.count_overflow(1);
             at = self.after(at);
@@ -125,7 +144,7 @@ impl Index {
             while candidates != 0 {
                 let word = first_word(candidates);
                 if bucket.0[word] == slot {
-                    return bucket.set_header(bucket.header() & !(0xff << (word * 8)));
+                    return bucket.set_header(bucket.header() ^ (FREE | tag(hash)) << (word * 8));
                 }
                 candidates &= candidates - 1;
             }

@@ -15,9 +15,7 @@ mod wheel;
 
 /// An entry on its way into or out of a table.
 pub(super) struct Entry<K, V> {
-    pub hash: u32,
-    pub key: K,
-    pub answer: Answer<V>,
+    pub slot: Slot<K, V>,
     pub times: Option<Times>,
 }
 
@@ -46,18 +44,20 @@ impl Mark {
     /// A hit has more to do: check a deadline, or keep an exact order.
     const CHECKED: u8 = 2;
 
-    /// Records a hit if there is nothing else to do for it.
+    /// Whether a hit has nothing to record or check.
     #[inline]
-    pub fn hit_simply(&self) -> bool {
-        let mark = self.0.load(Relaxed);
-        if mark == 0 {
-            return true;
-        }
-        std::hint::cold_path();
-        if mark == Self::UNUSED {
-            self.0.store(0, Relaxed);
-        }
-        mark == Self::UNUSED
+    pub fn is_clear(&self) -> bool {
+        self.0.load(Relaxed) == 0
+    }
+
+    #[inline]
+    pub fn is_used(&self) -> bool {
+        self.0.load(Relaxed) & Self::UNUSED == 0
+    }
+
+    #[inline]
+    pub fn is_checked(&self) -> bool {
+        self.0.load(Relaxed) & Self::CHECKED != 0
     }
 
     #[inline]
@@ -82,7 +82,31 @@ impl Mark {
 
 impl<K, V> Slot<K, V> {
     #[inline]
-    fn hash(&self) -> Option<u32> {
+    pub fn value(hash: u32, key: K, value: V) -> Self {
+        Self::Value {
+            mark: Mark(AtomicU8::new(Mark::UNUSED)),
+            hash,
+            key,
+            value,
+        }
+    }
+
+    pub fn new(hash: u32, key: K, answer: Answer<V>) -> Self {
+        match answer {
+            Answer::Value(value) => Self::value(hash, key, value),
+            Answer::Error(error) => Self::Error { hash, key, error },
+        }
+    }
+
+    /// Sends every hit on it down the checked path.
+    pub fn check_hits(&mut self) {
+        if let Self::Value { mark, .. } = self {
+            *mark.0.get_mut() |= Mark::CHECKED;
+        }
+    }
+
+    #[inline]
+    pub fn hash(&self) -> Option<u32> {
         match self {
             Self::Value { hash, .. } | Self::Error { hash, .. } => Some(*hash),
             Self::Vacant { .. } => None,
@@ -137,22 +161,34 @@ impl<K, V> Table<K, V> {
         &self.slots
     }
 
-    /// The hit path: finds values only.
+    /// The one slot that most likely has the key, with its number.
+    #[inline(always)]
+    pub fn guess(&self, hash: u32) -> Option<(u32, &Slot<K, V>)> {
+        // A key type with one value needs no index.
+        let slot = if size_of::<K>() == 0 {
+            0
+        } else {
+            self.index.guess(hash)?
+        };
+        Some((slot, self.slots.get(slot as usize)?))
+    }
+
+    /// Whether the key is surely absent, by a test that takes no search.
+    #[inline(always)]
+    pub fn rules_out(&self, hash: u32) -> bool {
+        self.index.rules_out(hash)
+    }
+
+    /// Finds values only.
     #[inline]
     pub fn find_value(&self, hash: u32, matches: impl Fn(&K) -> bool) -> Option<(u32, &Mark, &V)> {
-        let accept = |slot: u32| match self.slots.get(slot as usize) {
-            Some(Slot::Value {
-                mark, key, value, ..
-            }) if matches(key) => Some((slot, mark, value)),
-            _ => None,
-        };
-        // A key type with one value needs no index.
-        if size_of::<K>() == 0
-            && let Some(found) = accept(0)
-        {
-            return Some(found);
-        }
-        self.index.find(hash, accept)
+        self.index
+            .find(hash, |slot| match self.slots.get(slot as usize) {
+                Some(Slot::Value {
+                    mark, key, value, ..
+                }) if matches(key) => Some((slot, mark, value)),
+                _ => None,
+            })
     }
 
     #[inline]
@@ -180,50 +216,64 @@ impl<K, V> Table<K, V> {
             .expect("the slot is in use")
     }
 
-    /// The key must not be in the table. `ordered` sends every hit on it down the checked path.
-    #[inline]
-    pub fn insert(&mut self, entry: Entry<K, V>, ordered: bool, lifetimes: &Lifetimes) -> u32 {
+    /// The key must not be in the table.
+    #[inline(always)]
+    pub fn insert(&mut self, hash: u32, filled: Slot<K, V>) -> u32 {
         if self.len() == self.index.room() {
-            self.grow_index();
+            self.grow_index(self.len() + self.len() / 2 + 1);
         }
-        let Entry {
-            hash,
-            key,
-            answer,
-            times,
-        } = entry;
-        let checked = if ordered || times.is_some() {
-            Mark::CHECKED
-        } else {
-            0
-        };
-        let mark = Mark(AtomicU8::new(Mark::UNUSED | checked));
-        let filled = match answer {
-            Answer::Value(value) => Slot::Value {
-                mark,
-                hash,
-                key,
-                value,
-            },
-            Answer::Error(error) => Slot::Error { hash, key, error },
-        };
         let slot = self.first_vacant.unwrap_or(self.len);
         let place = grow_to(&mut self.slots, slot, || Slot::Vacant { next_vacant: None });
-        let Slot::Vacant { next_vacant } = mem::replace(place, filled) else {
+        let Slot::Vacant { next_vacant } = *place else {
             unreachable!("the list of vacant slots holds vacant slots");
         };
+        *place = filled;
         self.first_vacant = next_vacant;
         self.len += 1;
         self.index.insert(hash, slot);
+        slot
+    }
+
+    pub fn insert_entry(
+        &mut self,
+        Entry { mut slot, times }: Entry<K, V>,
+        lifetimes: &Lifetimes,
+    ) -> u32 {
+        if times.is_some() {
+            slot.check_hits();
+        }
+        let slot = self.insert(slot.hash().expect("an entry is not vacant"), slot);
         if let Some(times) = times {
             Deadlines::add(&mut self.deadlines, slot, times, lifetimes);
         }
         slot
     }
 
+    /// Swaps one entry for another. Neither may have times.
+    #[inline(always)]
+    pub fn replace(&mut self, slot: u32, hash: u32, filled: Slot<K, V>) -> Slot<K, V> {
+        self.index.remove(self.hash_of(slot), slot);
+        self.index.insert(hash, slot);
+        mem::replace(&mut self.slots[slot as usize], filled)
+    }
+
+    /// For a table that will not last, where time matters more than memory.
+    #[inline]
+    pub fn double_if_full(&mut self) {
+        if self.len() == self.index.room() {
+            self.grow_index(self.len() * 2 + 4);
+            self.slots
+                .reserve_exact(self.index.room() - self.slots.len());
+        }
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.slots.shrink_to_fit();
+    }
+
     #[cold]
-    fn grow_index(&mut self) {
-        self.index = Index::with_room_for(self.len() + self.len() / 2 + 1);
+    fn grow_index(&mut self, room: usize) {
+        self.index = Index::with_room_for(room);
         for (number, slot) in (0..).zip(&self.slots) {
             if let Some(hash) = slot.hash() {
                 self.index.insert(hash, number);
@@ -232,28 +282,18 @@ impl<K, V> Table<K, V> {
     }
 
     /// The slot must be in use.
-    #[inline]
     pub fn remove(&mut self, slot: u32) -> Entry<K, V> {
-        let vacant = Slot::Vacant {
-            next_vacant: self.first_vacant.replace(slot),
-        };
-        let (hash, key, answer) = match mem::replace(&mut self.slots[slot as usize], vacant) {
-            Slot::Value {
-                hash, key, value, ..
-            } => (hash, key, Answer::Value(value)),
-            Slot::Error { hash, key, error } => (hash, key, Answer::Error(error)),
-            Slot::Vacant { .. } => unreachable!("the slot is in use"),
-        };
+        self.index.remove(self.hash_of(slot), slot);
         self.len -= 1;
-        self.index.remove(hash, slot);
         let times = self
             .deadlines
             .as_mut()
             .and_then(|deadlines| deadlines.take(slot));
+        let vacant = Slot::Vacant {
+            next_vacant: self.first_vacant.replace(slot),
+        };
         Entry {
-            hash,
-            key,
-            answer,
+            slot: mem::replace(&mut self.slots[slot as usize], vacant),
             times,
         }
     }
@@ -299,16 +339,20 @@ impl Deadlines {
     }
 }
 
-/// The element for a slot, adding blanks up to it. Grows by an eighth: doubling would waste more
-/// memory than all the bookkeeping takes.
+/// The element for a slot, adding blanks up to it.
 #[inline]
-pub(super) fn grow_to<T>(items: &mut Vec<T>, slot: u32, blank: impl FnMut() -> T) -> &mut T {
-    let slot = slot as usize;
-    if slot >= items.len() {
-        if slot >= items.capacity() {
-            items.reserve_exact(slot - items.len() + 1 + slot.min(4).max(slot / 8));
+pub(super) fn grow_to<T>(items: &mut Vec<T>, slot: u32, mut blank: impl FnMut() -> T) -> &mut T {
+    while slot as usize >= items.len() {
+        if items.len() == items.capacity() {
+            grow(items);
         }
-        items.resize_with(slot + 1, blank);
+        items.push(blank());
     }
-    &mut items[slot]
+    &mut items[slot as usize]
+}
+
+/// By an eighth: doubling would waste more memory than all the bookkeeping takes.
+#[cold]
+fn grow<T>(items: &mut Vec<T>) {
+    items.reserve_exact(items.len().clamp(1, 4).max(items.len() / 8));
 }
