@@ -46,7 +46,7 @@ fn source(attribute: &str, edit: usize) -> String {
 
 fn cargo(project: &Path, arguments: &[&str]) -> Result<f64, Box<dyn Error>> {
     let start = Instant::now();
-    let output = Command::new(env!("CARGO"))
+    let output = Command::new("cargo")
         .args(arguments)
         .current_dir(project)
         .env_remove("CARGO_TARGET_DIR")

@@ -44,6 +44,8 @@ async fn later_with_cached(key: u64) -> u64 {
     body(key)
 }
 
+/// Inlined as an `await` would be, so that the future is not copied.
+#[inline(always)]
 fn ready<T>(future: impl Future<Output = T>) -> T {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(value) => value,

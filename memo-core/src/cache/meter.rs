@@ -47,7 +47,7 @@ pub(super) struct Tally {
     pub nanos_computing: Count,
     /// How many runs in a row were too quick for their time to matter.
     pub quick_runs: Count,
-    pub published: Published,
+    published: Published,
 }
 
 /// An exact bound that all shards draw on.
@@ -175,7 +175,7 @@ impl Meter {
     #[inline]
     pub(super) fn publish(&self, tally: &Tally) {
         self.telemetry
-            .publish(tally, || (self.len(), self.weight()));
+            .publish(tally, &tally.published, || [self.len(), self.weight()]);
     }
 
     pub fn len(&self) -> u64 {

@@ -22,6 +22,8 @@ pub(crate) mod engine;
 pub(crate) mod expiry;
 mod flight;
 pub(crate) mod meter;
+#[cfg(feature = "metrics")]
+mod metrics;
 pub(crate) mod outcome;
 mod policy;
 mod stats;
@@ -123,7 +125,12 @@ macro_rules! get_or_compute {
             Q: Key<M> + ToOwned<Owned = K> + ?Sized,
             F: Future<Output = $R>,
         {
-            let miss = match self.engine().start(&Part::<Q, Shaped<Whole<M>>>::new(key), &$outcome) {
+            let (engine, query) = (self.engine(), &Part::<Q, Shaped<Whole<M>>>::new(key));
+            let no_hit = match engine.try_hit(query) {
+                Ok(value) => return $outcome.wrap(value),
+                Err(no_hit) => no_hit,
+            };
+            let miss = match engine.start(no_hit, query, &$outcome) {
                 Start::Done((result, _)) => return result,
                 Start::Miss(miss) => miss,
             };
@@ -192,9 +199,13 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     where
         Q: Key<M> + ToOwned<Owned = K> + ?Sized,
     {
-        self.engine()
-            .start(&Part::<Q, Shaped<Whole<M>>>::new(key), outcome)
-            .or_run(outcome, compute)
+        let (engine, query) = (self.engine(), &Part::<Q, Shaped<Whole<M>>>::new(key));
+        match engine.try_hit(query) {
+            Ok(value) => (outcome.wrap(value), Status::Hit),
+            Err(no_hit) => engine
+                .start(no_hit, query, outcome)
+                .or_run(outcome, compute),
+        }
     }
 
     /// Computes and stores a new value. Until it is done, other callers get the old one.

@@ -1,22 +1,37 @@
 //! The calls in an expansion. Their bounds all follow from those already checked on the key and the
 //! return type, so one mistake is not reported again here.
+//!
+//! Debug builds inline nothing into the user's function, whose frame a recursion multiplies.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::any::Any;
 
 use super::site::Site;
-use crate::cache::engine::{Engine, Miss, Running, Start};
-use crate::cache::erase_predicate;
+use crate::cache::engine::{Engine, Miss, NoHit, Running, Start};
 use crate::cache::outcome::Outcome;
+use crate::cache::{Status, erase_predicate};
 use crate::key::query::Query;
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub fn try_hit<R, Q: Query, O: Outcome<R>>(
+    engine: &Engine<Q::Stored, O::Value>,
+    query: &Q,
+    outcome: &O,
+) -> Result<(R, Status), NoHit> {
+    match engine.try_hit(query) {
+        Ok(value) => Ok((outcome.wrap(value), Status::Hit)),
+        Err(no_hit) => Err(no_hit),
+    }
+}
+
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub fn start<'a, R, Q: Query, O: Outcome<R>>(
     engine: &'a Engine<Q::Stored, O::Value>,
+    no_hit: NoHit,
     query: &Q,
     outcome: &O,
 ) -> Start<'a, Q::Stored, O::Value, R> {
-    engine.start(query, outcome)
+    engine.start(no_hit, query, outcome)
 }
 
 pub fn start_refresh<'a, R, Q: Query, O: Outcome<R>>(

@@ -26,7 +26,7 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn of<Marker>() -> Self {
         Self {
             id: typeid::of::<Marker>(),
@@ -79,7 +79,7 @@ impl Site {
     }
 
     /// The function's own cache. The query and the outcome are here for their types.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn shared<Marker, R, Q: Query, O: SharedOutcome<R>>(
         &self,
         _: Marker,
@@ -91,7 +91,7 @@ impl Site {
     }
 
     /// Apart from `shared`, so that functions with the same types share its code.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn find<K: Send + Sync + 'static, V: Send + Sync + 'static>(
         &self,
         key: TypeKey<Engines<K, V>>,

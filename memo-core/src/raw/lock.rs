@@ -18,22 +18,19 @@
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence, fence};
-use std::time::Duration;
-use std::{hint, ptr, thread};
 
-use super::os;
 use super::reader::{BUSY, GROUPS, Lease, NOTHING, Reader};
+use super::shim::{
+    AtomicU64, Backoff, READS_PER_CHECK, barrier, barrier_is_ready, compiler_fence, fence,
+};
 
 pub const LOCKED: u64 = 1 << 63;
 pub const FENCED: u64 = 1 << 62;
 /// No writer has met another thread's reads since a reader last checked.
 const QUIET: u64 = 1 << 61;
 const ALL_ABSENT: u64 = (1 << GROUPS) - 1;
-
-/// This many fences cost about as much as one barrier. Prime, so no access pattern keeps in step.
-const READS_PER_CHECK: u32 = 4093;
 
 #[repr(C, align(64))]
 pub struct Lock<T> {
@@ -158,24 +155,6 @@ fn count_fenced_read(state: &AtomicU64, seen: u64, reader: &Reader) {
     }
 }
 
-fn barrier_is_ready() -> bool {
-    static ASKED: AtomicBool = AtomicBool::new(false);
-    static READY: AtomicBool = AtomicBool::new(false);
-    if !ASKED.load(Relaxed) && !ASKED.swap(true, Relaxed) {
-        let register = || READY.store(os::register_barrier(), Release);
-        if Reader::count() == 1 {
-            register();
-        } else {
-            // Among threads the kernel takes milliseconds, which no caller should wait for. If the
-            // thread cannot start, readers keep their fences.
-            let _ = thread::Builder::new()
-                .name("memo-barrier".into())
-                .spawn(register);
-        }
-    }
-    READY.load(Acquire)
-}
-
 /// Takes the lock and waits out its readers. Returns the state to unlock with.
 #[inline(always)]
 fn lock(state: &AtomicU64, lease: &Lease) -> u64 {
@@ -244,7 +223,7 @@ fn wait_for_readers(state: &AtomicU64, seen: u64, writer: &Reader) -> u64 {
                 fence(SeqCst);
                 if seen & FENCED == 0 {
                     let restore = Restore(state, seen);
-                    os::barrier();
+                    barrier();
                     std::mem::forget(restore);
                 }
             }
@@ -330,28 +309,5 @@ impl<T> Drop for WriteGuard<'_, T> {
     fn drop(&mut self) {
         self.lock.state.store(self.unlocked, Release);
         self.lease.reader.holding.store(NOTHING, Release);
-    }
-}
-
-/// Spins, then yields, then sleeps. Nobody has to wake a waiter, so unlocking is a plain store.
-#[derive(Default)]
-pub struct Backoff(u32);
-
-impl Backoff {
-    /// The first pause is long enough for the holder to do several operations on a warm cache line.
-    const SPINS: u32 = 4;
-
-    pub fn is_spinning(&self) -> bool {
-        self.0 < Self::SPINS
-    }
-
-    #[cold]
-    pub fn pause(&mut self) {
-        match self.0 {
-            step @ 0..Self::SPINS => (0..16 << step).for_each(|_| hint::spin_loop()),
-            Self::SPINS..32 => thread::yield_now(),
-            step => thread::sleep(Duration::from_micros(u64::from(step.min(1000)))),
-        }
-        self.0 = self.0.saturating_add(1);
     }
 }

@@ -72,7 +72,7 @@ impl TypeMap {
         if unsafe { node.as_ref() }.is_none_or(|header| header.id != id) {
             std::hint::cold_path();
             // Without the hint, the id is copied to the stack ahead of the comparison.
-            node = root.search(std::hint::black_box(id), new_node::<T>);
+            node = root.search(std::hint::black_box(id), path(id), new_node::<T>);
         }
         // SAFETY: the node has this id, so it is a `Node<T>`; it lives forever and `T` is `Sync`.
         unsafe { &(*node.cast::<Node<T>>()).value }
@@ -85,8 +85,12 @@ impl Branch {
     }
 
     #[inline(never)]
-    fn search(&self, id: TypeId, new_node: fn(TypeId) -> *mut Header) -> *mut Header {
-        let mut path = path(id);
+    fn search(
+        &self,
+        id: TypeId,
+        mut path: u64,
+        new_node: fn(TypeId) -> *mut Header,
+    ) -> *mut Header {
         // If another thread adds the same type first, this small empty node is left unused.
         let mut spare = None;
         let mut branch = self;

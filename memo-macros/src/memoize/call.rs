@@ -5,12 +5,16 @@
 //!
 //! fn get_fee(id: u64) -> f64 {
 //!     let outcome = /* is the return type a `Result`? */;
-//!     let query = argument(&id);
+//!     let query = &argument(&id);
 //!     let engine = { static SITE: Site = Site::new(); &SITE }.shared(|| (), query, &outcome, OPTIONS);
-//!     match start(engine, query, &outcome) {
-//!         Done(done) => done,
-//!         Miss(mut miss) => run(&mut miss, &outcome, move || -> f64 { BODY }),
-//!     }.0
+//!     let mut start = match try_hit(engine, query, &outcome) {
+//!         Ok(done) => return done.0,
+//!         Err(no_hit) => start(engine, no_hit, query, &outcome),
+//!     };
+//!     match start {
+//!         Done(done) => done.0,
+//!         Miss(ref mut miss) => run(miss, &outcome, move || -> f64 { BODY }).0,
+//!     }
 //! }
 //! ```
 
@@ -102,12 +106,18 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
     } = plan;
     let [outcome, engine, query, start, done, miss] =
         locals(["outcome", "engine", "query", "start", "done", "miss"]);
+    let pick = (purpose != Purpose::ValueAndStatus).then(|| quote!(.0));
     let begin = match purpose {
         Purpose::Refresh => {
             let others = other_threads(plan);
             quote!(#others #private::start_refresh(&#engine, #query, &#outcome))
         }
-        _ => quote!(#private::start(&#engine, #query, &#outcome)),
+        _ => quote! {
+            match #private::try_hit(&#engine, #query, &#outcome) {
+                ::core::result::Result::Ok(#done) => return #done #pick,
+                ::core::result::Result::Err(#miss) => #private::start(&#engine, #miss, #query, &#outcome),
+            }
+        },
     };
     let (setup, mut lookup) = with_engine(plan, anchor, &begin);
     if let Some(condition) = plan.options.expr("bypass_if") {
@@ -120,7 +130,7 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
 
     let Body { before, inside } = body;
     let output = function.inferable_output();
-    let pick = (purpose != Purpose::ValueAndStatus).then(|| quote!(.0));
+
     if !function.is_async() {
         return quote! {
             #setup

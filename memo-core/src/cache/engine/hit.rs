@@ -27,7 +27,7 @@ impl<K, V: Clone> Engine<K, V> {
             cold_path();
             return Glance::Unsure;
         }
-        self.glance(hash, query, |_, _, mark| mark.is_clear())
+        self.glance(hash, query, |_, _, mark| mark.hit_simply())
     }
 
     /// A fresh value. `None` proves nothing: this thread may be unable to read just now.
@@ -52,7 +52,7 @@ impl<K, V: Clone> Engine<K, V> {
         self.search(hash, query)
     }
 
-    /// The usual hit, in straight-line code. `is_simple` says that it has nothing to record.
+    /// The usual hit, in straight-line code. `is_simple` says that it needs no more than that.
     #[inline(always)]
     fn glance(
         &self,

@@ -91,6 +91,11 @@ impl Lender {
     }
 }
 
+/// Not generic, so it is compiled once.
+fn forget_oldest(queue: &mut VecDeque<(u32, u32)>, count: usize) {
+    queue.drain(..count);
+}
+
 impl Core {
     #[inline]
     pub(super) fn can_borrow(&self) -> bool {
@@ -174,7 +179,7 @@ impl<K, V> Engine<K, V> {
                 }
             }
         }
-        annex.queue.drain(..due);
+        forget_oldest(&mut annex.queue, due);
         let left = if all_due { 0 } else { annex.table.len() };
         room.borrowed.fetch_sub((before - left) as u64, Relaxed);
         if all_due {

@@ -18,6 +18,12 @@ use crate::cache::telemetry::event;
 use crate::key::query::Query;
 use crate::raw::{self, Backoff, Lease};
 
+/// What a quick look that found nothing passes on.
+pub struct NoHit {
+    hash: Hash,
+    look_again: bool,
+}
+
 pub enum Start<'a, K, V, R> {
     Done((R, Status)),
     Miss(Miss<'a, K, V>),
@@ -55,30 +61,35 @@ enum Manner {
 type Found<V> = Option<(Answer<V>, Status)>;
 
 impl<K, V: Clone> Engine<K, V> {
-    #[inline(always)]
-    pub(crate) fn start<R, Q, O>(&self, query: &Q, outcome: &O) -> Start<'_, K, V, R>
-    where
-        Q: Query<Stored = K>,
-        O: Outcome<R, Value = V>,
-    {
+    /// The first step of a call, apart from the second so that a hit stays in registers.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn try_hit(&self, query: &impl Query<Stored = K>) -> Result<V, NoHit> {
         let hash = self.core.hash(query);
         match self.first_look(hash, query) {
-            Glance::Hit(value, _) => Start::Done((outcome.wrap(value), Status::Hit)),
-            Glance::Absent => self.start_slowly(hash, query, outcome, Manner::Wait(None)),
-            Glance::Unsure => self.look_again(hash, query, outcome),
+            Glance::Hit(value, _) => Ok(value),
+            Glance::Absent => Err(NoHit {
+                hash,
+                look_again: false,
+            }),
+            Glance::Unsure => Err(NoHit {
+                hash,
+                look_again: true,
+            }),
         }
     }
 
     #[inline(never)]
-    fn look_again<R, Q, O>(&self, hash: Hash, query: &Q, outcome: &O) -> Start<'_, K, V, R>
+    pub(crate) fn start<R, Q, O>(&self, no_hit: NoHit, query: &Q, outcome: &O) -> Start<'_, K, V, R>
     where
         Q: Query<Stored = K>,
         O: Outcome<R, Value = V>,
     {
-        match self.second_look(hash, query) {
-            Some(value) => Start::Done((outcome.wrap(value), Status::Hit)),
-            None => self.start_slowly(hash, query, outcome, Manner::Wait(None)),
+        if no_hit.look_again
+            && let Some(value) = self.second_look(no_hit.hash, query)
+        {
+            return Start::Done((outcome.wrap(value), Status::Hit));
         }
+        self.start_slowly(no_hit.hash, query, outcome, Manner::Wait(None))
     }
 
     /// Starts a run whatever the cache holds.

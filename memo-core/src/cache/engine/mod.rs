@@ -24,7 +24,7 @@ use crate::raw::Lock;
 pub(crate) use control::{Control, SharedControl};
 use loan::Lender;
 pub(super) use loan::Loan;
-pub use miss::{Miss, Start};
+pub use miss::{Miss, NoHit, Start};
 pub use running::{Running, run};
 use shard::Shard;
 
@@ -46,14 +46,14 @@ const MAX_CAPACITY: u64 = 4_000_000_000;
 const MIN_SHARD_ENTRIES: u64 = 512;
 const MAX_SHARDS: usize = 32;
 
-/// A key's hash. The low half finds it in a shard, and the high half chooses the shard.
+/// A key's hash. The high half finds it in a shard, and the bits just below choose the shard.
 #[derive(Clone, Copy)]
 pub(crate) struct Hash(u64);
 
 impl Hash {
     #[inline]
     fn in_shard(self) -> u32 {
-        self.0 as u32
+        (self.0 >> 32) as u32
     }
 }
 
@@ -148,7 +148,9 @@ impl Core {
     pub fn hash_with(&self, write: impl FnOnce(&mut FoldHasher<'_>)) -> Hash {
         let mut hasher = FoldHasher::with_seed(self.seed.0, &self.seed.1);
         write(&mut hasher);
-        Hash(hasher.finish())
+        // Under one seed in fifty, consecutive integers crowd into a few buckets. A multiplication by
+        // the golden ratio spreads them, for less than the hasher's `quality` variant costs.
+        Hash(hasher.finish().wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
     #[inline]
@@ -211,7 +213,7 @@ impl<K, V> Engine<K, V> {
         if size_of::<K>() == 0 {
             0
         } else {
-            ((hash.0 >> 32) as usize & self.core.shard_mask) % MAX_SHARDS
+            ((hash.0 as u32 >> (32 - MAX_SHARDS.ilog2())) as usize) & self.core.shard_mask
         }
     }
 

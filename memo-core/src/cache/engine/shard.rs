@@ -150,6 +150,7 @@ impl<K, V> Shard<K, V> {
 
     /// Gives memory back after the bound has shrunk, at the price of what the policy has learnt.
     pub fn compact(&mut self, policy: Policy, lifetimes: &Lifetimes) {
+        self.flights.shrink_to_fit();
         if self.kept.slots().len() > self.kept.len() * 4 {
             let mut compact = Self::new(policy);
             while self.kept.len() > 0 {

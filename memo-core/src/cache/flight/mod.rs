@@ -143,6 +143,10 @@ impl<K, V> Flights<K, V> {
         )
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.others.shrink_to_fit(|flight| spread(flight.hash));
+    }
+
     pub fn cancel(&mut self, hash: u32, matches: impl Fn(&K) -> bool) -> Option<Flight<K, V>> {
         self.take(hash, self.find(hash, matches)?)
     }

@@ -29,14 +29,72 @@ pub enum Ending<V> {
 
 struct Room<V> {
     ending: OnceCell<Ending<V>>,
-    seats: Mutex<Seats>,
+    seats: Seats,
 }
 
-struct Seats {
+/// The part of a room that does not depend on the type of the value, and so is compiled once.
+struct Seats(Mutex<Occupants>);
+
+struct Occupants {
     opened_at: u64,
+    is_closed: bool,
     /// How many waiters have left to compute as well.
     helpers: u32,
     wakers: BTreeMap<FlightId, Waker>,
+}
+
+impl Seats {
+    fn new() -> Self {
+        Self(Mutex::new(Occupants {
+            opened_at: raw::now(),
+            is_closed: false,
+            helpers: 0,
+            wakers: BTreeMap::new(),
+        }))
+    }
+
+    fn close(&self) {
+        let mut occupants = self.0.lock();
+        occupants.is_closed = true;
+        let wakers = mem::take(&mut occupants.wakers);
+        drop(occupants);
+        wakers.into_values().for_each(Waker::wake);
+    }
+
+    /// The time until which the waiter sleeps, if it is to go on waiting.
+    fn sit(
+        &self,
+        waiter: FlightId,
+        since: u64,
+        waker: &Waker,
+        pace: &Pace,
+        max_wait: Option<u64>,
+    ) -> Option<u64> {
+        let _replaced;
+        let mut occupants = self.0.lock();
+        let now = raw::now();
+        let mut wake_at = since.saturating_add(max_wait.unwrap_or(LONGEST_WAIT));
+        if max_wait.is_none() {
+            let intervals = (2_u64 << occupants.helpers.min(32)) - 1;
+            let helper_at = occupants
+                .opened_at
+                .saturating_add(pace.patience().saturating_mul(intervals));
+            occupants.helpers += u32::from(now >= helper_at);
+            wake_at = wake_at
+                .min(helper_at)
+                .min(now + LEAST_NAP.max((now - since) / 4));
+        }
+        if occupants.is_closed || now >= wake_at {
+            return None;
+        }
+        _replaced = occupants.wakers.insert(waiter, waker.clone());
+        Some(wake_at)
+    }
+
+    fn leave(&self, waiter: FlightId) {
+        let waker = self.0.lock().wakers.remove(&waiter);
+        drop(waker);
+    }
 }
 
 /// The runner's side of a room. Dropping it wakes everyone, so it is never dropped under a lock.
@@ -44,14 +102,9 @@ pub struct Audience<V>(Arc<Room<V>>);
 
 impl<V> Audience<V> {
     pub fn new() -> Self {
-        let seats = Seats {
-            opened_at: raw::now(),
-            helpers: 0,
-            wakers: BTreeMap::new(),
-        };
         Self(Arc::new(Room {
             ending: OnceCell::new(),
-            seats: Mutex::new(seats),
+            seats: Seats::new(),
         }))
     }
 
@@ -70,8 +123,7 @@ impl<V> Audience<V> {
 impl<V> Drop for Audience<V> {
     fn drop(&mut self) {
         let _ = self.0.ending.set(Ending::Abandoned);
-        let wakers = mem::take(&mut self.0.seats.lock().wakers);
-        wakers.into_values().for_each(Waker::wake);
+        self.0.seats.close();
     }
 }
 
@@ -117,36 +169,20 @@ impl<V> Waiter<V> {
     }
 
     pub fn poll(&self, waker: &Waker, pace: &Pace, max_wait: Option<u64>) -> Turn<'_, V> {
-        let mut seats = self.room.seats.lock();
-        // Checked under the lock, which the runner takes after it sets the ending.
-        if let Some(ending) = self.room.ending.get() {
-            return Turn::Ended(ending);
+        match self
+            .room
+            .seats
+            .sit(self.id, self.since, waker, pace, max_wait)
+        {
+            Some(until) => Turn::Sleep(until),
+            // The ending is set before the room closes.
+            None => self.room.ending.get().map_or(Turn::Compute, Turn::Ended),
         }
-        let now = raw::now();
-        let mut wake_at = self.since.saturating_add(max_wait.unwrap_or(LONGEST_WAIT));
-        if max_wait.is_none() {
-            let intervals = (2_u64 << seats.helpers.min(32)) - 1;
-            let helper_at = seats
-                .opened_at
-                .saturating_add(pace.patience().saturating_mul(intervals));
-            seats.helpers += u32::from(now >= helper_at);
-            wake_at = wake_at
-                .min(helper_at)
-                .min(now + LEAST_NAP.max((now - self.since) / 4));
-        }
-        if now >= wake_at {
-            return Turn::Compute;
-        }
-        let replaced = seats.wakers.insert(self.id, waker.clone());
-        drop(seats);
-        drop(replaced);
-        Turn::Sleep(wake_at)
     }
 }
 
 impl<V> Drop for Waiter<V> {
     fn drop(&mut self) {
-        let waker = self.room.seats.lock().wakers.remove(&self.id);
-        drop(waker);
+        self.room.seats.leave(self.id);
     }
 }

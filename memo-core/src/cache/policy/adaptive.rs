@@ -23,9 +23,9 @@ const SAMPLES: u32 = 4;
 const UNSEEN_GAP: u32 = 16;
 /// As much as a history record holds.
 const MAX_FREQUENCY: u8 = 15;
-/// The window grows by one entry at a time and shrinks by a fifth of one, since the main area goes
+/// The window grows by one entry at a time and shrinks by a quarter of one, since the main area goes
 /// on earning distant hits well past the point at which a larger window would earn more.
-const STEPS_PER_ENTRY: u64 = 5;
+const STEPS_PER_ENTRY: u64 = 4;
 /// The estimate of LRU's reach is a moving average over this many samples.
 const REACH_MEMORY: u64 = 256;
 
@@ -37,6 +37,8 @@ enum Place {
     Abandoned,
     Window,
     Main,
+    /// In the main area, and hit there.
+    Reused,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -152,7 +154,7 @@ impl Adaptive {
     }
 
     pub fn remove(&mut self, slot: u32) {
-        if self.nodes[slot as usize].place == Place::Main {
+        if self.nodes[slot as usize].place != Place::Window {
             self.leave_main(slot);
         } else {
             self.nodes[slot as usize].place = Place::Abandoned;
@@ -224,7 +226,7 @@ impl Adaptive {
             } else {
                 // A cheap key that was used once all but never wins, and is not worth a search.
                 if frequency == 1 && worth == Worth::default() {
-                    samples = 1;
+                    samples = 2;
                 }
                 let gap = self.now.wrapping_sub(last_used).saturating_sub(in_window);
                 (
@@ -300,14 +302,15 @@ impl Adaptive {
             last_used,
             worth,
             frequency,
-            ..
+            place,
         } = self.nodes[slot as usize];
         let idle = self.now.wrapping_sub(last_used);
         let is_distant = !self.is_within_lru_reach(idle);
         *distant_hits += i64::from(was_hit & is_distant);
-        // LRU would give the room of idle entries beyond its reach to newcomers. The average settles
-        // at the reach for which the two amounts agree.
-        let room = self.len - select_unpredictable(is_distant & !was_hit, 0, in_main);
+        // LRU keeps an entry for as many insertions as it has room, less the room of older entries
+        // that are hit meanwhile. The average settles at the reach for which that holds.
+        let is_held_by_hits = was_hit | (place == Place::Reused) & !is_distant;
+        let room = self.len - select_unpredictable(is_held_by_hits, in_main, 0);
         self.lru_reach += u64::from(room);
         self.lru_reach -= self.lru_reach / REACH_MEMORY;
 
@@ -321,7 +324,7 @@ impl Adaptive {
         }
         let frequency = (frequency + 1).min(MAX_FREQUENCY);
         let node = &mut self.nodes[slot as usize];
-        (node.last_used, node.frequency) = (self.now, frequency);
+        (node.last_used, node.frequency, node.place) = (self.now, frequency, Place::Reused);
         Contender {
             slot,
             gap: 0,

@@ -1,14 +1,12 @@
 //! Chooses which of a shard's slots to evict.
 
-use foldhash::fast::FixedState;
-use lru::LruCache;
-use parking_lot::Mutex;
-
 use super::table::Table;
 use adaptive::Adaptive;
+use exact::Lru;
 pub(super) use worth::Worth;
 
 mod adaptive;
+mod exact;
 mod history;
 mod worth;
 
@@ -26,16 +24,14 @@ pub enum Policy {
 #[repr(u8)]
 pub(super) enum Order {
     Adaptive(Adaptive),
-    Lru(Box<Mutex<LruCache<u32, (), FixedState>>>),
+    Lru(Box<Lru>),
 }
 
 impl Order {
     pub fn new(policy: Policy) -> Self {
         match policy {
             Policy::Adaptive => Self::Adaptive(Adaptive::default()),
-            Policy::Lru => Self::Lru(Box::new(
-                LruCache::unbounded_with_hasher(FixedState::default()).into(),
-            )),
+            Policy::Lru => Self::Lru(Box::new(Lru::new())),
         }
     }
 
@@ -47,7 +43,7 @@ impl Order {
     #[inline]
     pub fn hit(&self, slot: u32) {
         if let Self::Lru(order) = self {
-            order.lock().promote(&slot);
+            order.hit(slot);
         }
     }
 
@@ -55,14 +51,14 @@ impl Order {
     pub fn insert(&mut self, slot: u32, hash: u32, worth: Worth, recursive: bool) {
         match self {
             Self::Adaptive(order) => order.insert(slot, hash, worth, recursive),
-            Self::Lru(order) => _ = order.get_mut().put(slot, ()),
+            Self::Lru(order) => order.insert(slot),
         }
     }
 
     pub fn remove(&mut self, slot: u32) {
         match self {
             Self::Adaptive(order) => order.remove(slot),
-            Self::Lru(order) => _ = order.get_mut().pop(&slot),
+            Self::Lru(order) => order.remove(slot),
         }
     }
 
@@ -75,7 +71,7 @@ impl Order {
                 |slot| table.hash_of(slot),
                 recursive,
             ),
-            Self::Lru(order) => order.get_mut().pop_lru().expect("the table is not empty").0,
+            Self::Lru(order) => order.evict(),
         }
     }
 

@@ -44,10 +44,18 @@ impl Mark {
     /// A hit has more to do: check a deadline, or keep an exact order.
     const CHECKED: u8 = 2;
 
-    /// Whether a hit has nothing to record or check.
-    #[inline]
-    pub fn is_clear(&self) -> bool {
-        self.0.load(Relaxed) == 0
+    /// Records a hit, if there is nothing else to do for it.
+    #[inline(always)]
+    pub fn hit_simply(&self) -> bool {
+        let mark = self.0.load(Relaxed);
+        if mark == 0 {
+            return true;
+        }
+        std::hint::cold_path();
+        if mark == Self::UNUSED {
+            self.0.store(0, Relaxed);
+        }
+        mark == Self::UNUSED
     }
 
     #[inline]

@@ -1,0 +1,87 @@
+//! The `metrics` feature. Handles are looked up each time, so a recorder that is installed late, or
+//! locally, is served. Changes are sent, not totals, so caches that share a name add up.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use metrics::{Key, Label, Level, Metadata, Unit, with_recorder};
+
+use super::meter::Tally;
+
+const COUNTERS: [(&str, &str); 5] = [
+    ("memo_hits_total", "Calls answered from the cache"),
+    ("memo_misses_total", "Calls that found nothing in the cache"),
+    ("memo_waits_total", "Calls answered by another caller's run"),
+    ("memo_evictions_total", "Entries dropped to make room"),
+    (
+        "memo_expirations_total",
+        "Entries dropped because their time ran out",
+    ),
+];
+const GAUGES: [(&str, &str); 2] = [
+    ("memo_entries", "Entries held"),
+    ("memo_weight", "Total weight of the entries held"),
+];
+const RUN_TIME: &str = "memo_compute_duration_seconds";
+
+static SOURCE: Metadata = Metadata::new("memo_core", Level::INFO, Some(module_path!()));
+
+/// How much of a tally the recorder has been told.
+#[derive(Default)]
+pub(super) struct Published([AtomicU64; COUNTERS.len()]);
+
+/// The metrics of one cache.
+pub(super) struct Series {
+    counters: [Key; COUNTERS.len()],
+    /// Each with the level that the recorder was last told.
+    gauges: [(Key, AtomicU64); GAUGES.len()],
+    run_time: Key,
+}
+
+impl Series {
+    pub fn new(cache: &Arc<str>) -> Self {
+        for (name, description) in COUNTERS {
+            metrics::describe_counter!(name, Unit::Count, description);
+        }
+        for (name, description) in GAUGES {
+            metrics::describe_gauge!(name, Unit::Count, description);
+        }
+        metrics::describe_histogram!(RUN_TIME, Unit::Seconds, "Time of one run of the body");
+        let key =
+            |name: &'static str| Key::from_parts(name, vec![Label::new("cache", cache.clone())]);
+        Self {
+            counters: COUNTERS.map(|(name, _)| key(name)),
+            gauges: GAUGES.map(|(name, _)| (key(name), AtomicU64::new(0))),
+            run_time: key(RUN_TIME),
+        }
+    }
+
+    pub fn publish(&self, tally: &Tally, published: &Published, levels: [u64; GAUGES.len()]) {
+        let counts = [
+            &tally.hits,
+            &tally.misses,
+            &tally.waits,
+            &tally.evictions,
+            &tally.expirations,
+        ]
+        .map(|count| count.get());
+        for ((count, told), key) in counts.into_iter().zip(&published.0).zip(&self.counters) {
+            if count > told.load(Relaxed) {
+                let more = count.saturating_sub(told.fetch_max(count, Relaxed));
+                with_recorder(|recorder| recorder.register_counter(key, &SOURCE)).increment(more);
+            }
+        }
+        for (level, (key, told)) in levels.into_iter().zip(&self.gauges) {
+            if level != told.load(Relaxed) {
+                let change = level as f64 - told.swap(level, Relaxed) as f64;
+                with_recorder(|recorder| recorder.register_gauge(key, &SOURCE)).increment(change);
+            }
+        }
+    }
+
+    pub fn record_run(&self, nanos: u64) {
+        with_recorder(|recorder| recorder.register_histogram(&self.run_time, &SOURCE))
+            .record(nanos as f64 / 1e9);
+    }
+}
