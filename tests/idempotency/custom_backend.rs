@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::UNIX_EPOCH;
 
 use memo_core::store::backend::*;
@@ -14,6 +15,7 @@ type Table = BTreeMap<RecordId, (Stored, Option<i64>)>;
 #[derive(Default)]
 struct Map {
     table: Mutex<Table>,
+    counter: AtomicU64,
     ignores_owners: bool,
 }
 
@@ -88,6 +90,17 @@ impl Backend for Map {
 
     fn purge(&self, _: usize) -> Reply<usize> {
         Reply::ready(Ok(0))
+    }
+
+    fn clear(&self, group: &[u8], limit: usize) -> Reply<usize> {
+        self.with(|table, _| {
+            let members = table.extract_if(.., |id, _| id.group() == Some(group));
+            members.take(limit).count()
+        })
+    }
+
+    fn next_number(&self) -> Reply<u64> {
+        Reply::ready(Ok(self.counter.fetch_add(1, SeqCst)))
     }
 }
 

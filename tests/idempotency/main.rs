@@ -1,4 +1,4 @@
-//! Stores and `#[idempotent]`, through the public API. Servers come from `scripts/serve`.
+//! Stores and all that is built on them, through the public API. Servers come from `scripts/serve`.
 
 #[macro_use]
 mod support;
@@ -6,6 +6,10 @@ mod support;
 mod attribute;
 mod bad_input;
 mod custom_backend;
+#[cfg(feature = "tower")]
+mod http;
+mod jobs;
+mod locks;
 #[cfg(all(unix, any(feature = "postgres", feature = "redis")))]
 mod own_server;
 #[cfg(feature = "postgres")]
@@ -18,6 +22,7 @@ mod replies;
 mod situations;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod tickets;
 
 #[test]
 fn mistakes_in_the_attribute_get_one_clear_error() {

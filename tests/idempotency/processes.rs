@@ -6,25 +6,26 @@ use std::process::Command;
 use memo_core::idempotency::Error;
 use memo_core::store::State;
 
-use crate::support::server::Process;
+use crate::support::server::{Process, Worker};
 use crate::support::*;
 
-on!([sqlite: "sqlite", postgres: "postgres", redis: "redis"] [
+on_durable_stores!(
     racing_processes_make_each_effect_once,
     a_kill_never_leads_to_a_second_effect,
     a_late_finisher_turns_unknown_into_done,
     a_late_finisher_is_recorded_though_resolved_as_not_done,
     a_stalled_worker_cannot_touch_its_successor,
-]);
-
-struct Worker(Process);
+);
 
 impl Worker {
     /// Returns once it has reached `point`.
     fn stopped_at(point: &str, place: &Place, keys: &[impl AsRef<std::ffi::OsStr>]) -> Worker {
         let mut command = Command::new(env!("CARGO_BIN_EXE_idempotency-worker"));
-        let ledger = place.folder.path().join("ledger");
-        command.arg(place.url()).arg(ledger).arg(point).args(keys);
+        command
+            .arg(place.url())
+            .arg(place.ledger())
+            .arg(point)
+            .args(keys);
         let mut worker = Worker(Process::spawn(&mut command));
         assert_eq!(worker.0.hear(), point);
         worker
@@ -47,28 +48,6 @@ impl Worker {
         // A renewal that was under way may have timed out during the stall.
         events.filter(|event| event != "WriteFailed").collect()
     }
-
-    fn signal(&self, signal: &str) {
-        let kill = format!("kill {signal} {}", self.id());
-        let status = Command::new("sh").args(["-c", &kill]).status();
-        assert!(status.unwrap().success());
-    }
-
-    fn id(&self) -> u32 {
-        self.0.child.id()
-    }
-}
-
-/// SIGKILL.
-impl Drop for Worker {
-    fn drop(&mut self) {
-        let _ = (self.0.child.kill(), self.0.child.wait());
-    }
-}
-
-fn effects(place: &Place) -> Vec<String> {
-    let ledger = std::fs::read_to_string(place.folder.path().join("ledger"));
-    ledger.unwrap().lines().map(String::from).collect()
 }
 
 fn repeat(place: &Place, key: &str) -> Result<u32, Error> {
@@ -84,7 +63,7 @@ pub fn racing_processes_make_each_effect_once(place: &Place) {
         let agree = answers.len() == 1 && answers.iter().all(|answer| answer.starts_with("Ok"));
         assert!(agree, "key {key}: {answers:?}");
     }
-    assert_eq!(effects(place), keys);
+    assert_eq!(place.effects(), keys);
 }
 
 fn a_kill_never_leads_to_a_second_effect(place: &Place) {
@@ -93,7 +72,7 @@ fn a_kill_never_leads_to_a_second_effect(place: &Place) {
     assert_eq!(repeat(place, "before"), Err(Error::OutcomeUnknown));
     assert_eq!(repeat(place, "during"), Err(Error::OutcomeUnknown));
     assert_eq!(repeat(place, "after"), Ok(finisher));
-    assert_eq!(effects(place), ["during", "after"]);
+    assert_eq!(place.effects(), ["during", "after"]);
     assert_eq!(place.events().len(), 2);
 }
 
@@ -102,7 +81,7 @@ fn a_late_finisher_turns_unknown_into_done(place: &Place) {
     assert_eq!(repeat(place, "a"), Err(Error::OutcomeUnknown));
     assert!(worker.resume("go").is_empty());
     assert_eq!(repeat(place, "a"), Ok(worker.id()));
-    assert_eq!(effects(place), ["a"]);
+    assert_eq!(place.effects(), ["a"]);
 }
 
 fn a_late_finisher_is_recorded_though_resolved_as_not_done(place: &Place) {
@@ -111,7 +90,7 @@ fn a_late_finisher_is_recorded_though_resolved_as_not_done(place: &Place) {
     store.records().resolve_not_done(&unknown).unwrap();
     assert_eq!(worker.resume("go"), ["LeaseLost"]);
     assert_eq!(repeat(place, "a"), Ok(worker.id()));
-    assert_eq!(effects(place), ["a"]);
+    assert_eq!(place.effects(), ["a"]);
 }
 
 fn a_stalled_worker_cannot_touch_its_successor(place: &Place) {
@@ -124,5 +103,5 @@ fn a_stalled_worker_cannot_touch_its_successor(place: &Place) {
         });
         assert_eq!((successor, repeat(place, ending)), (Ok(1), Ok(1)));
     }
-    assert_eq!(effects(place), ["complete"]);
+    assert_eq!(place.effects(), ["complete"]);
 }

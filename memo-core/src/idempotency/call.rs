@@ -1,4 +1,4 @@
-//! One idempotent call, and how a record answers it.
+//! One idempotent call.
 
 use std::fmt::{self, Debug, Display};
 use std::time::Duration;
@@ -6,16 +6,13 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Error;
-use crate::store::backend::{RecordId, Stored, millis};
+use super::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, ending, lease_millis, replay};
+use super::{Error, Tickets};
+use crate::store::backend::{RecordId, millis};
 use crate::store::background::block_on;
 use crate::store::id::Kind;
-use crate::store::lease::{Attempt, Ending, Lease};
-use crate::store::{self, Owner, State, Store, codec};
-
-const DEFAULT_RETAIN: Duration = Duration::from_secs(24 * 60 * 60);
-const DEFAULT_LEASE: Duration = Duration::from_secs(30);
-const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(10);
+use crate::store::lease::{Attempt, Lease};
+use crate::store::{self, Owner, Store, codec};
 
 /// What [`#[idempotent]`](super::idempotent) does, by hand.
 ///
@@ -44,8 +41,7 @@ pub struct Call {
     pub(super) store: Store,
     /// The first mistake in building the call is kept for when it is run.
     pub(super) attempt: Result<Attempt, Error>,
-    pub(super) max_wait: Duration,
-    rerun_unknown: bool,
+    pub(super) terms: Terms,
 }
 
 impl Call {
@@ -55,27 +51,23 @@ impl Call {
     #[inline]
     pub fn new(store: &Store, name: &str, key: impl Display) -> Call {
         let id = RecordId::new(store.namespace(), Kind::Call, name, key);
-        let attempt = id.map_err(invalid_key).and_then(|id| {
+        let attempt = id.map_err(Error::invalid_key).and_then(|id| {
             Ok(Attempt {
-                id,
-                owner: Owner::unique()?,
-                fingerprint: [0; 16],
-                lease: millis(DEFAULT_LEASE),
                 retain: Some(millis(DEFAULT_RETAIN)),
+                ..Attempt::new(id, Owner::unique()?, millis(DEFAULT_LEASE))
             })
         });
         Call {
             store: store.clone(),
             attempt,
-            max_wait: DEFAULT_MAX_WAIT,
-            rerun_unknown: false,
+            terms: Terms::default(),
         }
     }
 
     /// Whose key it is, in 1 to 1,024 bytes. The same key in two scopes is two calls.
     #[inline]
     pub fn scope(self, scope: impl Display) -> Call {
-        self.change(|attempt| attempt.id.set_scope(scope).map_err(invalid_key))
+        self.change(|attempt| attempt.id.set_scope(scope).map_err(Error::invalid_key))
     }
 
     /// What a repeat must match, or get [`Error::Mismatch`]. Pass several as a tuple. Only a
@@ -106,24 +98,27 @@ impl Call {
     /// lease, however long the body takes. The default is 30 seconds.
     pub fn lease(self, span: Duration) -> Call {
         self.change(|attempt| {
-            if span.is_zero() {
-                return Err(Error::InvalidCall("the lease is zero".into()));
-            }
-            attempt.lease = millis(span);
+            attempt.lease = lease_millis(span)?;
             Ok(())
         })
     }
 
     /// How long to wait for a running call with the same key. The default is 10 seconds.
     pub fn max_wait(mut self, span: Duration) -> Call {
-        self.max_wait = span;
+        self.terms.max_wait = span;
         self
     }
 
     /// Runs the body again after an unknown outcome. That is safe only if the effect is itself
     /// idempotent, as when the key is passed on to a gateway.
     pub fn rerun_unknown(mut self) -> Call {
-        self.rerun_unknown = true;
+        self.terms.rerun_unknown = true;
+        self
+    }
+
+    /// Accepts as the key only a ticket that `tickets` issued for this call's scope.
+    pub fn tickets(mut self, tickets: &Tickets) -> Call {
+        self.terms.tickets = Some(tickets.clone());
         self
     }
 
@@ -142,9 +137,7 @@ impl Call {
         E: From<Error> + Debug,
     {
         let mut lease = Lease::new(self.store, self.attempt?);
-        if let Some(record) =
-            block_on(lease.claim(self.max_wait, self.rerun_unknown)).map_err(Error::Store)?
-        {
+        if let Some(record) = block_on(self.terms.claim(&mut lease))? {
             return Ok(replay(&lease.attempt, &record)?);
         }
         let result = body();
@@ -165,8 +158,7 @@ impl Call {
         E: From<Error> + Debug,
     {
         let mut lease = Lease::new(self.store, self.attempt?);
-        let claim = lease.claim(self.max_wait, self.rerun_unknown);
-        if let Some(record) = claim.await.map_err(Error::Store)? {
+        if let Some(record) = self.terms.claim(&mut lease).await? {
             return Ok(replay(&lease.attempt, &record)?);
         }
         let result = body().await;
@@ -204,39 +196,5 @@ impl Debug for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let id = self.attempt.as_ref().map(|attempt| &attempt.id);
         f.debug_tuple("Call").field(&id).finish()
-    }
-}
-
-#[cold]
-fn invalid_key(error: store::Error) -> Error {
-    Error::InvalidKey(error.to_string())
-}
-
-/// What a call gets when it finds a record in its way.
-#[inline]
-pub(super) fn replay<T: DeserializeOwned>(attempt: &Attempt, record: &Stored) -> Result<T, Error> {
-    if record.fingerprint != attempt.fingerprint {
-        return Err(Error::Mismatch);
-    }
-    match record.current_state() {
-        State::Running => Err(Error::InProgress),
-        State::Unknown => Err(Error::OutcomeUnknown),
-        State::Done if record.value.is_empty() => {
-            Err(Error::ResultUnavailable(record.note.clone()))
-        }
-        State::Done => {
-            codec::decode(&record.value).map_err(|e| Error::ResultUnavailable(e.to_string()))
-        }
-    }
-}
-
-fn ending<T: Serialize, E: Debug>(
-    result: &Result<T, E>,
-    retry_if: impl FnOnce(&E) -> bool,
-) -> Ending {
-    match result {
-        Ok(value) => Ending::done(codec::encode(value)),
-        Err(error) if retry_if(error) => Ending::Released,
-        Err(error) => Ending::unknown(&format!("the function failed: {error:?}")),
     }
 }

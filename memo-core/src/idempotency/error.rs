@@ -10,7 +10,7 @@ use crate::store;
 pub enum Error {
     /// The first call with this key was still running after `max_wait`. Try again later.
     InProgress,
-    /// This key was used before with other arguments.
+    /// This key was used before with other arguments or, if it is a ticket, for another operation.
     Mismatch,
     /// An earlier call with this key may or may not have taken effect. Repeats get this error until
     /// someone resolves the record; see [`Records`](crate::store::Records).
@@ -20,8 +20,14 @@ pub enum Error {
     ResultUnavailable(String),
     /// The key, scope or name is empty or too long.
     InvalidKey(String),
-    /// The arguments do not serialise, or the lease is zero.
+    /// The arguments do not serialise, the lease is zero, or the tickets' settings are unsafe.
     InvalidCall(String),
+    /// The key is not a ticket that was issued for this scope.
+    InvalidTicket,
+    /// The ticket has expired, and there is no record of it to replay.
+    TicketExpired,
+    /// The job has been finished or abandoned, so none of its steps runs.
+    JobEnded,
     /// The caller's transaction met another. Roll it back and run all of it again.
     RetryTransaction(store::Error),
     /// The store is down, full or unfit, or the record cannot be read.
@@ -41,6 +47,9 @@ impl fmt::Display for Error {
                 "an earlier call with this key succeeded, but its result is unavailable: {cause}"
             ),
             Error::InvalidKey(cause) | Error::InvalidCall(cause) => f.write_str(cause),
+            Error::InvalidTicket => f.write_str("the key is not a ticket issued for this caller"),
+            Error::TicketExpired => f.write_str("the ticket has expired"),
+            Error::JobEnded => f.write_str("the job has been finished or abandoned"),
             Error::RetryTransaction(cause) => write!(f, "retry the transaction: {cause}"),
             Error::Store(cause) => write!(f, "the store failed: {cause}"),
         }
@@ -55,8 +64,13 @@ impl From<store::Error> for Error {
     }
 }
 
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl Error {
+    #[cold]
+    pub(crate) fn invalid_key(error: store::Error) -> Error {
+        Error::InvalidKey(error.to_string())
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(super) fn in_transaction(error: store::Error) -> Error {
         match error.kind() {
             store::ErrorKind::Busy | store::ErrorKind::Conflict => Error::RetryTransaction(error),

@@ -1,12 +1,18 @@
 //! Calls that take effect once per key: [`#[idempotent]`](idempotent), or a [`Call`] by hand.
+//! [`Tickets`] are keys that the server hands out, and a [`Job`] resumes where it stopped.
 
 mod call;
 mod error;
+mod job;
+pub(crate) mod terms;
+mod tickets;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod transaction;
 
 pub use self::call::Call;
 pub use self::error::Error;
+pub use self::job::Job;
+pub use self::tickets::Tickets;
 #[cfg(feature = "sqlite")]
 pub use self::transaction::sqlite::SqliteTransaction;
 
@@ -58,13 +64,14 @@ pub use self::transaction::sqlite::SqliteTransaction;
 /// | `lease = D` | how long after its process dies a call turns unknown (30 seconds) |
 /// | `max_wait = D` | how long a repeat waits for a running call (10 seconds) |
 /// | `rerun_unknown` | run again after an unknown outcome |
+/// | `tickets = EXPR` | the key must be a ticket from these [`Tickets`] |
 /// | `crate = PATH` | the path of this crate, if it is renamed |
 ///
 /// `D` is a string such as `"90s"` or `"1h 30m"`, or a `Duration`. Expressions see the arguments.
 ///
 /// A repeat whose arguments differ gets [`Error::Mismatch`]. All arguments count, and need
-/// `Serialize`, except the transaction, those in `skip(...)`, and the one that is or holds the
-/// store: `self` in `store = self.store`.
+/// `Serialize`, except the transaction, those in `skip(...)`, and those that are or hold the
+/// store and the tickets: `self` in `store = self.store`.
 pub use memo_macros::idempotent;
 
 /// What the attribute's expansion calls. Not part of the API.

@@ -48,6 +48,13 @@ pub trait Backend: Send + Sync + 'static {
     /// Frees up to `limit` expired records and says how many. A backend that frees them by itself
     /// answers 0.
     fn purge(&self, limit: usize) -> Reply<usize>;
+
+    /// Removes up to `limit` records of a [group](RecordId::group), whatever their owner and state.
+    /// Answers 0 only if none is left. The removals need not be atomic together.
+    fn clear(&self, group: &[u8], limit: usize) -> Reply<usize>;
+
+    /// A number greater than every one that this operation has answered before, to any process.
+    fn next_number(&self) -> Reply<u64>;
 }
 
 /// How far a call has come.
@@ -78,21 +85,32 @@ impl TryFrom<i16> for State {
 pub struct Owner(pub [u8; 16]);
 
 impl Owner {
+    /// Cheap, because it counts on from a random one.
     #[inline]
     pub(crate) fn unique() -> Result<Owner, Error> {
         thread_local!(static LAST: Cell<u128> = const { Cell::new(0) });
         let mut last = LAST.get();
         if last == 0 {
-            let mut seed = [0; 16];
-            seed[..4].copy_from_slice(&std::process::id().to_be_bytes());
-            getrandom::fill(&mut seed[4..]).map_err(|error| {
-                Error::new(ErrorKind::Other, error).context("the system gave no random numbers")
-            })?;
-            last = u128::from_be_bytes(seed);
+            last = u128::from_be_bytes(Owner::random()?.0);
         }
         LAST.set(last + 1);
         Ok(Owner(last.to_be_bytes()))
     }
+
+    pub(crate) fn random() -> Result<Owner, Error> {
+        let mut bytes = random_bytes()?;
+        bytes[..4].copy_from_slice(&std::process::id().to_be_bytes());
+        Ok(Owner(bytes))
+    }
+}
+
+/// Fit for secrets.
+pub(crate) fn random_bytes() -> Result<[u8; 16], Error> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| {
+        Error::new(ErrorKind::Other, error).context("the system gave no random numbers")
+    })?;
+    Ok(bytes)
 }
 
 impl fmt::Display for Owner {
@@ -250,7 +268,7 @@ pub struct Expect {
 }
 
 impl Expect {
-    pub(super) fn held_by(owner: Owner) -> Expect {
+    pub(crate) fn held_by(owner: Owner) -> Expect {
         let unknown = false;
         Expect { owner, unknown }
     }
@@ -275,7 +293,7 @@ impl Expect {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Scan {
-    /// Only ids that begin with these bytes.
+    /// Only ids that begin with these bytes, which may be a [group](RecordId::group).
     pub prefix: Vec<u8>,
     /// Leave out records that are done.
     pub unfinished_only: bool,
@@ -297,10 +315,10 @@ pub struct Batch {
 /// A scan as a range of ordered ids, for the SQL backends.
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl Scan {
-    /// The bounds, both exclusive. No part of an id begins with three separators.
+    /// The bounds, both exclusive.
     pub(super) fn range(&self) -> (&[u8], Vec<u8>) {
         let after = self.cursor.as_ref().unwrap_or(&self.prefix);
-        (after, [&self.prefix[..], &[0xFF; 3]].concat())
+        (after, end_of_prefix(&self.prefix))
     }
 
     pub(super) fn batch(&self, records: Vec<(RecordId, Stored)>) -> Batch {
@@ -308,6 +326,12 @@ impl Scan {
         let next = last.map(|(id, _)| id.as_bytes().to_vec());
         Batch { records, next }
     }
+}
+
+/// Sorts after every id with this prefix, since no part of an id begins with three separators.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(super) fn end_of_prefix(prefix: &[u8]) -> Vec<u8> {
+    [prefix, &[0xFF; 3]].concat()
 }
 
 /// Refuses a record of another format. Call it before reading the record's other fields.
@@ -330,7 +354,7 @@ pub(super) fn damaged(cause: impl fmt::Display) -> Error {
 }
 
 /// A thousand years. Added to the time, it is still exact in a Lua number.
-pub(super) const LONGEST_SPAN: i64 = 1000 * 365 * 24 * 60 * 60 * 1000;
+pub(crate) const LONGEST_SPAN: i64 = 1000 * 365 * 24 * 60 * 60 * 1000;
 
 /// Rounds up, so that nothing ends early.
 #[inline]
@@ -340,6 +364,6 @@ pub(crate) fn millis(span: Duration) -> i64 {
 }
 
 /// The wall clock of this machine, which is the store's for the embedded backends.
-pub(super) fn system_time() -> i64 {
+pub(crate) fn system_time() -> i64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, millis)
 }

@@ -49,7 +49,7 @@ pub(super) fn sleep(span: Duration) -> Pin<Box<tokio::time::Sleep>> {
 }
 
 /// `None` if `work` is not ready within `span`. Work that is ready at once sets no timer.
-pub(super) async fn within<T>(span: Duration, work: impl Future<Output = T>) -> Option<T> {
+pub(crate) async fn within<T>(span: Duration, work: impl Future<Output = T>) -> Option<T> {
     let expiry = async {
         sleep(span).await;
         None
@@ -96,7 +96,7 @@ pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
 /// Paces the repeats that get a request past a stale connection or a lost reply, while keeping the
 /// error prompt when the store is down.
 #[derive(Default)]
-pub(super) struct Retries {
+pub(crate) struct Retries {
     failures: u32,
     first_failure: Option<Instant>,
 }
@@ -118,7 +118,7 @@ impl Retries {
         Ok(())
     }
 
-    pub(super) async fn run<T>(request: impl Fn() -> Reply<T>) -> Result<T, Error> {
+    pub(crate) async fn run<T>(request: impl Fn() -> Reply<T>) -> Result<T, Error> {
         let mut retries = Retries::default();
         loop {
             match request().await {

@@ -28,7 +28,7 @@ const HOUR: i64 = 60 * 60 * 1000;
 ///
 /// At the first rule that the backend breaks, naming the rule.
 pub fn check(store: &Store) {
-    let checks: [fn(&Subject<'_>); 9] = [
+    let checks: [fn(&Subject<'_>); 11] = [
         a_record_reads_back_as_written,
         ids_are_plain_bytes,
         one_of_many_inserts_wins,
@@ -38,6 +38,8 @@ pub fn check(store: &Store) {
         an_expired_record_is_absent,
         a_purge_is_bounded_and_spares_the_living,
         a_scan_finds_its_records_and_no_others,
+        a_group_is_listed_and_cleared_alone,
+        numbers_only_grow,
     ];
     for check in checks {
         check(&Subject {
@@ -81,8 +83,13 @@ impl Subject<'_> {
     }
 
     fn scan(&self, name: &str, unfinished_only: bool) -> BTreeSet<RecordId> {
+        let prefix = id::prefix(&self.namespace, Kind::Call, Some(name));
+        self.scan_prefix(prefix.expect("a valid name"), unfinished_only)
+    }
+
+    fn scan_prefix(&self, prefix: Vec<u8>, unfinished_only: bool) -> BTreeSet<RecordId> {
         let mut scan = Scan {
-            prefix: id::prefix(&self.namespace, Kind::Call, Some(name)).expect("a valid name"),
+            prefix,
             unfinished_only,
             cursor: None,
             size: 20,
@@ -334,4 +341,46 @@ fn a_scan_finds_its_records_and_no_others(subject: &Subject<'_>) {
         unfinished,
         "a scan of the unfinished"
     );
+}
+
+fn a_group_is_listed_and_cleared_alone(subject: &Subject<'_>) {
+    let job = subject.id("name", "[a]*%");
+    let [(first, first_ids), (second, second_ids)] = [[1; 16], [2; 16]].map(|run| {
+        let group = id::group(&job, Kind::Step, run).expect("a valid job");
+        let states = [State::Running, State::Done, State::Unknown];
+        let add = |(step, state)| {
+            let id = RecordId::in_group(&group, step).expect("a valid step");
+            subject.insert(&id, &draft(state));
+            id
+        };
+        let ids: BTreeSet<_> = (0..50).zip(states.into_iter().cycle()).map(add).collect();
+        (group, ids)
+    });
+    let list = |group: &[u8]| subject.scan_prefix(group.to_vec(), false);
+    let clear = |group: &[u8]| {
+        eventually("clearing must end", || {
+            let cleared = answer(subject.backend.clear(group, 7));
+            assert!(cleared <= 7, "clearing must be bounded");
+            cleared == 0
+        });
+    };
+    assert_eq!(list(&first), first_ids, "a scan of a group");
+    clear(&first);
+    let is_gone = |id| subject.get(id).is_none();
+    assert!(first_ids.iter().all(is_gone), "a group must be cleared");
+    assert_eq!(list(&second), second_ids, "other groups must be spared");
+    clear(&second);
+}
+
+fn numbers_only_grow(subject: &Subject<'_>) {
+    let mut highest = answer(subject.backend.next_number());
+    for _ in 0..5 {
+        let replies = [(); 8].map(|()| subject.backend.next_number());
+        let numbers = BTreeSet::from(replies.map(answer));
+        assert_eq!(numbers.len(), 8, "a number must be given once");
+        for number in numbers {
+            assert!(number > highest, "numbers must grow");
+            highest = number;
+        }
+    }
 }

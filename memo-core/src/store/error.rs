@@ -17,7 +17,7 @@ pub enum ErrorKind {
     InvalidUrl,
     /// The URL's scheme needs a Cargo feature that is off.
     MissingFeature,
-    /// A name, key or value is empty, too large or cannot be encoded.
+    /// A name, key, token or value is empty, too large or malformed.
     InvalidInput,
     /// The request did not reach the store, so nothing was written.
     Unreachable,
@@ -35,6 +35,8 @@ pub enum ErrorKind {
     Unreadable,
     /// The record is no longer the unknown attempt that was listed.
     Changed,
+    /// The lock is no longer this holder's: it was released, or its lease ran out.
+    LockLost,
     /// Anything else that the backend refused, such as a wrong password.
     Other,
 }
@@ -51,7 +53,7 @@ impl Error {
         self.kind
     }
 
-    pub(super) fn context(self, context: impl fmt::Display) -> Error {
+    pub(crate) fn context(self, context: impl fmt::Display) -> Error {
         Error::new(self.kind, format_args!("{context}: {self}"))
     }
 

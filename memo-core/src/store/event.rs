@@ -29,9 +29,9 @@ pub enum EventKind {
     /// A call ended without showing whether its effect happened. A process that died cannot say
     /// so; each repeat that finds its record does.
     OutcomeUnknown,
-    /// A call ended after its record had been resolved or taken over.
+    /// A call ended after its record had been resolved or taken over, or a lock was lost.
     LeaseLost,
-    /// A lease renewal or an outcome could not be written.
+    /// A lease renewal, an outcome or the claim of an HTTP request could not be written.
     WriteFailed,
     /// A call succeeded and its result cannot be stored, so repeats get an error.
     ResultNotStored,

@@ -8,7 +8,7 @@ use super::{Error, ErrorKind};
 const SEPARATOR: u8 = 0xFF;
 
 /// One of the texts in an id. Together they stay under PostgreSQL's 2,704 bytes per index entry.
-pub(super) struct Part {
+pub(crate) struct Part {
     label: &'static str,
     max_bytes: usize,
 }
@@ -18,11 +18,38 @@ const NAME: Part = Part::new("name", 255);
 const SCOPE: Part = Part::new("scope", 1024);
 const KEY: Part = Part::new("key", 1024);
 
-/// What a record is for. Kinds never share an id, and a scan sees one kind.
-#[derive(Clone, Copy)]
+/// With the run's mark it must fit in a step's scope.
+pub(crate) const JOB_KEY: Part = Part::new("job's key", 960);
+/// A step's scope is its job's key and this many hex digits, which tell runs under one key apart.
+const RUN_DIGITS: usize = 32;
+
+/// What a record is for. Kinds never share an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
-pub(crate) enum Kind {
+#[non_exhaustive]
+pub enum Kind {
+    /// A call of an idempotent function.
     Call = b'c',
+    /// An HTTP request.
+    Request = b'h',
+    /// A job as a whole.
+    Job = b'j',
+    /// One step of a job.
+    Step = b's',
+    /// A copy of the results of consecutive steps, to resume faster.
+    Recap = b'r',
+    /// A lock that is held.
+    Lock = b'l',
+    /// Says which operation a ticket was spent on.
+    Ticket = b't',
+}
+
+impl Kind {
+    fn from_code(code: u8) -> Option<Kind> {
+        use Kind::*;
+        let all = [Call, Request, Job, Step, Recap, Lock, Ticket];
+        all.into_iter().find(|&kind| kind as u8 == code)
+    }
 }
 
 /// The address of a record: its namespace, kind, name, scope and key, as one string of bytes.
@@ -40,6 +67,14 @@ impl RecordId {
     ) -> Result<RecordId, Error> {
         let mut bytes = prefix(namespace, kind, Some(name))?;
         bytes.push(SEPARATOR);
+        KEY.append(&mut bytes, key)?;
+        Ok(RecordId(bytes))
+    }
+
+    /// An id in a [`group`].
+    pub(crate) fn in_group(group: &[u8], key: impl Display) -> Result<RecordId, Error> {
+        let mut bytes = Vec::with_capacity(group.len() + 40);
+        bytes.extend_from_slice(group);
         KEY.append(&mut bytes, key)?;
         Ok(RecordId(bytes))
     }
@@ -68,17 +103,33 @@ impl RecordId {
         &self.0
     }
 
-    /// The name of the function.
+    /// What the record is for; `None` if a newer release made it.
+    #[inline]
+    pub fn kind(&self) -> Option<Kind> {
+        kind_of(&self.0)
+    }
+
+    /// For a record of one job's steps, the prefix that they share. A backend that does not keep
+    /// ids in order should index records by it, so that ending a job reads no other records.
+    #[inline]
+    pub fn group(&self) -> Option<&[u8]> {
+        group_of(&self.0)
+    }
+
+    /// The name of the function, layer or job.
     pub fn name(&self) -> &str {
         self.part(2)
     }
 
-    /// Whose key it is, if the call gave a scope.
+    /// Whose key it is, if the call gave a scope. For a step, the key of its job.
     pub fn scope(&self) -> Option<&str> {
-        Some(self.part(3)).filter(|scope| !scope.is_empty())
+        let scope = self.part(3);
+        let run_digits = self.group().map_or(0, |_| RUN_DIGITS);
+        let scope = scope.get(..scope.len().saturating_sub(run_digits));
+        scope.filter(|scope| !scope.is_empty())
     }
 
-    /// The caller's key.
+    /// The caller's key, or the id of a step.
     pub fn key(&self) -> &str {
         self.part(4)
     }
@@ -105,13 +156,36 @@ pub(super) fn prefix(namespace: &str, kind: Kind, name: Option<&str>) -> Result<
     Ok(bytes)
 }
 
+/// How the ids of the steps, or the recaps, of one run of the job `job` begin.
+pub(crate) fn group(job: &RecordId, kind: Kind, run: [u8; 16]) -> Result<Vec<u8>, Error> {
+    let mut bytes = prefix(job.part(0), kind, Some(job.name()))?;
+    let (key, run) = (job.key(), u128::from_be_bytes(run));
+    SCOPE.append(&mut bytes, format_args!("{key}{run:0RUN_DIGITS$x}"))?;
+    bytes.push(SEPARATOR);
+    Ok(bytes)
+}
+
+#[inline]
+fn kind_of(id: &[u8]) -> Option<Kind> {
+    let namespace_end = id.iter().position(|&byte| byte == SEPARATOR)?;
+    Kind::from_code(*id.get(namespace_end + 1)?)
+}
+
+/// The group that an id, or a prefix of one, lies in.
+#[inline]
+pub(super) fn group_of(id: &[u8]) -> Option<&[u8]> {
+    kind_of(id).filter(|kind| matches!(kind, Kind::Step | Kind::Recap))?;
+    let mut separators = (0..id.len()).filter(|&at| id[at] == SEPARATOR);
+    separators.nth(3).map(|scope_end| &id[..=scope_end])
+}
+
 impl Part {
     const fn new(label: &'static str, max_bytes: usize) -> Part {
         Part { label, max_bytes }
     }
 
     #[inline]
-    pub(super) fn check(&self, length: usize) -> Result<(), Error> {
+    pub(crate) fn check(&self, length: usize) -> Result<(), Error> {
         if (1..=self.max_bytes).contains(&length) {
             return Ok(());
         }

@@ -7,6 +7,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::backend::{Draft, Expect, Insertion, LONGEST_SPAN, RecordId, Reply, Stored};
@@ -27,6 +28,8 @@ pub(crate) struct Attempt {
     pub fingerprint: [u8; 16],
     pub lease: i64,
     pub retain: Option<i64>,
+    /// A lock's record expires with its lease, and is released however the attempt ends.
+    pub is_lock: bool,
 }
 
 /// How an attempt ended.
@@ -58,6 +61,13 @@ impl Ending {
         Ending::noted(State::Unknown, cause)
     }
 
+    /// Unknown, with an answer that repeats get until the record is resolved.
+    #[cfg(feature = "tower")]
+    pub(crate) fn unknown_with(value: Vec<u8>, note: String) -> Ending {
+        let state = State::Unknown;
+        Ending::Recorded { state, value, note }
+    }
+
     fn noted(state: State, note: &str) -> Ending {
         // PostgreSQL refuses NUL in text, and a line end would forge a line in a log.
         let printable = |c: char| if c.is_control() { ' ' } else { c };
@@ -68,6 +78,19 @@ impl Ending {
 }
 
 impl Attempt {
+    /// With no fingerprint, and a record that is kept for good.
+    #[inline]
+    pub(crate) fn new(id: RecordId, owner: Owner, lease: i64) -> Attempt {
+        Attempt {
+            id,
+            owner,
+            fingerprint: [0; 16],
+            lease,
+            retain: None,
+            is_lock: false,
+        }
+    }
+
     #[inline]
     pub(crate) fn running(&self) -> Draft<'static> {
         Draft {
@@ -75,7 +98,7 @@ impl Attempt {
             owner: self.owner,
             fingerprint: self.fingerprint,
             lease: self.lease,
-            expires_in: None,
+            expires_in: self.is_lock.then_some(self.lease),
             retain: self.retain,
             value: &[],
             note: "",
@@ -98,6 +121,10 @@ impl Attempt {
         })
     }
 
+    pub(super) fn lease_span(&self) -> Duration {
+        Duration::from_millis(self.lease.unsigned_abs())
+    }
+
     #[inline]
     pub(crate) fn held(&self) -> Expect {
         Expect::held_by(self.owner)
@@ -112,6 +139,8 @@ pub(crate) struct Lease {
     /// A claim that got no answer may have been applied.
     claim_in_doubt: bool,
     renewal: Option<Renewal>,
+    /// If set, renewal says here until when the lease is certain to last.
+    pub held_until: Option<watch::Sender<Instant>>,
 }
 
 enum Stage {
@@ -133,7 +162,7 @@ impl Drop for Renewal {
 impl Lease {
     #[inline]
     pub(crate) fn new(store: Store, mut attempt: Attempt) -> Lease {
-        if store.shared().in_process {
+        if store.shared().in_process && !attempt.is_lock {
             attempt.lease = LONGEST_SPAN;
         }
         Lease {
@@ -142,6 +171,7 @@ impl Lease {
             stage: Stage::Idle,
             claim_in_doubt: false,
             renewal: None,
+            held_until: None,
         }
     }
 
@@ -179,7 +209,7 @@ impl Lease {
             match record.current_state() {
                 State::Done => return Ok(Some(record)),
                 State::Unknown => {
-                    if record.state == State::Running {
+                    if record.state == State::Running && !attempt.is_lock {
                         let cause = record.cause().unwrap_or_default();
                         let shared = self.store.shared();
                         shared.report(EventKind::OutcomeUnknown, &attempt.id, cause);
@@ -225,15 +255,37 @@ impl Lease {
         self.stage = Stage::Held;
         self.claim_in_doubt = false;
         let shared = self.store.shared();
-        if !shared.in_process {
-            let renewing = keep_renewing(Arc::clone(shared), self.attempt.clone());
+        if !shared.in_process || self.attempt.is_lock {
+            let held_until = self.held_until.clone();
+            let renewing = keep_renewing(Arc::clone(shared), self.attempt.clone(), held_until);
             self.renewal = Some(Renewal(background::spawn(renewing)));
             self.store.purge_if_due();
         }
     }
 
-    /// Writes the ending. If the store is away, the backlog goes on trying after this returns.
-    pub(crate) async fn end(&mut self, ending: Ending) {
+    /// Follows a claim with a last check before the work. If that fails or is dropped, nothing has
+    /// happened and the record is released.
+    pub(crate) async fn keep_if<E>(
+        &mut self,
+        check: impl Future<Output = Result<(), E>>,
+    ) -> Result<(), E> {
+        self.stage = Stage::Ending(Ending::Released);
+        let verdict = check.await;
+        match verdict {
+            Ok(()) => self.stage = Stage::Held,
+            Err(_) => _ = self.end(Ending::Released).await,
+        }
+        verdict
+    }
+
+    /// Stops renewing and writes nothing more, because the record is no longer this attempt's.
+    pub(crate) fn forget(&mut self) {
+        (self.stage, self.renewal) = (Stage::Idle, None);
+    }
+
+    /// Writes the ending, and says whether it is known to have replaced this attempt's claim. If
+    /// the store is away, the backlog goes on trying after this returns.
+    pub(crate) async fn end(&mut self, ending: Ending) -> bool {
         self.store.announce(&self.attempt.id, &ending);
         self.stage = Stage::Ending(ending);
         let Stage::Ending(ending) = &self.stage else {
@@ -241,12 +293,16 @@ impl Lease {
         };
         let shared = self.store.shared();
         match write_ending(shared, &self.attempt, ending, false).await {
-            Ok(()) => self.stage = Stage::Idle,
+            Ok(was_held) => {
+                self.stage = Stage::Idle;
+                was_held
+            }
             Err(error) => {
                 shared.report(EventKind::WriteFailed, &self.attempt.id, error);
                 if let Some(retrying) = self.leave_to_backlog() {
                     background::within(WAIT_FOR_BACKLOG, retrying).await;
                 }
+                false
             }
         }
     }
@@ -257,6 +313,7 @@ impl Lease {
             Stage::Idle => (None, Ending::Released),
             Stage::Claiming(reply) => (Some(reply), Ending::Released),
             Stage::Ending(ending) => (None, ending),
+            Stage::Held if self.attempt.is_lock => (None, Ending::Released),
             Stage::Held => {
                 let ending = Ending::unknown(match std::thread::panicking() {
                     true => "the function panicked",
@@ -323,20 +380,32 @@ pub(crate) fn poll_interval(waited: Duration) -> Duration {
     (waited / 8).clamp(Duration::from_millis(1), Duration::from_millis(200))
 }
 
-async fn keep_renewing(shared: Arc<Shared>, attempt: Attempt) {
-    let interval = Duration::from_millis(attempt.lease.unsigned_abs().div_ceil(3));
+async fn keep_renewing(
+    shared: Arc<Shared>,
+    attempt: Attempt,
+    held_until: Option<watch::Sender<Instant>>,
+) {
+    let lease = attempt.lease_span();
+    let interval = lease / 3;
+    let publish = |until| held_until.as_ref().map(|shown| shown.send_replace(until));
     let mut is_failing = false;
     loop {
         tokio::time::sleep(if is_failing { interval / 4 } else { interval }).await;
-        let draft = attempt.running();
+        let (draft, asked_at) = (attempt.running(), Instant::now());
         match shared
             .backend
             .renew(&attempt.id, attempt.held(), &draft)
             .await
         {
-            Ok(true) => is_failing = false,
+            Ok(true) => {
+                is_failing = false;
+                publish(asked_at + lease);
+            }
             // Ended or lost: whoever writes the ending finds out which.
-            Ok(false) => return,
+            Ok(false) => {
+                publish(asked_at);
+                return;
+            }
             Err(error) => {
                 if !mem::replace(&mut is_failing, true) {
                     let cause = error.context("the lease was not renewed");
@@ -352,7 +421,7 @@ async fn write_ending(
     attempt: &Attempt,
     ending: &Ending,
     is_repeat: bool,
-) -> Result<(), Error> {
+) -> Result<bool, Error> {
     let (backend, id) = (&shared.backend, &attempt.id);
     let is_lost = match attempt.ended(ending) {
         None => !backend.remove(id, attempt.held()).await? && !is_repeat,
@@ -370,7 +439,7 @@ async fn write_ending(
         let cause = "the record was resolved or taken over while the call was running";
         shared.report(EventKind::LeaseLost, id, cause);
     }
-    Ok(())
+    Ok(!is_lost)
 }
 
 async fn repeat_ending(shared: &Arc<Shared>, attempt: &Attempt, ending: &Ending) {

@@ -1,9 +1,9 @@
 //! The backend behind `memory://`.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use coarsetime::Instant;
 use hashbrown::HashTable;
@@ -12,6 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::backend::{
     self, Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored,
 };
+use super::id::group_of;
 use super::{Error, ErrorKind, Owner, State};
 
 const MAX_BYTES: usize = 256 << 20;
@@ -27,6 +28,7 @@ pub(super) struct Memory {
     shards: [Mutex<Shard>; SHARDS],
     hasher: foldhash::fast::RandomState,
     bytes: AtomicUsize,
+    last_number: AtomicU64,
     /// Time is counted from here, so that setting the wall clock cannot expire a record.
     opened: (Instant, i64),
 }
@@ -40,6 +42,8 @@ struct Shard {
     free_slots: Vec<u32>,
     /// May name a slot that has been rewritten since, so the entry has the last word.
     expiries: BinaryHeap<Reverse<(i64, u32)>>,
+    /// The slots of each job's steps.
+    groups: BTreeMap<Box<[u8]>, BTreeSet<u32>>,
 }
 
 /// A [`Stored`] with all its bytes in one allocation, so that a replay misses the cache less.
@@ -136,6 +140,9 @@ impl Shard {
             self.slots.push(None);
             self.slots.len() as u32 - 1
         });
+        if let Some(group) = group_of(entry.id()) {
+            self.groups.entry(group.into()).or_default().insert(slot);
+        }
         self.slots[slot as usize] = Some(entry);
         let hash_of = |&slot: &u32| self.slots[slot as usize].as_ref().map_or(0, |e| e.hash);
         self.index.insert_unique(hash, slot, hash_of);
@@ -146,6 +153,13 @@ impl Shard {
         if expires_at != i64::MAX {
             self.expiries.push(Reverse((expires_at, slot)));
         }
+        // Locks that are renewed or released leave their old deadlines behind.
+        if self.expiries.len() > 2 * self.slots.len() {
+            let deadline = |(entry, slot): (&Option<Entry>, u32)| {
+                Some(Reverse((entry.as_ref()?.expires_at, slot)))
+            };
+            self.expiries = self.slots.iter().zip(0..).filter_map(deadline).collect();
+        }
     }
 
     fn free(&mut self, slot: u32, bytes: &AtomicUsize) {
@@ -154,6 +168,14 @@ impl Shard {
         };
         if let Ok(indexed) = self.index.find_entry(entry.hash, |&other| other == slot) {
             indexed.remove();
+        }
+        if let Some(group) = group_of(entry.id())
+            && let Some(slots) = self.groups.get_mut(group)
+        {
+            slots.remove(&slot);
+            if slots.is_empty() {
+                self.groups.remove(group);
+            }
         }
         self.free_slots.push(slot);
         bytes.fetch_sub(entry.size(), Relaxed);
@@ -182,6 +204,7 @@ impl Default for Memory {
             shards: Default::default(),
             hasher: Default::default(),
             bytes: AtomicUsize::new(0),
+            last_number: AtomicU64::new(0),
             opened: (Instant::now_without_cache_update(), backend::system_time()),
         }
     }
@@ -199,6 +222,16 @@ impl Memory {
         let hash = self.hasher.hash_one(id.as_bytes());
         // The table uses the lowest bits and the highest.
         (self.shards[(hash >> 40) as usize % SHARDS].lock(), hash)
+    }
+
+    /// The lowest slot from `start` on that any shard uses for the group.
+    fn next_slot_in(&self, group: &[u8], start: usize) -> Option<usize> {
+        let next = |shard: &Mutex<Shard>| {
+            let shard = shard.lock();
+            let slot = shard.groups.get(group)?.range(start as u32..).next()?;
+            Some(*slot as usize)
+        };
+        self.shards.iter().filter_map(next).min()
     }
 
     fn purge_shards(&self, limit: usize) -> usize {
@@ -270,6 +303,14 @@ impl Backend for Memory {
         let now = self.now();
         let cursor = scan.cursor.as_deref().and_then(<[u8]>::first_chunk);
         let start = cursor.map_or(0, |&bytes| usize::from_ne_bytes(bytes));
+        let start = match group_of(&scan.prefix) {
+            None => Some(start),
+            Some(group) => self.next_slot_in(group, start),
+        };
+        let Some(start) = start else {
+            let (records, next) = (Vec::new(), None);
+            return Reply::ready(Ok(Batch { records, next }));
+        };
         let end = start + scan.size.div_ceil(SHARDS);
         let is_wanted = |entry: &&Entry| {
             entry.expires_at > now
@@ -295,5 +336,23 @@ impl Backend for Memory {
 
     fn purge(&self, limit: usize) -> Reply<usize> {
         Reply::ready(Ok(self.purge_shards(limit)))
+    }
+
+    fn clear(&self, group: &[u8], limit: usize) -> Reply<usize> {
+        let mut cleared = 0;
+        for shard in &self.shards {
+            let mut shard = shard.lock();
+            while cleared < limit
+                && let Some(&slot) = shard.groups.get(group).and_then(BTreeSet::last)
+            {
+                shard.free(slot, &self.bytes);
+                cleared += 1;
+            }
+        }
+        Reply::ready(Ok(cleared))
+    }
+
+    fn next_number(&self) -> Reply<u64> {
+        Reply::ready(Ok(self.last_number.fetch_add(1, Relaxed) + 1))
     }
 }

@@ -20,6 +20,7 @@ mod event;
 pub(crate) mod id;
 pub(crate) mod lease;
 mod location;
+mod lock;
 mod memory;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
@@ -39,9 +40,11 @@ pub use self::backend::{Owner, State};
 pub use self::builder::Builder;
 pub use self::error::{Error, ErrorKind};
 pub use self::event::{Event, EventKind};
+pub use self::id::Kind;
+pub use self::lock::{Lock, LockToken};
 pub use self::records::{Pages, Record, Records};
 
-use self::backend::Backend;
+use self::backend::{Backend, Draft, Insertion, RecordId, Stored};
 use self::backlog::Backlog;
 
 const PURGE_BATCH: usize = 500;
@@ -103,7 +106,7 @@ impl Store {
         Builder::default()
     }
 
-    /// The records of idempotent calls, to count, list and resolve.
+    /// The records of idempotent calls, HTTP requests and job steps, to count, list and resolve.
     pub fn records(&self) -> Records {
         Records::new(self.clone())
     }
@@ -125,6 +128,29 @@ impl Store {
     #[inline]
     pub(crate) fn namespace(&self) -> &str {
         &self.shared().namespace
+    }
+
+    /// Writes a record that needs no lease, or returns the one that is in the way.
+    pub(crate) async fn insert(
+        &self,
+        id: &RecordId,
+        draft: &Draft<'_>,
+    ) -> Result<Option<Stored>, Error> {
+        loop {
+            match background::Retries::run(|| self.backend().insert(id, draft)).await? {
+                Insertion::Inserted => return Ok(None),
+                Insertion::Exists(record) => return Ok(Some(record)),
+                Insertion::Contended => {}
+            }
+        }
+    }
+
+    pub(crate) async fn get(&self, id: &RecordId) -> Result<Option<Stored>, Error> {
+        background::Retries::run(|| self.backend().get(id)).await
+    }
+
+    pub(crate) fn report(&self, kind: EventKind, id: &RecordId, cause: impl ToString) {
+        self.shared().report(kind, id, cause);
     }
 
     /// Follows a write: starts removing expired records, unless that was done a moment ago.
@@ -158,7 +184,7 @@ impl Store {
     }
 
     #[inline]
-    fn backend(&self) -> &dyn Backend {
+    pub(crate) fn backend(&self) -> &dyn Backend {
         &*self.shared().backend
     }
 }

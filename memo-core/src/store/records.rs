@@ -14,7 +14,8 @@ use super::{Error, ErrorKind, Owner, State, Store, codec};
 
 const SCAN_SIZE: usize = 1000;
 
-/// The records of idempotent calls in a store, with filters for counting and listing them.
+/// The records of idempotent calls, HTTP requests and job steps in a store, with filters for
+/// counting and listing them.
 ///
 /// ```
 /// use memo_core::idempotency::{Call, Error};
@@ -40,8 +41,11 @@ const SCAN_SIZE: usize = 1000;
 #[must_use]
 pub struct Records {
     store: Store,
+    kinds: Vec<Kind>,
     name: Option<String>,
-    state: Option<State>,
+    /// The steps of one job, in place of the kinds and the name.
+    group: Option<Vec<u8>>,
+    states: Vec<State>,
     older_than: Duration,
 }
 
@@ -60,6 +64,7 @@ pub struct Pages {
     size: usize,
     found: VecDeque<Record>,
     cursor: Option<Vec<u8>>,
+    kinds_done: usize,
     is_exhausted: bool,
 }
 
@@ -67,13 +72,26 @@ impl Records {
     pub(super) fn new(store: Store) -> Records {
         Records {
             store,
+            kinds: vec![Kind::Call, Kind::Request, Kind::Step],
             name: None,
-            state: None,
+            group: None,
+            states: vec![State::Running, State::Done, State::Unknown],
             older_than: Duration::ZERO,
         }
     }
 
-    /// Only the records of the function with this name.
+    pub(crate) fn in_group(mut self, group: Vec<u8>) -> Records {
+        self.group = Some(group);
+        self.kind(Kind::Step)
+    }
+
+    /// Only records of this kind, which may be one that is not listed otherwise.
+    pub fn kind(mut self, kind: Kind) -> Records {
+        self.kinds = vec![kind];
+        self
+    }
+
+    /// Only the records of the function, layer or job with this name.
     pub fn name(mut self, name: impl Into<String>) -> Records {
         self.name = Some(name.into());
         self
@@ -81,7 +99,12 @@ impl Records {
 
     /// Only records in this state.
     pub fn state(mut self, state: State) -> Records {
-        self.state = Some(state);
+        self.states = vec![state];
+        self
+    }
+
+    pub(crate) fn unfinished(mut self) -> Records {
+        self.states = vec![State::Running, State::Unknown];
         self
     }
 
@@ -99,6 +122,7 @@ impl Records {
             size: size.max(1),
             found: VecDeque::new(),
             cursor: None,
+            kinds_done: 0,
             is_exhausted: false,
         }
     }
@@ -118,7 +142,8 @@ impl Records {
         Ok(count)
     }
 
-    /// Reads one record, whatever the filters say.
+    /// Reads the record of a call or, if there is none, of a request. Of the filters, only
+    /// [`kind`](Self::kind) applies.
     pub fn get(
         &self,
         name: &str,
@@ -135,14 +160,19 @@ impl Records {
         scope: Option<&str>,
         key: impl Display,
     ) -> Result<Option<Record>, Error> {
-        let mut id = RecordId::new(self.store.namespace(), Kind::Call, name, key)?;
-        scope.map_or(Ok(()), |scope| id.set_scope(scope))?;
-        let stored = Retries::run(|| self.store.backend().get(&id)).await?;
-        Ok(stored.map(|stored| Record { id, stored }))
+        for &kind in self.kinds.iter().filter(|&&kind| kind != Kind::Step) {
+            let mut id = RecordId::new(self.store.namespace(), kind, name, &key)?;
+            scope.map_or(Ok(()), |scope| id.set_scope(scope))?;
+            if let Some(stored) = self.store.get(&id).await? {
+                return Ok(Some(Record { id, stored }));
+            }
+        }
+        Ok(None)
     }
 
     /// Declares that an unknown call took effect. Repeats get `value`, which must have the type of
-    /// the function's `Ok`, for as long as the function retains its results.
+    /// the function's `Ok`, for as long as the function retains its results. For an HTTP request it
+    /// is an `http::Recorded`.
     ///
     /// # Errors
     ///
@@ -186,11 +216,9 @@ impl Records {
     /// Not repeated after a lost reply, since a repeat could not tell its own work from another's.
     async fn resolve(&self, Record { id, stored }: &Record, ending: Ending) -> Result<(), Error> {
         let attempt = Attempt {
-            id: id.clone(),
-            owner: stored.owner,
             fingerprint: stored.fingerprint,
-            lease: 0,
             retain: stored.retain,
+            ..Attempt::new(id.clone(), stored.owner, 0)
         };
         let (backend, unknown) = (self.store.backend(), Expect::left_unknown_by(stored.owner));
         let is_applied = match attempt.ended(&ending) {
@@ -204,7 +232,7 @@ impl Records {
     }
 
     fn admits(&self, record: &Record) -> bool {
-        self.state.is_none_or(|state| state == record.state()) && record.age() >= self.older_than
+        self.states.contains(&record.state()) && record.age() >= self.older_than
     }
 }
 
@@ -222,10 +250,19 @@ impl Pages {
     }
 
     async fn scan(&mut self) -> Result<(), Error> {
-        let Records { store, name, .. } = &self.records;
+        let Records {
+            store,
+            kinds,
+            name,
+            group,
+            ..
+        } = &self.records;
         let scan = Scan {
-            prefix: id::prefix(store.namespace(), Kind::Call, name.as_deref())?,
-            unfinished_only: self.records.state.is_some_and(|state| state != State::Done),
+            prefix: match group {
+                Some(group) => group.clone(),
+                None => id::prefix(store.namespace(), kinds[self.kinds_done], name.as_deref())?,
+            },
+            unfinished_only: !self.records.states.contains(&State::Done),
             cursor: self.cursor.clone(),
             size: SCAN_SIZE,
         };
@@ -234,7 +271,8 @@ impl Pages {
         let records = records.map(|(id, stored)| Record { id, stored });
         self.found
             .extend(records.filter(|record| self.records.admits(record)));
-        self.is_exhausted = batch.next.is_none();
+        self.kinds_done += usize::from(batch.next.is_none());
+        self.is_exhausted = self.kinds_done == kinds.len();
         self.cursor = batch.next;
         Ok(())
     }
@@ -249,7 +287,11 @@ impl Iterator for Pages {
 }
 
 impl Record {
-    /// The function's name, the scope and the key.
+    pub(crate) fn fingerprint(&self) -> [u8; 16] {
+        self.stored.fingerprint
+    }
+
+    /// The kind, name, scope and key.
     pub fn id(&self) -> &RecordId {
         &self.id
     }

@@ -32,6 +32,7 @@ fn call(function: &Function, settings: &Settings) -> TokenStream {
     let Settings { runtime, name, .. } = settings;
     let (store, key) = (borrowed(&settings.store), borrowed(&settings.key));
     let scope = settings.scope.iter().map(borrowed);
+    let tickets = settings.tickets.iter().map(borrowed);
     let arguments = fingerprinted(function, settings);
     let retain = settings.retain.as_ref().map(|retain| match retain {
         Retain::For(span) => quote!(.retain(#span)),
@@ -42,6 +43,7 @@ fn call(function: &Function, settings: &Settings) -> TokenStream {
     quote! {
         #runtime::idempotency::Call::new(#store, #name, #key)
             #(.scope(#scope))*
+            #(.tickets(#tickets))*
             .__arguments(#arguments)
             #retain #(.lease(#lease))* #(.max_wait(#max_wait))* #rerun_unknown
     }

@@ -22,6 +22,7 @@ const GRAMMAR: Grammar = Grammar {
         Spec("lease", Value, r#"lease = "30s""#),
         Spec("max_wait", Value, r#"max_wait = "10s""#),
         Spec("rerun_unknown", Flag, "rerun_unknown"),
+        Spec("tickets", Value, "tickets = self.tickets"),
         Spec("crate", Value, "crate = memo"),
     ],
     foreign: &[
@@ -36,6 +37,7 @@ pub struct Settings {
     pub store: Expr,
     pub key: Expr,
     pub scope: Option<Expr>,
+    pub tickets: Option<Expr>,
     pub safety: Safety,
     /// The arguments that are not part of the fingerprint.
     pub left_out: Vec<Ident>,
@@ -72,7 +74,8 @@ impl Settings {
         for name in &left_out {
             function.argument(name)?;
         }
-        left_out.extend(root(store).cloned());
+        let tickets = options.expr("tickets");
+        left_out.extend(tickets.into_iter().chain([store]).filter_map(root).cloned());
         if let Safety::Transaction(name, _) = &safety {
             left_out.push(name.clone());
         }
@@ -88,6 +91,7 @@ impl Settings {
             store: store.clone(),
             key: key.clone(),
             scope: options.expr("scope").cloned(),
+            tickets: tickets.cloned(),
             safety,
             left_out,
             retain: match options.expr("retain") {

@@ -36,6 +36,13 @@ macro_rules! on_every_store {
     };
 }
 
+/// The stores that processes can share.
+macro_rules! on_durable_stores {
+    ($($tests:tt)*) => {
+        on!([sqlite: "sqlite", postgres: "postgres", redis: "redis"] [$($tests)*]);
+    };
+}
+
 /// Somewhere that no other test has records.
 pub struct Place {
     /// Without the namespace.
@@ -75,6 +82,16 @@ impl Place {
 
     pub fn file(&self) -> std::path::PathBuf {
         self.folder.path().join("records.db")
+    }
+
+    /// Where worker processes note their effects, one to a line.
+    pub fn ledger(&self) -> std::path::PathBuf {
+        self.folder.path().join("ledger")
+    }
+
+    pub fn effects(&self) -> Vec<String> {
+        let ledger = std::fs::read_to_string(self.ledger()).unwrap();
+        ledger.lines().map(String::from).collect()
     }
 
     pub fn url(&self) -> String {

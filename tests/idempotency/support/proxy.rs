@@ -17,6 +17,8 @@ pub struct Proxy {
     pub round_trips: AtomicU32,
     /// The server does the work, and the connection is cut in place of its reply.
     pub replies_to_lose: AtomicU32,
+    /// How many come through before the first is lost.
+    pub replies_to_spare: AtomicU32,
 }
 
 impl Proxy {
@@ -50,10 +52,9 @@ impl Proxy {
             if String::from_utf8_lossy(bytes).contains(WATCHED) {
                 self.requests.fetch_add(1, SeqCst);
                 let count_down = |left: u32| left.checked_sub(1);
-                let lose = self
-                    .replies_to_lose
-                    .fetch_update(SeqCst, SeqCst, count_down);
-                loses_reply.fetch_or(lose.is_ok(), SeqCst);
+                let take = |left: &AtomicU32| left.fetch_update(SeqCst, SeqCst, count_down).is_ok();
+                let lose = !take(&self.replies_to_spare) && take(&self.replies_to_lose);
+                loses_reply.fetch_or(lose, SeqCst);
             }
             true
         };

@@ -30,6 +30,45 @@ impl Process {
     }
 }
 
+/// A process that gets SIGKILL when this is dropped.
+pub struct Worker(pub Process);
+
+impl Worker {
+    /// A `job-worker`, and its first line.
+    pub fn on_task(place: &super::Place, task: &str) -> (Worker, String) {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_job-worker"));
+        command.arg(place.url()).arg(place.ledger()).arg(task);
+        let mut worker = Worker(Process::spawn(&mut command));
+        let line = worker.0.hear();
+        (worker, line)
+    }
+
+    /// Runs `count` of them from one starting signal to their end.
+    pub fn race(place: &super::Place, task: &str, count: usize) {
+        let mut workers: Vec<_> = (0..count).map(|_| Worker::on_task(place, task).0).collect();
+        workers.iter_mut().for_each(|worker| worker.0.tell("go"));
+        for worker in &mut workers {
+            assert_eq!(worker.0.hear(), "done");
+        }
+    }
+
+    pub fn signal(&self, signal: &str) {
+        let kill = format!("kill {signal} {}", self.id());
+        let status = Command::new("sh").args(["-c", &kill]).status();
+        assert!(status.unwrap().success());
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.child.id()
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = (self.0.child.kill(), self.0.child.wait());
+    }
+}
+
 /// Stops when dropped, or when the tests' process ends.
 pub struct Server {
     pub url: String,

@@ -8,9 +8,10 @@ use serde::de::DeserializeOwned;
 use sqlx::{Connection, PgConnection, PgTransaction};
 
 use super::{claim_failure, done, require_recorded};
-use crate::idempotency::call::replay;
+use crate::idempotency::terms::replay;
+use crate::idempotency::tickets::Ticket;
 use crate::idempotency::{Call, Error};
-use crate::store::backend::{Insertion, Stored, millis};
+use crate::store::backend::{Draft, Insertion, RecordId, Stored, millis};
 use crate::store::lease::{Attempt, Ending};
 use crate::store::postgres::statements::{self, failure};
 use crate::store::{ErrorKind, Store};
@@ -68,13 +69,17 @@ where
     T: Serialize + DeserializeOwned,
     E: From<Error>,
 {
-    let attempt = call.attempt?;
+    let mut attempt = call.attempt?;
+    let ticket = call.terms.check_ticket(&call.store, &mut attempt)?;
     // Dropping this queues its rollback ahead of whatever the caller sends next.
     let mut savepoint = transaction.begin().await.map_err(sql_error)?;
-    if let Some(found) = claim(&mut savepoint, &attempt, call.max_wait)
-        .await
-        .transpose()
-    {
+    let found = claim(
+        &mut savepoint,
+        &attempt,
+        ticket.as_deref(),
+        call.terms.max_wait,
+    );
+    if let Some(found) = found.await.transpose() {
         roll_back(savepoint).await;
         return Ok(replay(&attempt, &found?)?);
     }
@@ -99,23 +104,37 @@ async fn roll_back(savepoint: PgTransaction<'_>) {
 async fn claim(
     connection: &mut PgConnection,
     attempt: &Attempt,
+    ticket: Option<&Ticket>,
     max_wait: Duration,
 ) -> Result<Option<Stored>, Error> {
     // Zero would mean no limit.
     let max_wait = millis(max_wait).clamp(1, i32::MAX.into());
     let callers_timeout = swap_lock_timeout(connection, &max_wait.to_string()).await?;
+    if let Some(record) = insert(connection, &attempt.id, &attempt.running()).await? {
+        // The rollback that follows puts the timeout back.
+        return Ok(Some(record));
+    }
+    if let Some(ticket) = ticket {
+        ticket.admit(insert(connection, &ticket.id, &ticket.stub()?).await?)?;
+    }
+    swap_lock_timeout(connection, &callers_timeout).await?;
+    Ok(None)
+}
+
+async fn insert(
+    connection: &mut PgConnection,
+    id: &RecordId,
+    draft: &Draft<'_>,
+) -> Result<Option<Stored>, Error> {
     loop {
-        match statements::insert(connection, &attempt.id, &attempt.running()).await {
-            Ok(Insertion::Inserted) => break,
-            // The rollback that follows puts the timeout back.
+        match statements::insert(connection, id, draft).await {
+            Ok(Insertion::Inserted) => return Ok(None),
             Ok(Insertion::Exists(record)) => return Ok(Some(record)),
             Ok(Insertion::Contended) => {}
             Err(error) if error.kind() == ErrorKind::Busy => return Err(Error::InProgress),
             Err(error) => return Err(claim_failure(error)),
         }
     }
-    swap_lock_timeout(connection, &callers_timeout).await?;
-    Ok(None)
 }
 
 async fn swap_lock_timeout(connection: &mut PgConnection, timeout: &str) -> Result<String, Error> {

@@ -8,10 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{claim_failure, done, require_recorded};
-use crate::idempotency::call::replay;
+use crate::idempotency::terms::replay;
 use crate::idempotency::{Call, Error};
-use crate::store::backend::{Insertion, Stored};
-use crate::store::lease::{Attempt, poll_interval};
+use crate::store::backend::{Draft, Insertion, RecordId, Stored};
+use crate::store::lease::poll_interval;
 use crate::store::sqlite::statements::{self, execute, failure};
 use crate::store::{self, ErrorKind};
 
@@ -84,11 +84,17 @@ impl Call {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        let attempt = self.attempt?;
+        let mut attempt = self.attempt?;
+        let ticket = self.terms.check_ticket(&self.store, &mut attempt)?;
         let mut savepoint = Savepoint::begin(transaction)?;
-        let found = claim(savepoint.connection(), &attempt, self.max_wait);
-        if let Some(record) = found.map_err(claim_failure)? {
+        let insert = |id, draft| {
+            claim(savepoint.connection(), id, &draft, self.terms.max_wait).map_err(claim_failure)
+        };
+        if let Some(record) = insert(&attempt.id, attempt.running())? {
             return Ok(replay(&attempt, &record)?);
+        }
+        if let Some(ticket) = &ticket {
+            ticket.admit(insert(&ticket.id, ticket.stub()?)?)?;
         }
         let value = body(&mut savepoint.transaction)?;
         let connection = savepoint.connection();
@@ -139,7 +145,8 @@ impl<R: Deref<Target: SqliteTransaction>> Drop for Savepoint<R> {
 /// Waits for the write lock for `max_wait`, whatever the connection's own timeout is.
 fn claim(
     connection: &Connection,
-    attempt: &Attempt,
+    id: &RecordId,
+    draft: &Draft<'_>,
     max_wait: Duration,
 ) -> Result<Option<Stored>, store::Error> {
     let timeout = connection.pragma_query_value(None, "busy_timeout", |row| row.get::<_, u32>(0));
@@ -152,7 +159,7 @@ fn claim(
     set_timeout(Duration::ZERO)?;
     let start = Instant::now();
     let found = loop {
-        match statements::insert(connection, &attempt.id, &attempt.running()) {
+        match statements::insert(connection, id, draft) {
             Ok(Insertion::Inserted) => break Ok(None),
             Ok(Insertion::Exists(record)) => break Ok(Some(record)),
             Ok(Insertion::Contended) => {}

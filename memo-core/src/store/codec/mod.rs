@@ -5,6 +5,7 @@
 //! serde's data model. A value is one byte below [`tag::UINT`], which is that number, or a tag and
 //! what the tag says.
 
+mod blob;
 mod de;
 mod ser;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::fmt::{self, Display};
 use serde::de::DeserializeOwned;
 use serde::ser::{Serialize, SerializeTuple, Serializer};
 
+pub(crate) use self::blob::Blob;
 use super::{Error, ErrorKind};
 
 const MAX_VALUE_BYTES: usize = 16 << 20;

@@ -101,4 +101,13 @@ impl Backend for Postgres {
     fn purge(&self, limit: usize) -> Reply<usize> {
         start!(&self.calls, purge(limit))
     }
+
+    fn clear(&self, group: &[u8], limit: usize) -> Reply<usize> {
+        let group = group.to_vec();
+        start!(&self.calls, clear(&group, limit))
+    }
+
+    fn next_number(&self) -> Reply<u64> {
+        start!(&self.calls, next_number())
+    }
 }

@@ -29,7 +29,8 @@ const SCHEMA: &str = "
     );
     CREATE INDEX IF NOT EXISTS memo_records_expiry ON memo_records (expires_at)
         WHERE expires_at IS NOT NULL;
-    CREATE INDEX IF NOT EXISTS memo_records_unfinished ON memo_records (id) WHERE state <> 1;";
+    CREATE INDEX IF NOT EXISTS memo_records_unfinished ON memo_records (id) WHERE state <> 1;
+    CREATE TABLE IF NOT EXISTS memo_counter (id smallint PRIMARY KEY, value bigint NOT NULL);";
 
 // Not `now()`, which stands still in a caller's transaction.
 macro_rules! now {
@@ -66,7 +67,7 @@ macro_rules! sql {
 
 pub(super) async fn create_table(connection: &mut PgConnection) -> Result<(), Error> {
     // Looking first lets a role that may not create tables use one that exists.
-    let exists = sqlx::query_scalar("SELECT to_regclass('memo_records') IS NOT NULL");
+    let exists = sqlx::query_scalar("SELECT to_regclass('memo_counter') IS NOT NULL");
     if exists.fetch_one(&mut *connection).await.map_err(failure)? {
         return Ok(());
     }
@@ -220,6 +221,33 @@ pub(super) async fn purge(connection: &mut PgConnection, limit: usize) -> Result
         .execute(connection)
         .await;
     Ok(done.map_err(failure)?.rows_affected() as usize)
+}
+
+pub(super) async fn clear(
+    connection: &mut PgConnection,
+    group: &[u8],
+    limit: usize,
+) -> Result<usize, Error> {
+    const SQL: &str = "DELETE FROM memo_records WHERE id = ANY (ARRAY (
+        SELECT id FROM memo_records WHERE id > $1 AND id < $2 AND format = 1
+        ORDER BY id LIMIT $3 FOR UPDATE))";
+    let query = sqlx::query(SQL)
+        .bind(group)
+        .bind(backend::end_of_prefix(group));
+    let done = query.bind(limit as i64).execute(connection).await;
+    Ok(done.map_err(failure)?.rows_affected() as usize)
+}
+
+/// A row and not a sequence, which can give a number again after a crash.
+pub(super) async fn next_number(connection: &mut PgConnection) -> Result<u64, Error> {
+    const SQL: &str = "INSERT INTO memo_counter AS c VALUES (1, 1)
+        ON CONFLICT (id) DO UPDATE SET value = c.value + 1 RETURNING value";
+    // Unlike `fetch_one`, this is certain to wait for the commit.
+    let rows = sqlx::query(SQL)
+        .fetch_all(connection)
+        .await
+        .map_err(failure)?;
+    column(&rows[0], 0).map(i64::unsigned_abs)
 }
 
 fn with_draft(sql: &'static str, id: &RecordId, draft: &Draft<'_>) -> Query {

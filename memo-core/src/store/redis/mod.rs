@@ -1,4 +1,7 @@
 //! The backend behind `redis://`. A record is a hash, and an operation is a script on one key.
+//!
+//! A set for each job lists the keys of its steps. It is written first and cleared last, so it may
+//! name a key that is gone but never misses one.
 
 mod server;
 
@@ -11,9 +14,12 @@ use self::server::{SCRIPT, Server};
 use super::backend::{
     self, Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored,
 };
+use super::id::group_of;
 use super::{Error, Owner};
 
 const KEY_PREFIX: &[u8] = b"memo:";
+const GROUP_PREFIX: &[u8] = b"memo-group:";
+const COUNTER_KEY: &str = "memo-counter";
 
 pub(super) struct Redis(Arc<Server>);
 
@@ -37,11 +43,26 @@ impl Redis {
 impl Backend for Redis {
     fn insert(&self, id: &RecordId, draft: &Draft<'_>) -> Reply<Insertion> {
         let command = script("insert", id, None, Some(draft));
+        let listing = id.group().map(|group| {
+            let mut listing = redis::pipe();
+            listing
+                .cmd("SADD")
+                .arg(group_key(group))
+                .arg(key(id))
+                .ignore();
+            listing
+        });
         let server = Arc::clone(&self.0);
         Reply::spawn(async move {
             let link = server.link().await?;
             server.require_durable(&link).await?;
-            let found = read(server.run(&link, &command).await?)?;
+            let found = read(match listing {
+                None => server.run(&link, &command).await?,
+                Some(mut both) => server
+                    .run_all(&link, both.add_command(command))
+                    .await?
+                    .remove(0),
+            })?;
             Ok(found.map_or(Insertion::Inserted, Insertion::Exists))
         })
     }
@@ -62,7 +83,11 @@ impl Backend for Redis {
         // Every byte is escaped, so none is a wildcard.
         let literal = KEY_PREFIX.iter().chain(&scan.prefix);
         let pattern: Vec<_> = literal.flat_map(|&b| [b'\\', b]).chain([b'*']).collect();
-        let mut command = redis::cmd("SCAN");
+        let mut command = Cmd::new();
+        match group_of(&scan.prefix) {
+            Some(group) => command.arg("SSCAN").arg(group_key(group)),
+            None => command.arg("SCAN"),
+        };
         command.arg(scan.cursor.as_deref().unwrap_or(b"0"));
         command
             .arg("MATCH")
@@ -73,7 +98,6 @@ impl Backend for Redis {
         Reply::spawn(async move {
             let link = server.link().await?;
             let (cursor, keys): (Vec<u8>, Vec<Vec<u8>>) = server.run(&link, &command).await?;
-            let id = |key: &Vec<u8>| RecordId::from_bytes(key[KEY_PREFIX.len()..].to_vec());
             let mut heads = redis::pipe();
             for key in &keys {
                 heads.add_command(script("head", &id(key), None, None));
@@ -91,10 +115,49 @@ impl Backend for Redis {
     fn purge(&self, _: usize) -> Reply<usize> {
         Reply::ready(Ok(0))
     }
+
+    fn clear(&self, group: &[u8], limit: usize) -> Reply<usize> {
+        let (server, group) = (Arc::clone(&self.0), group_key(group));
+        Reply::spawn(async move {
+            let link = server.link().await?;
+            let mut pick = redis::cmd("SRANDMEMBER");
+            let keys: Vec<Vec<u8>> = server.run(&link, pick.arg(&group).arg(limit)).await?;
+            if !keys.is_empty() {
+                let mut removals = redis::pipe();
+                for key in &keys {
+                    removals.add_command(script("clear", &id(key), None, None));
+                }
+                server.run_all::<Value>(&link, &removals).await?;
+                let mut unlist = redis::cmd("SREM");
+                server
+                    .run::<Value>(&link, unlist.arg(&group).arg(&keys))
+                    .await?;
+            }
+            Ok(keys.len())
+        })
+    }
+
+    fn next_number(&self) -> Reply<u64> {
+        let mut command = redis::cmd("INCR");
+        command.arg(COUNTER_KEY);
+        self.start(command, parse)
+    }
+}
+
+fn key(id: &RecordId) -> Vec<u8> {
+    [KEY_PREFIX, id.as_bytes()].concat()
+}
+
+fn id(key: &[u8]) -> RecordId {
+    RecordId::from_bytes(key.strip_prefix(KEY_PREFIX).unwrap_or(key).to_vec())
+}
+
+fn group_key(group: &[u8]) -> Vec<u8> {
+    [GROUP_PREFIX, group].concat()
 }
 
 fn script(operation: &str, id: &RecordId, expect: Option<Expect>, draft: Option<&Draft>) -> Cmd {
-    let key = [KEY_PREFIX, id.as_bytes()].concat();
+    let key = key(id);
     let mut command = Cmd::with_capacity(16, 256 + key.len());
     command.arg("EVALSHA").arg(SCRIPT.get_hash()).arg(1);
     command.arg(key).arg(operation);

@@ -22,6 +22,8 @@ if operation == 'replace' or operation == 'remove' then
   elseif operation == 'remove' then
     return redis.call('DEL', key)
   end
+elseif operation == 'clear' then
+  return redis.call('HGET', key, 'format') == '1' and redis.call('DEL', key) or 0
 elseif exists then
   local record = redis.call('HMGET', key, 'format', 'state', 'owner', 'fingerprint', 'started_at',
     'lease_until', 'retain', 'note')

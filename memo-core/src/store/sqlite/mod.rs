@@ -64,4 +64,15 @@ impl Backend for Sqlite {
             statements::purge(group.for_writing()?, limit)
         })
     }
+
+    fn clear(&self, prefix: &[u8], limit: usize) -> Reply<usize> {
+        let prefix = prefix.to_vec();
+        self.0
+            .run(move |group| statements::clear(group.for_writing()?, &prefix, limit))
+    }
+
+    fn next_number(&self) -> Reply<u64> {
+        self.0
+            .run(|group| statements::next_number(group.for_writing()?))
+    }
 }

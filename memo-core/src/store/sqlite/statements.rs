@@ -25,6 +25,7 @@ pub(super) const SCHEMA: &str = "
     CREATE INDEX IF NOT EXISTS memo_records_expiry ON memo_records (expires_at)
         WHERE expires_at IS NOT NULL;
     CREATE INDEX IF NOT EXISTS memo_records_unfinished ON memo_records (id) WHERE state <> 1;
+    CREATE TABLE IF NOT EXISTS memo_counter (id INTEGER PRIMARY KEY, value INTEGER NOT NULL);
     COMMIT;";
 
 // In every statement ?1 is the time. A record of another format never counts as expired.
@@ -165,6 +166,20 @@ pub(crate) fn purge(connection: &Connection, limit: usize) -> Result<usize, Erro
         " LIMIT ?2)"
     );
     execute(connection, SQL, params![system_time(), limit as i64])
+}
+
+pub(super) fn clear(connection: &Connection, group: &[u8], limit: usize) -> Result<usize, Error> {
+    const SQL: &str = "DELETE FROM memo_records WHERE rowid IN (
+        SELECT rowid FROM memo_records WHERE id > ?1 AND id < ?2 AND format = 1 LIMIT ?3)";
+    let end = backend::end_of_prefix(group);
+    execute(connection, SQL, params![group, end, limit as i64])
+}
+
+pub(super) fn next_number(connection: &Connection) -> Result<u64, Error> {
+    const SQL: &str = "INSERT INTO memo_counter VALUES (1, 1)
+        ON CONFLICT (id) DO UPDATE SET value = value + 1 RETURNING value";
+    let number = prepare(connection, SQL)?.query_row([], |row| row.get(0));
+    number.map(i64::unsigned_abs).map_err(failure)
 }
 
 pub(crate) fn execute(

@@ -159,7 +159,7 @@ fn set_up(connection: &Connection) -> rusqlite::Result<()> {
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;",
     )?;
     // Looking first lets a store open while someone else holds the write lock.
-    let find_table = "SELECT 1 FROM sqlite_master WHERE name = 'memo_records'";
+    let find_table = "SELECT 1 FROM sqlite_master WHERE name = 'memo_counter'";
     if !connection.prepare(find_table)?.exists([])? {
         connection.execute_batch(SCHEMA)?;
     }

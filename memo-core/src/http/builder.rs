@@ -1,0 +1,334 @@
+//! The layer and its settings.
+
+use std::fmt::{self, Debug, Display};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::http::request::Parts;
+use axum::http::{HeaderName, HeaderValue, Method, Uri};
+use serde::Serialize;
+
+use super::key::{self, KeySource, ScopeSource};
+use super::runs::Runs;
+use crate::idempotency::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, lease_millis};
+use crate::idempotency::{Error, Tickets};
+use crate::store::backend::{RecordId, millis};
+use crate::store::{self, Kind, Store, codec};
+
+const DEFAULT_MAX_BYTES: usize = 1 << 20;
+/// Leaves room for the headers in a record of 16 MiB.
+const MAX_RESPONSE_BYTES: usize = 15 << 20;
+
+type Fingerprint = dyn Fn(&Parts, &[u8]) -> Result<[u8; 16], store::Error> + Send + Sync;
+
+/// Gives a repeated request the first one's response, without running the handler again.
+///
+/// It follows the IETF `Idempotency-Key` draft, and works with axum and with plain hyper. Put it
+/// inside the layers that authenticate and compress.
+///
+/// ```
+/// use axum::{Router, http::Request, routing::post};
+/// use memo_core::http::{Body, IdempotencyLayer};
+/// use memo_core::store::Store;
+/// use tower_service::Service;
+///
+/// #[derive(Clone)]
+/// struct UserId(u64); // set by the layer that authenticates
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let layer = IdempotencyLayer::builder(&Store::open("memory://")?, "orders")
+///     .scope(|request| request.extensions.get::<UserId>().map(|user| user.0))
+///     .build()?;
+/// let mut app = Router::new().route("/orders", post(async || "ordered")).layer(layer);
+///
+/// for is_replay in [false, true] {
+///     let request = Request::post("/orders").header("idempotency-key", "a1");
+///     let response = app.call(request.extension(UserId(7)).body(Body::empty())?).await?;
+///     assert_eq!(response.headers().contains_key("idempotent-replayed"), is_replay);
+/// }
+/// # Ok(()) }
+/// ```
+///
+/// | situation | response |
+/// |---|---|
+/// | a repeat | the first, with `Idempotent-Replayed: true` |
+/// | a bad or missing key, or no identity | 400 |
+/// | the first is still running | 409 with `Retry-After` |
+/// | the body is over the limit | 413 |
+/// | the same key with another request | 422 |
+/// | the first was cut short, or its response could not be recorded | 500 |
+/// | the store is down, or too many handlers are running | 503 with `Retry-After` |
+///
+/// [`Outcome`](super::Outcome) says which of the handler's responses are recorded.
+#[derive(Clone)]
+pub struct IdempotencyLayer(pub(super) Arc<Settings>);
+
+/// A layer that cannot be built until it is told whose keys it sees.
+#[derive(Debug)]
+#[must_use]
+pub struct NeedsScope {
+    store: Store,
+    name: String,
+}
+
+/// The settings of an [`IdempotencyLayer`].
+#[must_use]
+pub struct Builder {
+    settings: Settings,
+    lease: Duration,
+    documentation: Option<String>,
+}
+
+pub(super) struct Settings {
+    pub store: Store,
+    pub name: String,
+    pub scope: ScopeSource,
+    pub methods: Vec<Method>,
+    pub key: KeySource,
+    pub requires_key: bool,
+    pub fingerprint: Box<Fingerprint>,
+    pub max_request_bytes: usize,
+    pub max_response_bytes: usize,
+    pub lease: i64,
+    pub retain: Option<i64>,
+    pub terms: Terms,
+    /// The address of the API's own documentation, and a `Link` to it.
+    pub documentation: Option<(String, HeaderValue)>,
+    pub runs: Runs,
+}
+
+impl IdempotencyLayer {
+    /// Starts a layer whose records are kept under `name`, of 1 to 255 bytes. The name must stay
+    /// the same across releases and servers.
+    pub fn builder(store: &Store, name: impl Into<String>) -> NeedsScope {
+        let (store, name) = (store.clone(), name.into());
+        NeedsScope { store, name }
+    }
+
+    /// How many handlers are running under this layer, including those whose client has hung up.
+    pub fn running(&self) -> usize {
+        self.0.runs.count()
+    }
+
+    /// Waits until every handler has ended and is recorded. Call it when the server has stopped
+    /// taking requests: the server's own shutdown does not know of clients that have hung up.
+    ///
+    /// # Errors
+    ///
+    /// Some are left after `timeout`. If the process ends now, their outcomes become unknown.
+    pub async fn drain(&self, timeout: Duration) -> Result<(), store::Error> {
+        let start = Instant::now();
+        self.0.runs.drain(timeout).await?;
+        let left = timeout.saturating_sub(start.elapsed());
+        self.0.store.drain_async(left).await
+    }
+}
+
+impl NeedsScope {
+    /// Keeps each caller's keys apart. `identify` must give a stable identity, such as a user's id,
+    /// and not a token that rotates. A request that has a key and gets `None` is refused.
+    pub fn scope<S: Display>(
+        self,
+        identify: impl Fn(&Parts) -> Option<S> + Send + Sync + 'static,
+    ) -> Builder {
+        let as_text = move |request: &Parts| Some(identify(request)?.to_string());
+        self.with(ScopeSource::Custom(Box::new(as_text)))
+    }
+
+    /// [`scope`](Self::scope) by a header that a trusted proxy sets.
+    pub fn scope_from_header(self, name: HeaderName) -> Builder {
+        self.with(ScopeSource::Header(name))
+    }
+
+    /// [`scope`](Self::scope) by a query parameter of a request that is authenticated otherwise.
+    pub fn scope_from_query(self, name: impl Into<String>) -> Builder {
+        self.with(ScopeSource::Query(name.into()))
+    }
+
+    /// Lets all callers share their keys, so whoever knows a key can have its response.
+    pub fn unscoped(self) -> Builder {
+        self.with(ScopeSource::None)
+    }
+
+    fn with(self, scope: ScopeSource) -> Builder {
+        let settings = Settings {
+            store: self.store,
+            name: self.name,
+            scope,
+            methods: vec![Method::POST, Method::PATCH],
+            key: KeySource::Header(HeaderName::from_static("idempotency-key")),
+            requires_key: false,
+            fingerprint: Box::new(key::fingerprint),
+            max_request_bytes: DEFAULT_MAX_BYTES,
+            max_response_bytes: DEFAULT_MAX_BYTES,
+            lease: 0,
+            retain: Some(millis(DEFAULT_RETAIN)),
+            terms: Terms {
+                max_wait: Duration::ZERO,
+                ..Terms::default()
+            },
+            documentation: None,
+            runs: Runs::new(10_000),
+        };
+        Builder {
+            settings,
+            lease: DEFAULT_LEASE,
+            documentation: None,
+        }
+    }
+}
+
+impl Builder {
+    /// The methods to cover, in place of POST and PATCH. Others are passed on untouched. GET brings
+    /// HEAD with it, because routers give both to one handler.
+    pub fn methods(mut self, methods: impl IntoIterator<Item = Method>) -> Builder {
+        self.settings.methods = methods.into_iter().collect();
+        if self.settings.methods.contains(&Method::GET) {
+            self.settings.methods.push(Method::HEAD);
+        }
+        self
+    }
+
+    /// Takes the key from this header, in place of `Idempotency-Key`.
+    pub fn key_from_header(mut self, name: HeaderName) -> Builder {
+        self.settings.key = KeySource::Header(name);
+        self
+    }
+
+    /// Takes the key from this query parameter.
+    pub fn key_from_query(mut self, name: impl Into<String>) -> Builder {
+        self.settings.key = KeySource::Query(name.into());
+        self
+    }
+
+    /// Takes the key from a request's head and body. Every request with a covered method is then
+    /// buffered, and refused if its body is over the limit.
+    pub fn key_from<K: Display>(
+        mut self,
+        find: impl Fn(&Parts, &[u8]) -> Option<K> + Send + Sync + 'static,
+    ) -> Builder {
+        let as_text = move |request: &Parts, body: &[u8]| Some(find(request, body)?.to_string());
+        self.settings.key = KeySource::Custom(Box::new(as_text));
+        self
+    }
+
+    /// Refuses a request that has a covered method and no key, which is otherwise passed on.
+    pub fn require_key(mut self) -> Builder {
+        self.settings.requires_key = true;
+        self
+    }
+
+    /// Requires a key, and that it is a ticket which `tickets` issued for the caller's scope.
+    pub fn tickets(mut self, tickets: &Tickets) -> Builder {
+        self.settings.terms.tickets = Some(tickets.clone());
+        self.require_key()
+    }
+
+    /// Compares a repeat with the first request by what `describe` gives, in place of the query and
+    /// the body. The method and the path always count.
+    pub fn fingerprint<T: Serialize>(
+        mut self,
+        describe: impl Fn(&Parts, &[u8]) -> T + Send + Sync + 'static,
+    ) -> Builder {
+        self.settings.fingerprint = Box::new(move |request, body| {
+            codec::fingerprint(&(key::route(request), describe(request, body)))
+        });
+        self
+    }
+
+    /// The largest body of a covered request. The default is 1 MiB.
+    pub fn max_request_bytes(mut self, limit: usize) -> Builder {
+        self.settings.max_request_bytes = limit;
+        self
+    }
+
+    /// The largest response body that is recorded: 1 MiB by default, and 15 MiB at most. A larger
+    /// one reaches its caller, and repeats get an error.
+    pub fn max_response_bytes(mut self, limit: usize) -> Builder {
+        self.settings.max_response_bytes = limit;
+        self
+    }
+
+    /// How many handlers may run at once, including those whose client has hung up. Past that, new
+    /// keys get 503 and replays go on. The default is 10,000.
+    pub fn max_running(mut self, limit: usize) -> Builder {
+        self.settings.runs = Runs::new(limit);
+        self
+    }
+
+    /// How long after the response a repeat is recognised. The default is 24 hours.
+    pub fn retain(mut self, span: Duration) -> Builder {
+        self.settings.retain = Some(millis(span));
+        self
+    }
+
+    /// Keeps responses for good.
+    pub fn retain_forever(mut self) -> Builder {
+        self.settings.retain = None;
+        self
+    }
+
+    /// How long after its server dies a request turns unknown. The default is 30 seconds.
+    pub fn lease(mut self, span: Duration) -> Builder {
+        self.lease = span;
+        self
+    }
+
+    /// Lets a repeat wait this long for the first request's response before it gets 409. By default
+    /// it does not wait, as the draft asks.
+    pub fn max_wait(mut self, span: Duration) -> Builder {
+        self.settings.terms.max_wait = span;
+        self
+    }
+
+    /// Runs the handler again after an unknown outcome, such as its own 5xx. That is safe only if
+    /// its effect is itself idempotent.
+    pub fn rerun_unknown(mut self) -> Builder {
+        self.settings.terms.rerun_unknown = true;
+        self
+    }
+
+    /// The page that tells your clients how to use keys. Errors give it as their `type` and in a
+    /// `Link` header.
+    pub fn documentation(mut self, url: impl Into<String>) -> Builder {
+        self.documentation = Some(url.into());
+        self
+    }
+
+    /// Checks the settings.
+    ///
+    /// # Errors
+    ///
+    /// The name is empty or too long, the lease is zero, the limit on responses is over 15 MiB, or
+    /// the documentation's address is not a URL.
+    pub fn build(self) -> Result<IdempotencyLayer, Error> {
+        let mut settings = self.settings;
+        RecordId::new("", Kind::Request, &settings.name, "key").map_err(Error::invalid_key)?;
+        settings.lease = lease_millis(self.lease)?;
+        if settings.max_response_bytes > MAX_RESPONSE_BYTES {
+            let cause = "a response over 15 MiB cannot be recorded";
+            return Err(Error::InvalidCall(cause.into()));
+        }
+        if let Some(url) = self.documentation {
+            let link = format!("<{url}>; rel=\"describedby\"").parse().ok();
+            let link = link.filter(|_| url.parse::<Uri>().is_ok());
+            let link = link.ok_or_else(|| Error::InvalidCall(format!("{url:?} is not a URL")))?;
+            settings.documentation = Some((url, link));
+        }
+        Ok(IdempotencyLayer(Arc::new(settings)))
+    }
+}
+
+impl Debug for IdempotencyLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("IdempotencyLayer")
+            .field(&self.0.name)
+            .finish()
+    }
+}
+
+impl Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Builder").field(&self.settings.name).finish()
+    }
+}

@@ -1,0 +1,172 @@
+//! What identifies a request: its key, its caller and its fingerprint.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+
+use axum::extract::OriginalUri;
+use axum::http::request::Parts;
+use axum::http::{HeaderName, Uri};
+
+use super::problem::Problem;
+use crate::store::{self, codec};
+
+const MAX_KEY_CHARS: usize = 255;
+/// Room for a quoted key with every character escaped, and for parameters after it.
+const MAX_FIELD_BYTES: usize = 1024;
+
+/// The key of a covered request, which its handler finds among the request's extensions, for
+/// instance to pass it on to a gateway. With axum, take `Extension<IdempotencyKey>`.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct IdempotencyKey(pub(super) String);
+
+impl IdempotencyKey {
+    /// The key, without quotes or escapes.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Display for IdempotencyKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+type FindKey = dyn Fn(&Parts, &[u8]) -> Option<String> + Send + Sync;
+type Identify = dyn Fn(&Parts) -> Option<String> + Send + Sync;
+
+pub(super) enum KeySource {
+    Header(HeaderName),
+    Query(String),
+    Custom(Box<FindKey>),
+}
+
+pub(super) enum ScopeSource {
+    None,
+    Header(HeaderName),
+    Query(String),
+    Custom(Box<Identify>),
+}
+
+impl KeySource {
+    pub(super) fn needs_body(&self) -> bool {
+        matches!(self, KeySource::Custom(_))
+    }
+
+    pub(super) fn find(&self, request: &Parts, body: &[u8]) -> Result<Option<String>, Problem> {
+        let invalid = |fault| Problem::InvalidKey(format!("{self} {fault}"));
+        let key = match self {
+            KeySource::Header(name) => {
+                header(request, name).and_then(|field| field.map(unquote).transpose())
+            }
+            KeySource::Query(name) => parameter(request, name).map(|key| key.map(Cow::into_owned)),
+            KeySource::Custom(find) => Ok(find(request, body)),
+        };
+        match key.map_err(invalid)? {
+            Some(key) if key.is_empty() => Err(invalid("is empty")),
+            Some(key) if key.len() > MAX_KEY_CHARS && key.chars().nth(MAX_KEY_CHARS).is_some() => {
+                Err(invalid(TOO_LONG))
+            }
+            key => Ok(key),
+        }
+    }
+}
+
+const TOO_LONG: &str = "is longer than 255 characters";
+
+impl Display for KeySource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            KeySource::Header(name) => write!(f, "the header {name}"),
+            KeySource::Query(name) => write!(f, "the parameter {name}"),
+            KeySource::Custom(_) => f.write_str("the idempotency key"),
+        }
+    }
+}
+
+impl ScopeSource {
+    /// `None` only if the layer is unscoped.
+    pub(super) fn find<'a>(&self, request: &'a Parts) -> Result<Option<Cow<'a, str>>, Problem> {
+        let found = match self {
+            ScopeSource::None => return Ok(None),
+            ScopeSource::Header(name) => header(request, name).map(|scope| scope.map(Cow::from)),
+            ScopeSource::Query(name) => parameter(request, name),
+            ScopeSource::Custom(identify) => Ok(identify(request).map(Cow::from)),
+        };
+        let fault = match found {
+            Ok(Some(scope)) if !scope.is_empty() => return Ok(Some(scope)),
+            Ok(_) => "is missing",
+            Err(fault) => fault,
+        };
+        Err(Problem::NoIdentity(match self {
+            ScopeSource::Header(name) => format!("the header {name} {fault}"),
+            ScopeSource::Query(name) => format!("the parameter {name} {fault}"),
+            _ => "a request with an idempotency key must identify its caller".into(),
+        }))
+    }
+}
+
+/// How a value that is there is at fault, to follow its name.
+type Found<T> = Result<Option<T>, &'static str>;
+
+fn only<T>(mut values: impl Iterator<Item = T>) -> Found<T> {
+    match (values.next(), values.next()) {
+        (_, Some(_)) => Err("is given more than once"),
+        (value, None) => Ok(value),
+    }
+}
+
+fn header<'a>(request: &'a Parts, name: &HeaderName) -> Found<&'a str> {
+    let value = only(request.headers.get_all(name).iter())?;
+    let text = value.map(|value| value.to_str().map(str::trim)).transpose();
+    text.map_err(|_| "is not printable ASCII")
+}
+
+fn parameter<'a>(request: &'a Parts, name: &str) -> Found<Cow<'a, str>> {
+    let pairs = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+    match only(pairs.filter(|pair| pair.0 == name))? {
+        // The decoder gives this for any bad byte, which would make two keys one.
+        Some((_, value)) if value.contains(char::REPLACEMENT_CHARACTER) => Err("is not UTF-8"),
+        pair => Ok(pair.map(|(_, value)| value)),
+    }
+}
+
+/// The draft has a structured field's string, and most clients send the key bare.
+fn unquote(field: &str) -> Result<String, &'static str> {
+    if field.len() > MAX_FIELD_BYTES {
+        return Err(TOO_LONG);
+    }
+    if field.starts_with('"') {
+        let item = sfv::Parser::new(field).parse::<sfv::Item>().ok();
+        let key = item.and_then(|item| Some(item.bare_item.as_string()?.as_str().into()));
+        return key.ok_or("is not one quoted string");
+    }
+    // A proxy may have joined two headers so.
+    match field.contains(',') {
+        true => Err("holds a comma; send one key, in double quotes if the comma is part of it"),
+        false => Ok(field.into()),
+    }
+}
+
+/// A nested router shows its services only the rest of the path.
+fn whole_uri(request: &Parts) -> &Uri {
+    let original = request.extensions.get::<OriginalUri>();
+    original.map_or(&request.uri, |original| &original.0)
+}
+
+pub(super) fn route(request: &Parts) -> (&str, &str) {
+    (request.method.as_str(), whole_uri(request).path())
+}
+
+/// The order of differently named parameters does not count.
+pub(super) fn fingerprint(request: &Parts, body: &[u8]) -> Result<[u8; 16], store::Error> {
+    let query = request.uri.query().map(|query| query.split('&'));
+    let mut pairs: Vec<_> = query
+        .into_iter()
+        .flatten()
+        .filter(|pair| !pair.is_empty())
+        .collect();
+    pairs.sort_by_key(|pair| pair.split('=').next());
+    let body = twox_hash::XxHash3_128::oneshot(body).to_be_bytes();
+    codec::fingerprint(&(route(request), pairs, codec::Blob(body)))
+}

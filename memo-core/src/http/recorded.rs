@@ -1,0 +1,194 @@
+//! Which responses are recorded, and in what form.
+
+use std::fmt;
+
+use axum::body::Bytes;
+use axum::http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use axum::http::{Response, StatusCode};
+use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+use serde::ser::{Serialize, Serializer};
+
+use super::Body;
+use super::body::Gathered;
+use crate::store::Error;
+use crate::store::codec::{self, Blob};
+
+const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+
+/// Whether a request took effect. A handler that knows better than its status puts one in the
+/// response's extensions; with axum, it returns `(Extension(Outcome::NotDone), response)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// The response is replayed until its retention ends. The default for other statuses.
+    Done,
+    /// Nothing happened, so the key is free again. The default for 400, 401, 403, 404, 405, 413,
+    /// 415, 422 and 429.
+    NotDone,
+    /// The response is replayed, and listed as unknown, until someone resolves the record. The
+    /// default for 408 and 5xx.
+    Unknown,
+}
+
+impl Outcome {
+    pub(super) fn of<B>(response: &Response<B>) -> Outcome {
+        let by_status = match response.status().as_u16() {
+            400 | 401 | 403 | 404 | 405 | 413 | 415 | 422 | 429 => Outcome::NotDone,
+            408 | 500.. => Outcome::Unknown,
+            _ => Outcome::Done,
+        };
+        response.extensions().get().copied().unwrap_or(by_status)
+    }
+}
+
+/// A response in the form that records hold, to resolve an unknown request with.
+///
+/// ```
+/// use axum::http::Response;
+/// use memo_core::http::Recorded;
+/// use memo_core::store::{Kind, State, Store};
+///
+/// # let store = Store::open("memory://")?;
+/// let unknown = store.records().kind(Kind::Request).state(State::Unknown);
+/// for page in unknown.pages(100) {
+///     for record in page? {
+///         let response = Response::builder().status(201).body("ordered")?;
+///         unknown.resolve_done(&record, &Recorded::from(response))?;
+///     }
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Recorded {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Gathered,
+}
+
+impl<B: Into<Bytes>> From<Response<B>> for Recorded {
+    fn from(response: Response<B>) -> Recorded {
+        let (head, body) = response.into_parts();
+        Recorded {
+            status: head.status,
+            headers: head.headers,
+            body: Gathered::whole(body.into(), None),
+        }
+    }
+}
+
+impl Recorded {
+    pub(super) fn into_replay(self) -> Response<Body> {
+        let mut response = Response::new(self.body.into_body());
+        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers);
+        response
+            .headers_mut()
+            .insert(REPLAYED, HeaderValue::from_static("true"));
+        response
+    }
+}
+
+/// What [`Recorded`] encodes as, from a response that goes on to its caller.
+pub(super) fn encode(
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: &Gathered,
+) -> Result<Vec<u8>, Error> {
+    codec::encode(&stored_form(status, headers, body))
+}
+
+fn stored_form<'a>(
+    status: StatusCode,
+    headers: &'a HeaderMap,
+    body: &'a Gathered,
+) -> impl Serialize + 'a {
+    let trailers = body.trailers.as_deref().map(Fields);
+    (
+        status.as_u16(),
+        Fields(headers),
+        Blob(body.bytes()),
+        trailers,
+    )
+}
+
+impl Serialize for Recorded {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        stored_form(self.status, &self.headers, &self.body).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Recorded {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Recorded, D::Error> {
+        type Read = Fields<HeaderMap>;
+        let (status, Fields(headers), Blob(body), trailers) =
+            <(u16, Read, Blob<Vec<u8>>, Option<Read>)>::deserialize(deserializer)?;
+        Ok(Recorded {
+            status: StatusCode::from_u16(status).map_err(de::Error::custom)?,
+            headers,
+            body: Gathered::whole(body.into(), trailers.map(|fields| fields.0)),
+        })
+    }
+}
+
+impl fmt::Debug for Recorded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Recorded").field(&self.status).finish()
+    }
+}
+
+/// Headers or trailers, as a map from text to bytes in which a name may repeat.
+struct Fields<M>(M);
+
+impl Serialize for Fields<&HeaderMap> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let connection = self.0.get_all(header::CONNECTION);
+        let is_for_this_hop = |name: &str| {
+            let mut listed = connection
+                .iter()
+                .flat_map(|list| list.as_bytes().split(|&b| b == b','));
+            listed.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+        };
+        let fields = self
+            .0
+            .iter()
+            .map(|(name, value)| (name.as_str(), Blob(value)));
+        serializer.collect_map(fields.filter(|(name, _)| is_kept(name) && !is_for_this_hop(name)))
+    }
+}
+
+/// A cookie is a secret, and the rest describe one message on one connection.
+fn is_kept(name: &str) -> bool {
+    !matches!(
+        name,
+        "set-cookie"
+            | "date"
+            | "connection"
+            | "keep-alive"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "proxy-connection"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}
+
+impl<'de> Deserialize<'de> for Fields<HeaderMap> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Fields(HeaderMap::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Fields<HeaderMap> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("HTTP fields")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = fields.next_entry::<&str, &[u8]>()? {
+            let name = HeaderName::try_from(name).map_err(de::Error::custom)?;
+            let value = HeaderValue::from_bytes(value).map_err(de::Error::custom)?;
+            self.0.try_append(name, value).map_err(de::Error::custom)?;
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,214 @@
+//! Running a step, or finding that it has run.
+
+use std::fmt::{Debug, Display};
+use std::future::ready;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Job;
+use crate::idempotency::Error;
+use crate::idempotency::terms::{decode, ending, lease_millis, replay};
+use crate::store::backend::{RecordId, Stored};
+use crate::store::background::block_on;
+use crate::store::lease::{Attempt, Ending, Lease};
+use crate::store::{EventKind, codec};
+
+impl Job {
+    /// Runs `body` at most once in this job, and otherwise gives its first result. The text of `id`
+    /// has 1 to 1,024 bytes.
+    ///
+    /// After an error, a panic or a crash in the body, the step gives [`Error::OutcomeUnknown`]
+    /// until its record is [resolved](Self::records).
+    pub fn step<T, E>(&self, id: impl Display, body: impl FnOnce() -> Result<T, E>) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error> + Debug,
+    {
+        self.step_retry_if(id, |_| false, body)
+    }
+
+    /// [`Job::step`] for an async body.
+    pub async fn step_async<T, E, F>(
+        &self,
+        id: impl Display,
+        body: impl FnOnce() -> F,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        T: Serialize + DeserializeOwned,
+        E: From<Error> + Debug,
+    {
+        self.step_retry_if_async(id, |_| false, body).await
+    }
+
+    /// [`Job::step`], where the errors that `retry_if` picks prove that nothing happened, and leave
+    /// the step free to run again.
+    pub fn step_retry_if<T, E>(
+        &self,
+        id: impl Display,
+        retry_if: impl FnOnce(&E) -> bool,
+        body: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error> + Debug,
+    {
+        block_on(self.step_retry_if_async(id, retry_if, || ready(body())))
+    }
+
+    /// [`Job::step_retry_if`] for an async body.
+    pub async fn step_retry_if_async<T, E, F>(
+        &self,
+        id: impl Display,
+        retry_if: impl FnOnce(&E) -> bool,
+        body: impl FnOnce() -> F,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        T: Serialize + DeserializeOwned,
+        E: From<Error> + Debug,
+    {
+        let id = self.step_id(id)?;
+        if let Some(value) = self.recapped(&id) {
+            return Ok(decode(&value)?);
+        }
+        let mut lease = Lease::new(self.run.store.clone(), self.attempt(id).await?);
+        if let Some(record) = self.terms.claim(&mut lease).await? {
+            return Ok(self.replay(&lease.attempt, &record).await?);
+        }
+        // The step may be missing only because another runner has ended the job.
+        lease.keep_if(self.run.require_open()).await?;
+        let result = body().await;
+        let ending = ending(&result, retry_if);
+        let value = lease.attempt.ended(&ending).map(|end| end.value.to_vec());
+        if lease.end(ending).await {
+            self.recap(&lease.attempt.id, &value.unwrap_or_default());
+        } else {
+            self.tidy().await;
+        }
+        result
+    }
+
+    /// Runs `body` unless it has succeeded in this job, and otherwise gives that result. It is for
+    /// work that is safe to do twice: after an error or a crash it runs again without a wait, and
+    /// two runners may run it side by side.
+    ///
+    /// If the store fails after the body, the error is returned and the step will run again.
+    pub fn repeatable_step<T, E>(
+        &self,
+        id: impl Display,
+        body: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+    {
+        block_on(self.repeatable_step_async(id, || ready(body())))
+    }
+
+    /// [`Job::repeatable_step`] for an async body.
+    pub async fn repeatable_step_async<T, E, F>(
+        &self,
+        id: impl Display,
+        body: impl FnOnce() -> F,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+    {
+        let (store, id) = (&self.run.store, self.step_id(id)?);
+        if let Some(value) = self.recapped(&id) {
+            return Ok(decode(&value)?);
+        }
+        let attempt = self.attempt(id).await?;
+        if let Some(record) = store.get(&attempt.id).await.map_err(Error::Store)? {
+            return Ok(self.replay(&attempt, &record).await?);
+        }
+        self.run.require_open().await?;
+        let result = body().await?;
+        let value = match codec::encode(&result) {
+            Ok(value) => value,
+            Err(error) => {
+                store.report(EventKind::ResultNotStored, &attempt.id, error);
+                return Ok(result);
+            }
+        };
+        // Whoever finished first has decided what later steps and runs see.
+        match self.insert_done(&attempt, value.clone()).await? {
+            Some(record) => Ok(replay(&attempt, &record)?),
+            None => {
+                self.recap(&attempt.id, &value);
+                Ok(result)
+            }
+        }
+    }
+
+    fn step_id(&self, id: impl Display) -> Result<RecordId, Error> {
+        if self.is_finished() {
+            return Err(Error::JobEnded);
+        }
+        RecordId::in_group(&self.run.steps, id).map_err(Error::invalid_key)
+    }
+
+    fn recapped(&self, step: &RecordId) -> Option<Vec<u8>> {
+        self.reader
+            .lock()
+            .get(&step.as_bytes()[self.run.steps.len()..])
+    }
+
+    fn recap(&self, step: &RecordId, value: &[u8]) {
+        self.writer.lock().add(step.key().as_bytes(), value);
+    }
+
+    /// Stores the recap of the steps before it, if that is full.
+    async fn attempt(&self, id: RecordId) -> Result<Attempt, Error> {
+        let (owner, full_recap) = self.writer.lock().next_owner()?;
+        if let Some((name, recap)) = full_recap {
+            let id = RecordId::in_group(&self.run.recaps, name)?;
+            self.insert_done(&Attempt::new(id, name, 0), recap).await?;
+        }
+        Ok(Attempt::new(id, owner, lease_millis(self.lease)?))
+    }
+
+    async fn insert_done(
+        &self,
+        attempt: &Attempt,
+        value: Vec<u8>,
+    ) -> Result<Option<Stored>, Error> {
+        let ending = Ending::done(Ok(value));
+        let draft = attempt.ended(&ending).expect("it is done");
+        let found = self.run.store.insert(&attempt.id, &draft).await?;
+        self.tidy().await;
+        Ok(found)
+    }
+
+    /// A failure leaves only litter, which is no reason to withhold a result.
+    async fn tidy(&self) {
+        if let Err(error) = self.run.tidy().await {
+            self.run
+                .store
+                .report(EventKind::WriteFailed, &self.run.id, error);
+        }
+    }
+
+    async fn replay<T: DeserializeOwned>(
+        &self,
+        attempt: &Attempt,
+        record: &Stored,
+    ) -> Result<T, Error> {
+        let wanted = self.reader.lock().missed(record.owner);
+        if let Some(name) = wanted
+            && let Ok(Some(recap)) = self
+                .run
+                .store
+                .get(&RecordId::in_group(&self.run.recaps, name)?)
+                .await
+        {
+            // Without its recap, each step is still read from its own record.
+            let _ = self.reader.lock().load(&recap.value);
+        }
+        replay(attempt, record)
+    }
+}

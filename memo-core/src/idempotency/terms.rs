@@ -1,0 +1,110 @@
+//! The rules that calls, HTTP requests and job steps share: when to run, and what a repeat gets.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::tickets::Ticket;
+use super::{Error, Tickets};
+use crate::store::backend::{Stored, millis};
+use crate::store::lease::{Attempt, Ending, Lease};
+use crate::store::{State, Store, codec};
+
+pub(crate) const DEFAULT_RETAIN: Duration = Duration::from_secs(24 * 60 * 60);
+pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+
+/// When an attempt may run.
+#[derive(Clone, Debug)]
+pub(crate) struct Terms {
+    pub max_wait: Duration,
+    pub rerun_unknown: bool,
+    pub tickets: Option<Tickets>,
+}
+
+impl Default for Terms {
+    #[inline]
+    fn default() -> Terms {
+        Terms {
+            max_wait: Duration::from_secs(10),
+            rerun_unknown: false,
+            tickets: None,
+        }
+    }
+}
+
+impl Terms {
+    /// Takes the key, or returns the record that is in the way.
+    #[inline]
+    pub(crate) async fn claim(&self, lease: &mut Lease) -> Result<Option<Stored>, Error> {
+        match self.check_ticket(&lease.store, &mut lease.attempt)? {
+            None => Ok(lease.claim(self.max_wait, self.rerun_unknown).await?),
+            Some(ticket) => Box::pin(self.claim_with(&ticket, lease)).await,
+        }
+    }
+
+    #[inline]
+    pub(super) fn check_ticket(
+        &self,
+        store: &Store,
+        attempt: &mut Attempt,
+    ) -> Result<Option<Box<Ticket>>, Error> {
+        let check = |tickets: &Tickets| tickets.check(store, attempt).map(Box::new);
+        self.tickets.as_ref().map(check).transpose()
+    }
+
+    async fn claim_with(
+        &self,
+        ticket: &Ticket,
+        lease: &mut Lease,
+    ) -> Result<Option<Stored>, Error> {
+        let takes_over = self.rerun_unknown && !ticket.is_expired;
+        if let Some(record) = lease.claim(self.max_wait, takes_over).await? {
+            return Ok(Some(record));
+        }
+        let store = lease.store.clone();
+        let spend = async { ticket.admit(store.insert(&ticket.id, &ticket.stub()?).await?) };
+        lease.keep_if(spend).await.map(|()| None)
+    }
+}
+
+pub(crate) fn lease_millis(span: Duration) -> Result<i64, Error> {
+    match span {
+        Duration::ZERO => Err(Error::InvalidCall("the lease is zero".into())),
+        _ => Ok(millis(span)),
+    }
+}
+
+/// What a call gets when it finds a record in its way.
+#[inline]
+pub(crate) fn replay<T: DeserializeOwned>(attempt: &Attempt, record: &Stored) -> Result<T, Error> {
+    if record.fingerprint != attempt.fingerprint {
+        return Err(Error::Mismatch);
+    }
+    match record.current_state() {
+        State::Running => Err(Error::InProgress),
+        // Only a failed HTTP request is unknown and still has an answer.
+        State::Unknown if record.value.is_empty() => Err(Error::OutcomeUnknown),
+        State::Done if record.value.is_empty() => {
+            Err(Error::ResultUnavailable(record.note.clone()))
+        }
+        State::Done | State::Unknown => decode(&record.value),
+    }
+}
+
+#[inline]
+pub(super) fn decode<T: DeserializeOwned>(value: &[u8]) -> Result<T, Error> {
+    codec::decode(value).map_err(|e| Error::ResultUnavailable(e.to_string()))
+}
+
+pub(super) fn ending<T: Serialize, E: Debug>(
+    result: &Result<T, E>,
+    retry_if: impl FnOnce(&E) -> bool,
+) -> Ending {
+    match result {
+        Ok(value) => Ending::done(codec::encode(value)),
+        Err(error) if retry_if(error) => Ending::Released,
+        Err(error) => Ending::unknown(&format!("the function failed: {error:?}")),
+    }
+}
