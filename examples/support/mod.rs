@@ -1,5 +1,7 @@
 //! The `--store` option that the examples share.
 
+#![allow(dead_code, reason = "each example uses a part")]
+
 use memo_core::store::Store;
 use tempfile::TempDir;
 
@@ -16,7 +18,6 @@ pub struct StoreOption {
 
 pub struct Setting {
     pub store: Store,
-    #[allow(dead_code, reason = "only some examples have tables of their own")]
     pub url: String,
     _folder: TempDir,
 }
@@ -34,11 +35,16 @@ impl StoreOption {
                 _folder: folder,
             })
         };
-        open().unwrap_or_else(|error| {
-            eprintln!("{error}");
-            std::process::exit(1)
-        })
+        or_exit(open())
     }
+}
+
+/// Prints an error for people, which returning it from `main` would not.
+pub fn or_exit<T>(result: Result<T, Failure>) -> T {
+    result.unwrap_or_else(|error| {
+        eprintln!("{error}");
+        std::process::exit(1)
+    })
 }
 
 /// A client makes a new id for each thing it wants done, and keeps it for retries.

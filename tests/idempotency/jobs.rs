@@ -222,8 +222,12 @@ mod across_processes {
         Worker::on_task(place, "die-in-step");
         let job = job(&place.open());
         let has_run = |item| {
-            let mut has_run = false;
-            job.step(item, || Ok(has_run = true)).map(|()| has_run)
+            let ledger = Ledger::default();
+            let body = || {
+                ledger.charge();
+                Ok(())
+            };
+            job.step(item, body).map(|()| ledger.charges() == 1)
         };
         let expected = [
             Ok(false),

@@ -1,8 +1,14 @@
-//! `cargo run --release --ignore-rust-version -- [memory|postgres|redis|sqlite|scale]...`
+//! `cargo run --release --ignore-rust-version -- [NAME]...`
+//!
+//! The names are `memory`, `postgres`, `redis`, `sqlite`, `scale`, `layer`, `load` and `job`. The
+//! last two and `scale` can be kept to one store, as in `load-redis`.
 //!
 //! Contenders take turns in each round, and each figure is the median of the rounds.
 
 mod by_hand;
+mod job;
+mod layer;
+mod load;
 mod memory;
 mod scale;
 mod servers;
@@ -47,7 +53,12 @@ fn time_twice(keys: &[String], mut call_each: impl FnMut()) -> Timing {
 }
 
 /// Prints each contender's times, and its speed as a multiple of the first contender's.
-fn compare(title: &str, rounds: usize, keys: usize, contenders: &mut [Contender<'_>]) {
+fn compare(
+    title: &str,
+    rounds: usize,
+    keys: usize,
+    contenders: &mut [Contender<'_>],
+) -> Vec<Timing> {
     let mut timings = vec![Vec::new(); contenders.len()];
     for round in 0..=rounds {
         // Shuffled, so that nobody always inherits the heap that one rival leaves behind.
@@ -73,6 +84,9 @@ fn compare(title: &str, rounds: usize, keys: usize, contenders: &mut [Contender<
         }
         println!();
     }
+    (0..contenders.len())
+        .map(|index| [0, 1].map(|phase| median(index, phase)))
+        .collect()
 }
 
 fn on_threads(threads: usize, keys: &[String], call: impl Fn(&str) + Sync) -> Timing {
@@ -115,26 +129,40 @@ fn pay_on_threads(threads: usize, store: &Store, keys: &[String]) -> Timing {
     })
 }
 
+fn resident_mib() -> f64 {
+    memory_stats::memory_stats().unwrap().physical_mem as f64 / f64::from(1 << 20)
+}
+
 fn main() {
     let mut names: Vec<String> = std::env::args().skip(1).collect();
-    if names.is_empty() {
-        names = ["memory", "postgres", "redis", "sqlite", "scale"]
-            .map(String::from)
-            .into();
+    if let [role, url, ledger] = &names[..]
+        && role == load::SERVER_ROLE
+    {
+        return load::serve(url, ledger);
     }
-    for name in names {
-        match name.as_str() {
+    if names.is_empty() {
+        let all = [
+            "memory", "postgres", "redis", "sqlite", "scale", "layer", "load", "job",
+        ];
+        names = all.map(String::from).into();
+    }
+    const STORES: [&str; 4] = ["memory", "sqlite", "postgres", "redis"];
+    for name in &names {
+        let (name, store) = name.split_once('-').unwrap_or((name, ""));
+        let on_each = |stores: &[&str], run: fn(&str)| match store {
+            "" => stores.iter().copied().for_each(run),
+            _ => run(store),
+        };
+        match name {
             "memory" => memory::run(),
             "postgres" => servers::postgres(),
             "redis" => servers::redis(),
             "sqlite" => sqlite::run(),
-            "scale" => ["memory", "sqlite", "postgres", "redis"]
-                .into_iter()
-                .for_each(scale::run),
-            other => match other.strip_prefix("scale-") {
-                Some(backend) => scale::run(backend),
-                None => panic!("no benchmark is called {other:?}"),
-            },
+            "layer" => layer::run(),
+            "scale" => on_each(&STORES, scale::run),
+            "load" => on_each(&STORES[1..], load::run),
+            "job" => on_each(&STORES[1..], job::run),
+            other => panic!("no benchmark is called {other:?}"),
         }
     }
 }

@@ -3,7 +3,7 @@
 use memo_core::store::Store;
 use tokio::runtime::Runtime;
 
-use crate::servers::Server;
+use crate::servers::Place;
 use crate::{CENTS, Timing, compare, new_keys, pay, pay_each};
 
 /// Few, so that the small store stays small.
@@ -14,19 +14,13 @@ struct Filled {
     /// Replayed at random, so that records are no warmer than the size of the store allows.
     keys: Vec<String>,
     replayed: usize,
-    _place: (Option<Server>, tempfile::TempDir),
+    _place: Place,
 }
 
 impl Filled {
     fn new(backend: &str, records: usize) -> Filled {
-        let server = matches!(backend, "postgres" | "redis").then(|| Server::start(backend));
-        let folder = tempfile::tempdir().unwrap();
-        let url = match &server {
-            Some(server) => server.url.clone(),
-            None if backend == "sqlite" => format!("sqlite://{}/a.db", folder.path().display()),
-            None => format!("{backend}://"),
-        };
-        let (store, mut keys) = (Store::open(url).unwrap(), new_keys(records));
+        let place = Place::new(backend);
+        let (store, mut keys) = (Store::open(&place.url).unwrap(), new_keys(records));
         let runtime = Runtime::new().unwrap();
         let fill = |share: &[String]| runtime.spawn(pay_each(store.clone(), share.to_vec()));
         for task in keys.chunks(records / 250).map(fill).collect::<Vec<_>>() {
@@ -37,7 +31,7 @@ impl Filled {
             store,
             keys,
             replayed: 0,
-            _place: (server, folder),
+            _place: place,
         }
     }
 

@@ -39,6 +39,30 @@ impl Drop for Server {
     }
 }
 
+/// An empty store of any kind, and a folder beside it.
+pub struct Place {
+    pub url: String,
+    pub folder: tempfile::TempDir,
+    _server: Option<Server>,
+}
+
+impl Place {
+    pub fn new(backend: &str) -> Place {
+        let server = matches!(backend, "postgres" | "redis").then(|| Server::start(backend));
+        let folder = tempfile::tempdir().unwrap();
+        let url = match &server {
+            Some(server) => server.url.clone(),
+            None if backend == "sqlite" => format!("sqlite://{}/a.db", folder.path().display()),
+            None => format!("{backend}://"),
+        };
+        Place {
+            url,
+            folder,
+            _server: server,
+        }
+    }
+}
+
 #[idempotent(name = "order", store = store, transaction = tx, key = id)]
 async fn order(
     store: &Store,

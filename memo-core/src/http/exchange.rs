@@ -15,9 +15,9 @@ use super::body::{self, Feed, Gathered, Stop};
 use super::builder::Settings;
 use super::problem::Problem;
 use super::runs::{self, Admission, ToTheEnd};
-use super::{Body, IdempotencyKey, Outcome, Recorded, recorded};
+use super::{Body, IdempotencyKey, Outcome, recorded};
 use crate::idempotency::Error;
-use crate::idempotency::terms::replay;
+use crate::idempotency::terms::require_answer;
 use crate::store::backend::RecordId;
 use crate::store::lease::{Attempt, Ending, Lease};
 use crate::store::{self, ErrorKind, EventKind, Kind, Owner};
@@ -27,7 +27,7 @@ type Search = Option<Result<Option<String>, Problem>>;
 
 enum Decision {
     PassOn,
-    Replay(Recorded),
+    Replay(Response<Body>),
     Run(Run),
 }
 
@@ -54,7 +54,7 @@ where
     let mut gathered = Gathered::default();
     let run = match decide(&settings, &mut head, &mut body, &mut gathered, search).await {
         Err(problem) => return Ok(problem.into_response(&settings)),
-        Ok(Decision::Replay(recorded)) => return Ok(recorded.into_replay()),
+        Ok(Decision::Replay(response)) => return Ok(response),
         Ok(Decision::PassOn) => None,
         Ok(Decision::Run(run)) => Some(run),
     };
@@ -110,7 +110,10 @@ async fn decide(
     let mut lease = Lease::new(settings.store.clone(), attempt);
     match settings.terms.claim(&mut lease).await {
         Ok(None) => {}
-        Ok(Some(record)) => return Ok(Decision::Replay(replay(&lease.attempt, &record)?)),
+        Ok(Some(record)) => {
+            require_answer(&lease.attempt, &record)?;
+            return Ok(Decision::Replay(recorded::replay(record.value)?));
+        }
         Err(error) => {
             if let Error::Store(cause) = &error {
                 let cause = format_args!("the request was refused: {cause}");

@@ -18,6 +18,16 @@ pub(super) enum Problem {
     Refused(Error),
 }
 
+#[derive(miniserde::Serialize)]
+struct Details<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    title: Option<&'a str>,
+    status: u16,
+    code: &'a str,
+    detail: String,
+}
+
 impl From<Error> for Problem {
     fn from(error: Error) -> Problem {
         Problem::Refused(error)
@@ -83,14 +93,14 @@ impl Problem {
         let (status, code, detail) = self.describe(settings);
         let status = StatusCode::from_u16(status).expect("a status from the list above");
         let documentation = settings.documentation.as_ref();
-        let problem = serde_json::json!({
-            "type": documentation.map_or("about:blank", |(url, _)| url),
-            "title": status.canonical_reason(),
-            "status": status.as_u16(),
-            "code": code,
-            "detail": detail,
-        });
-        let mut response = Response::new(Body::from(problem.to_string()));
+        let details = Details {
+            kind: documentation.map_or("about:blank", |(url, _)| url),
+            title: status.canonical_reason(),
+            status: status.as_u16(),
+            code,
+            detail,
+        };
+        let mut response = Response::new(Body::from(miniserde::json::to_string(&details)));
         *response.status_mut() = status;
         let (headers, text) = (response.headers_mut(), HeaderValue::from_static);
         headers.insert(CONTENT_TYPE, text("application/problem+json"));

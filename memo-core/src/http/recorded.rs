@@ -10,6 +10,7 @@ use serde::ser::{Serialize, Serializer};
 
 use super::Body;
 use super::body::Gathered;
+use crate::idempotency::{self, terms::decode};
 use crate::store::Error;
 use crate::store::codec::{self, Blob};
 
@@ -74,15 +75,18 @@ impl<B: Into<Bytes>> From<Response<B>> for Recorded {
     }
 }
 
-impl Recorded {
-    pub(super) fn into_replay(self) -> Response<Body> {
-        let mut response = Response::new(self.body.into_body());
-        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers);
-        response
-            .headers_mut()
-            .insert(REPLAYED, HeaderValue::from_static("true"));
-        response
-    }
+/// The response in a record's value, which then serves as its body without a copy.
+pub(super) fn replay(value: Vec<u8>) -> Result<Response<Body>, idempotency::Error> {
+    let value = Bytes::from(value);
+    let (status, Fields(mut headers), body, trailers): (u16, Fields<HeaderMap>, _, Option<_>) =
+        decode(&value)?;
+    headers.insert(REPLAYED, HeaderValue::from_static("true"));
+    let body = Gathered::whole(value.slice_ref(body), trailers.map(|Fields(fields)| fields));
+    let mut response = Response::new(body.into_body());
+    let damaged = |_| idempotency::Error::ResultUnavailable("it has no valid status".into());
+    *response.status_mut() = StatusCode::from_u16(status).map_err(damaged)?;
+    *response.headers_mut() = headers;
+    Ok(response)
 }
 
 /// What [`Recorded`] encodes as, from a response that goes on to its caller.
@@ -111,19 +115,6 @@ fn stored_form<'a>(
 impl Serialize for Recorded {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         stored_form(self.status, &self.headers, &self.body).serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Recorded {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Recorded, D::Error> {
-        type Read = Fields<HeaderMap>;
-        let (status, Fields(headers), Blob(body), trailers) =
-            <(u16, Read, Blob<Vec<u8>>, Option<Read>)>::deserialize(deserializer)?;
-        Ok(Recorded {
-            status: StatusCode::from_u16(status).map_err(de::Error::custom)?,
-            headers,
-            body: Gathered::whole(body.into(), trailers.map(|fields| fields.0)),
-        })
     }
 }
 

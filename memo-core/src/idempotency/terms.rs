@@ -3,8 +3,8 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::tickets::Ticket;
 use super::{Error, Tickets};
@@ -78,7 +78,13 @@ pub(crate) fn lease_millis(span: Duration) -> Result<i64, Error> {
 
 /// What a call gets when it finds a record in its way.
 #[inline]
-pub(crate) fn replay<T: DeserializeOwned>(attempt: &Attempt, record: &Stored) -> Result<T, Error> {
+pub(super) fn replay<T: DeserializeOwned>(attempt: &Attempt, record: &Stored) -> Result<T, Error> {
+    require_answer(attempt, record)?;
+    decode(&record.value)
+}
+
+#[inline]
+pub(crate) fn require_answer(attempt: &Attempt, record: &Stored) -> Result<(), Error> {
     if record.fingerprint != attempt.fingerprint {
         return Err(Error::Mismatch);
     }
@@ -89,12 +95,12 @@ pub(crate) fn replay<T: DeserializeOwned>(attempt: &Attempt, record: &Stored) ->
         State::Done if record.value.is_empty() => {
             Err(Error::ResultUnavailable(record.note.clone()))
         }
-        State::Done | State::Unknown => decode(&record.value),
+        State::Done | State::Unknown => Ok(()),
     }
 }
 
 #[inline]
-pub(super) fn decode<T: DeserializeOwned>(value: &[u8]) -> Result<T, Error> {
+pub(crate) fn decode<'de, T: Deserialize<'de>>(value: &'de [u8]) -> Result<T, Error> {
     codec::decode(value).map_err(|e| Error::ResultUnavailable(e.to_string()))
 }
 

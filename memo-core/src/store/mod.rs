@@ -111,6 +111,14 @@ impl Store {
         Records::new(self.clone())
     }
 
+    /// The file of a SQLite store, for a program that keeps tables of its own in it.
+    pub fn sqlite_file(&self) -> Option<&std::path::Path> {
+        self.shared()
+            .label
+            .strip_prefix("sqlite://")
+            .map(AsRef::as_ref)
+    }
+
     /// Waits until every outcome that an outage held up is recorded. Call it at shutdown.
     ///
     /// # Errors

@@ -28,7 +28,10 @@ use crate::store::{Kind, Record, Records, State, Store};
 /// let mut send_invoices = |customers: &[u32]| {
 ///     let job = store.job("invoices", "2027-01")?;
 ///     for customer in customers {
-///         job.step(customer, || Ok::<_, Error>(sent.push(*customer)))?;
+///         job.step(customer, || {
+///             sent.push(*customer);
+///             Ok::<_, Error>(())
+///         })?;
 ///     }
 ///     Ok::<_, Error>(job)
 /// };

@@ -14,7 +14,7 @@ mod tests;
 use std::cell::Cell;
 use std::fmt::{self, Display};
 
-use serde::de::DeserializeOwned;
+use serde::de::Deserialize;
 use serde::ser::{Serialize, SerializeTuple, Serializer};
 
 pub(crate) use self::blob::Blob;
@@ -58,7 +58,7 @@ pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>, Error
 }
 
 #[inline]
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+pub(crate) fn decode<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Error> {
     let mut decoder = de::Decoder::new(bytes);
     T::deserialize(&mut decoder)
         .and_then(|value| decoder.finish().map(|()| value))
