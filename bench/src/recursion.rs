@@ -99,7 +99,7 @@ fn partitions(n: u32, largest: u32, count: &mut dyn FnMut(u32, u32) -> u32) -> u
 }
 
 /// A run that would take longer than this many bodies is cut short.
-const MOST_RUNS: u64 = 30_000_000;
+const MOST_RUNS: u64 = 10_000_000;
 
 fn solve(cache: &Cache<(u32, u32), u32>, runs: &Cell<u64>, step: Step, a: u32, b: u32) -> u32 {
     cache.get_or_insert_with(&(a, b), || {
@@ -120,19 +120,17 @@ pub fn report_runs() {
             "edit distance, 600 x 600",
             edit_distance,
             (600, 600),
-            &[1300, 2000, 10_000],
+            &[1210, 2000, 10_000],
         ),
         (
-            "knapsack, 100 items",
+            "knapsack, 40 items",
             |items, room, best| knapsack(items, room, best),
-            (100, 1500),
-            &[5000, 10_000, 30_000],
+            (40, 1000), &[9000, 12_000, 15_000, 18_000],
         ),
         (
             "partitions of 1500 into parts up to 60",
             partitions,
-            (1500, 60),
-            &[2000, 5000, 20_000],
+            (1500, 60), &[30_000, 45_000, 60_000],
         ),
     ];
     for (name, step, (a, b), capacities) in problems {

@@ -88,14 +88,7 @@ impl<K, V> Engine<K, V> {
                 && shard.find(hash, |stored| same(&key, stored)).is_none()
                 && let Some(way) = self.plain_way(&shard, false)
             {
-                return self.place_plainly(
-                    number,
-                    shard,
-                    way,
-                    hash,
-                    Slot::value(hash, key, value),
-                    claim,
-                );
+                return self.place_plainly(number, shard, way, hash, (key, value), claim);
             }
         }
         self.insert_slowly(number, hash, key, value, nanos, same);
@@ -170,18 +163,26 @@ impl<K, V> Engine<K, V> {
         mut shard: WriteGuard<'_, Shard<K, V>>,
         way: PlainWay,
         hash: u32,
-        filled: Slot<K, V>,
+        (key, value): (K, V),
         claim: Claim,
     ) {
         let (slot, evicted) = match way {
             PlainWay::Borrow => {
-                return self.borrow(number, &mut shard, |annex| annex.insert(hash, filled));
+                return self.borrow(
+                    number,
+                    &mut shard,
+                    #[inline(always)]
+                    |annex| annex.insert(hash, || Slot::value(hash, key, value)),
+                );
             }
-            PlainWay::Add => (shard.kept.insert(hash, filled), None),
+            PlainWay::Add => (
+                shard.kept.insert(hash, || Slot::value(hash, key, value)),
+                None,
+            ),
             PlainWay::Swap => {
                 let slot = shard.choose_victim(claim.recursive);
                 self.core.meter.tally(shard.thread()).evictions.add(1);
-                (slot, Some(shard.kept.replace(slot, hash, filled)))
+                (slot, Some(shard.kept.replace(slot, hash, key, value)))
             }
         };
         shard.order.insert(slot, hash, claim.worth, claim.recursive);

@@ -110,14 +110,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
             {
                 let Flight { key, .. } = shard.flights.take(hash, id).expect("it was just found");
                 self.flight = None;
-                return engine.place_plainly(
-                    number,
-                    shard,
-                    way,
-                    hash,
-                    Slot::value(hash, key, copy),
-                    run.claim(1),
-                );
+                return engine.place_plainly(number, shard, way, hash, (key, copy), run.claim(1));
             }
         }
         self.keep_value_slowly(engine, id, run, value);

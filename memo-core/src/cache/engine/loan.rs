@@ -122,12 +122,13 @@ impl<K, V> Engine<K, V> {
         if annex.queue.is_empty() {
             lender.shards.fetch_or(1 << number, Relaxed);
         }
-        annex.table.double_if_full();
+
+        // Before the stores that miss the processor's cache, which an atomic addition would wait for.
+        meter.room.borrowed.fetch_add(1, Relaxed);
         let slot = insert(&mut annex.table);
         annex
             .queue
             .push_back((slot, lender.next.load(Relaxed).wrapping_sub(1)));
-        meter.room.borrowed.fetch_add(1, Relaxed);
     }
 
     pub(super) fn repay(&self, loan: u32) {

@@ -226,7 +226,7 @@ impl Adaptive {
             } else {
                 // A cheap key that was used once all but never wins, and is not worth a search.
                 if frequency == 1 && worth == Worth::default() {
-                    samples = 2;
+                    samples = 1;
                 }
                 let gap = self.now.wrapping_sub(last_used).saturating_sub(in_window);
                 (
@@ -314,20 +314,19 @@ impl Adaptive {
         self.lru_reach += u64::from(room);
         self.lru_reach -= self.lru_reach / REACH_MEMORY;
 
-        if !was_hit {
-            return Contender {
-                slot,
-                gap: idle,
-                frequency,
-                worth,
-            };
-        }
-        let frequency = (frequency + 1).min(MAX_FREQUENCY);
-        let node = &mut self.nodes[slot as usize];
-        (node.last_used, node.frequency, node.place) = (self.now, frequency, Place::Reused);
+        // No branch: marks fall at random.
+        let gap = select_unpredictable(was_hit, 0, idle);
+        let frequency = (frequency + u8::from(was_hit)).min(MAX_FREQUENCY);
+        let place = select_unpredictable(was_hit, Place::Reused, place);
+        self.nodes[slot as usize] = Node {
+            last_used: self.now.wrapping_sub(gap),
+            worth,
+            frequency,
+            place,
+        };
         Contender {
             slot,
-            gap: 0,
+            gap,
             frequency,
             worth,
         }

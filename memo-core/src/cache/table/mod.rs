@@ -80,11 +80,8 @@ impl Mark {
     #[inline]
     fn take(&self) -> bool {
         let mark = self.0.load(Relaxed);
-        let used = mark & Self::UNUSED == 0;
-        if used {
-            self.0.store(mark | Self::UNUSED, Relaxed);
-        }
-        used
+        self.0.store(mark | Self::UNUSED, Relaxed);
+        mark & Self::UNUSED == 0
     }
 }
 
@@ -226,16 +223,16 @@ impl<K, V> Table<K, V> {
 
     /// The key must not be in the table.
     #[inline(always)]
-    pub fn insert(&mut self, hash: u32, filled: Slot<K, V>) -> u32 {
+    pub fn insert(&mut self, hash: u32, fill: impl FnOnce() -> Slot<K, V>) -> u32 {
         if self.len() == self.index.room() {
-            self.grow_index(self.len() + self.len() / 2 + 1);
+            self.grow_index();
         }
         let slot = self.first_vacant.unwrap_or(self.len);
         let place = grow_to(&mut self.slots, slot, || Slot::Vacant { next_vacant: None });
         let Slot::Vacant { next_vacant } = *place else {
             unreachable!("the list of vacant slots holds vacant slots");
         };
-        *place = filled;
+        *place = fill();
         self.first_vacant = next_vacant;
         self.len += 1;
         self.index.insert(hash, slot);
@@ -250,29 +247,30 @@ impl<K, V> Table<K, V> {
         if times.is_some() {
             slot.check_hits();
         }
-        let slot = self.insert(slot.hash().expect("an entry is not vacant"), slot);
+        let slot = self.insert(slot.hash().expect("an entry is not vacant"), || slot);
         if let Some(times) = times {
             Deadlines::add(&mut self.deadlines, slot, times, lifetimes);
         }
         slot
     }
 
-    /// Swaps one entry for another. Neither may have times.
+    /// Swaps one value for another, field by field: copying a whole slot would stall on the stores
+    /// that built it. The old entry must be a value with no times.
     #[inline(always)]
-    pub fn replace(&mut self, slot: u32, hash: u32, filled: Slot<K, V>) -> Slot<K, V> {
-        self.index.remove(self.hash_of(slot), slot);
-        self.index.insert(hash, slot);
-        mem::replace(&mut self.slots[slot as usize], filled)
-    }
-
-    /// For a table that will not last, where time matters more than memory.
-    #[inline]
-    pub fn double_if_full(&mut self) {
-        if self.len() == self.index.room() {
-            self.grow_index(self.len() * 2 + 4);
-            self.slots
-                .reserve_exact(self.index.room() - self.slots.len());
-        }
+    pub fn replace(&mut self, slot: u32, new_hash: u32, new_key: K, new_value: V) -> (K, V) {
+        let Slot::Value {
+            mark,
+            hash,
+            key,
+            value,
+        } = &mut self.slots[slot as usize]
+        else {
+            unreachable!("the slot holds a value");
+        };
+        self.index.remove(mem::replace(hash, new_hash), slot);
+        self.index.insert(new_hash, slot);
+        *mark.0.get_mut() = Mark::UNUSED;
+        (mem::replace(key, new_key), mem::replace(value, new_value))
     }
 
     pub fn shrink_to_fit(&mut self) {
@@ -280,8 +278,8 @@ impl<K, V> Table<K, V> {
     }
 
     #[cold]
-    fn grow_index(&mut self, room: usize) {
-        self.index = Index::with_room_for(room);
+    fn grow_index(&mut self) {
+        self.index = Index::with_room_for(self.len() + self.len() / 2 + 1);
         for (number, slot) in (0..).zip(&self.slots) {
             if let Some(hash) = slot.hash() {
                 self.index.insert(hash, number);
