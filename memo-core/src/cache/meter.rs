@@ -43,7 +43,7 @@ pub(super) struct Tally {
     pub evictions: Count,
     pub expirations: Count,
     /// The misses that were `get`s, and ran nothing.
-    pub idle_misses: Count,
+    pub empty_gets: Count,
     pub nanos_computing: Count,
     /// How many runs in a row were too quick for their time to matter.
     pub quick_runs: Count,
@@ -210,7 +210,7 @@ impl Meter {
             stats.evictions += tally.evictions.get();
             stats.expirations += tally.expirations.get();
             stats.time_computing += Duration::from_nanos(tally.nanos_computing.get());
-            runs += tally.misses.get().saturating_sub(tally.idle_misses.get());
+            runs += tally.misses.get().saturating_sub(tally.empty_gets.get());
         });
         let spared = (stats.hits + stats.waits) as f64 / runs.max(1) as f64;
         stats.time_saved = Duration::try_from_secs_f64(stats.time_computing.as_secs_f64() * spared)

@@ -15,8 +15,7 @@ pub enum Status {
     Computed,
     /// This call waited for another that was running the body.
     Joined,
-    /// It was read from a persistent store.
-    Stored,
+
     /// The body failed, and the last good value took the error's place.
     Stale,
 }

@@ -23,7 +23,8 @@ use quote::{quote, quote_spanned};
 use syn::Type;
 
 use super::function::{Function, Mode, bare};
-use super::plan::{Plan, Storage};
+use super::plan::Plan;
+use super::storage::Storage;
 use super::tokens::{blame, blamed_on, ends, group, hidden, may_mention};
 
 /// How an expansion finds the function's cache.

@@ -7,7 +7,8 @@ use syn::{FnArg, GenericParam, Meta, Pat, Signature, Type};
 
 use super::call::{self, Anchor, Body, Purpose, locals};
 use super::function::{bare, name_and_arguments};
-use super::plan::{Plan, Storage};
+use super::plan::Plan;
+use super::storage::Storage;
 use super::tokens::{group, hidden, may_mention};
 
 pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {

@@ -4,8 +4,8 @@ use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, GenericArgument, Lit, Result, Type};
 
+use super::argument::Argument;
 use super::function::{bare, name_and_arguments};
-use super::plan::Argument;
 use super::tokens::{blamed_on, flatten, hidden};
 use crate::options::ungrouped;
 

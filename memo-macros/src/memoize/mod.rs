@@ -6,12 +6,14 @@ use syn::Result;
 use function::Function;
 use plan::Plan;
 
+mod argument;
 mod call;
 mod function;
 mod grammar;
 mod handle;
 mod key;
 mod plan;
+mod storage;
 mod tokens;
 
 pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {

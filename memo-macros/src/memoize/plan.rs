@@ -1,45 +1,17 @@
 //! Checks the options against the function, and works out all that the expansion needs.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
+use quote::quote;
 use syn::ext::IdentExt;
-use syn::{Attribute, Error, Expr, FnArg, Pat, ReceiverKind, Result, Safety, Type, parse_quote};
+use syn::{Error, Expr, Result, Safety, Type};
 
+use super::argument::Argument;
 use super::function::{Function, Mode, bare};
 use super::grammar;
 use super::key::{Key, borrows, has_impl_trait};
-use super::tokens::{blame, ends, find_use, hidden, may_mention};
-use crate::duration;
+use super::storage::{Storage, storage};
+use super::tokens::{blame, find_use, may_mention};
 use crate::options::{Options, nearest, ungrouped};
-
-pub struct Argument {
-    /// The variable that holds the whole argument, unless `pattern` stays in the signature.
-    pub name: Ident,
-    /// What messages call it.
-    pub label: String,
-    pub ty: Type,
-    /// Where errors point.
-    pub written: TokenStream,
-    pub cfg: Vec<Attribute>,
-    /// A pattern that was taken out of the signature, to be matched on a miss.
-    pub pattern: Option<Pat>,
-    /// The variables that the body sees.
-    pub bindings: Vec<Ident>,
-    pub skipped: bool,
-}
-
-/// Whose cache it is.
-pub enum Storage {
-    /// The function's own. Holds the function that sets it up.
-    Shared(TokenStream),
-    PerThread(TokenStream),
-    /// The user's. `detach` is set if the body needs what the expression borrows.
-    Given {
-        cache: Expr,
-        name: TokenStream,
-        detach: bool,
-    },
-}
 
 pub struct Plan<'a> {
     pub options: &'a Options,
@@ -99,137 +71,6 @@ fn self_ident() -> Ident {
     Ident::new("self", Span::call_site())
 }
 
-impl Argument {
-    /// Rewrites the parameter if it has no name for the whole value.
-    fn new(
-        position: usize,
-        input: &mut FnArg,
-        options: &Options,
-        body: &TokenStream,
-    ) -> Result<Self> {
-        let is_skipped = |name: &Ident| {
-            options
-                .names("skip")
-                .iter()
-                .any(|skip| skip.unraw() == name.unraw())
-        };
-        let cfg = |attrs: &[Attribute]| {
-            attrs
-                .iter()
-                .filter(|attr| attr.path().is_ident("cfg"))
-                .cloned()
-                .collect()
-        };
-        let parameter = match input {
-            FnArg::Typed(parameter) => parameter,
-            FnArg::Receiver(receiver) => {
-                let name = Ident::new("self", receiver.self_token.span);
-                let ty = match &receiver.kind {
-                    ReceiverKind::Reference(_, _, mutability) => parse_quote!(&#mutability Self),
-                    ReceiverKind::Typed(_, ty) => (**ty).clone(),
-                    _ => parse_quote!(Self),
-                };
-                let (written, cfg) = (receiver.to_token_stream(), cfg(&receiver.attrs));
-                let (bindings, skipped) = (vec![name.clone()], is_skipped(&name));
-                return Ok(Self {
-                    name,
-                    label: "self".into(),
-                    ty,
-                    written,
-                    cfg,
-                    pattern: None,
-                    bindings,
-                    skipped,
-                });
-            }
-        };
-        let mut bindings = Vec::new();
-        collect_bindings(&parameter.pat, &mut bindings);
-        let skipped = bindings.iter().any(is_skipped);
-        if let Some(kept) = bindings
-            .iter()
-            .find(|binding| skipped && !is_skipped(binding))
-        {
-            let message = format!(
-                "part of this argument is skipped; add `{kept}` to `skip`, or name the rest with `key = ...`"
-            );
-            return Err(Error::new(kept.span(), message));
-        }
-        let label = bindings
-            .iter()
-            .map(Ident::to_string)
-            .collect::<Vec<_>>()
-            .join(", ");
-        let mut argument = Self {
-            name: hidden(&format!("argument{position}")),
-            label: if label.is_empty() {
-                "_name".into()
-            } else {
-                label
-            },
-            ty: (*parameter.ty).clone(),
-            written: parameter.ty.to_token_stream(),
-            cfg: cfg(&parameter.attrs),
-            pattern: None,
-            bindings,
-            skipped,
-        };
-        let needed_whole = options.has("handle") || !(skipped || options.has("key"));
-        match &mut *parameter.pat {
-            Pat::Ident(simple) if simple.by_ref.is_none() && simple.subpat.is_none() => {
-                let name = &simple.ident;
-                let is_used = per_call(options).any(|expr| may_mention(expr, name))
-                    || (!options.has("handle") && may_mention(body, name));
-                // Lints object to a use of `_unused`, unless a macro wrote it.
-                if name.to_string().starts_with('_') && !is_used {
-                    simple
-                        .ident
-                        .set_span(Span::mixed_site().located_at(simple.ident.span()));
-                    argument.bindings = vec![simple.ident.clone()];
-                }
-                argument.name = simple.ident.clone();
-            }
-            pattern if needed_whole || argument.bindings.is_empty() => {
-                let name = &argument.name;
-                let original = std::mem::replace(pattern, parse_quote!(#name));
-                match argument.bindings.is_empty() {
-                    true => argument.bindings.push(name.clone()),
-                    false => argument.pattern = Some(original),
-                }
-            }
-            _ => {}
-        }
-        Ok(argument)
-    }
-}
-
-/// The expressions that see the arguments.
-fn per_call(options: &Options) -> impl Iterator<Item = &Expr> {
-    ["key", "bypass_if", "cache"]
-        .into_iter()
-        .filter_map(|name| options.expr(name))
-}
-
-fn collect_bindings(pattern: &Pat, bindings: &mut Vec<Ident>) {
-    let inner: Vec<&Pat> = match pattern {
-        Pat::Ident(binding) => {
-            bindings.push(binding.ident.clone());
-            binding.subpat.iter().map(|(_, inner)| &**inner).collect()
-        }
-        Pat::Or(or) => or.cases.iter().take(1).collect(),
-        Pat::Paren(paren) => vec![&paren.pat],
-        Pat::Reference(reference) => vec![&reference.pat],
-        Pat::Slice(slice) => slice.elems.iter().collect(),
-        Pat::Struct(fields) => fields.fields.iter().map(|field| &*field.pat).collect(),
-        Pat::Tuple(tuple) => tuple.elems.iter().collect(),
-        Pat::TupleStruct(tuple) => tuple.elems.iter().collect(),
-        _ => Vec::new(),
-    };
-    inner
-        .into_iter()
-        .for_each(|inner| collect_bindings(inner, bindings));
-}
-
 fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
     let bindings = || arguments.iter().flat_map(|argument| &argument.bindings);
     let names: Vec<_> = bindings()
@@ -267,93 +108,6 @@ fn check_output(output: &Type) -> Result<()> {
             "a kept value outlives the call, so it cannot borrow; return an owned value or an `Arc`",
         )),
         _ => Ok(()),
-    }
-}
-
-fn storage(options: &Options, arguments: &[Argument], runtime: &TokenStream) -> Result<Storage> {
-    let name = options.string("name")?;
-    if let Some(cache) = options.expr("cache") {
-        let detach = arguments.iter().any(|argument| {
-            let shared = matches!(bare(&argument.ty), Type::Reference(reference) if reference.mutability.is_none());
-            !shared && argument.bindings.iter().any(|name| may_mention(cache, name))
-        });
-        let name = name.map_or(
-            quote!(::core::option::Option::None),
-            |name| quote!(::core::option::Option::Some(#name)),
-        );
-        return Ok(Storage::Given {
-            cache: cache.clone(),
-            name,
-            detach,
-        });
-    }
-
-    let mut calls = TokenStream::new();
-    let mut call = |option: &str, method: &str, arguments: TokenStream| {
-        if let Some(given) = options.get(option) {
-            let method = Ident::new(method, blame(given.name.span()));
-            calls.extend(quote!(.#method(#arguments)));
-        }
-    };
-    for option in ["capacity", "unbounded", "on_evict", "name"] {
-        call(option, option, options.expr(option).to_token_stream());
-    }
-    let (limit, weigh) = (options.expr("max_weight"), options.expr("weigh"));
-    call("max_weight", "max_weight", quote!(#limit, #weigh));
-    if let Some(policy) = options.expr("policy") {
-        call("policy", "policy", policy_path(policy, runtime)?);
-    }
-    for option in [
-        "ttl",
-        "idle",
-        "refresh_after",
-        "stale_if_error",
-        "error_ttl",
-        "max_wait",
-    ] {
-        let Some(time) = options.expr(option) else {
-            continue;
-        };
-        let method = match ungrouped(time) {
-            Expr::Closure(_) if option == "ttl" => "ttl_with",
-            Expr::Closure(_) => {
-                return Err(Error::new_spanned(
-                    time,
-                    format!("only `ttl` can depend on the value; give `{option}` a duration"),
-                ));
-            }
-            _ => option,
-        };
-        call(option, method, duration::expand(time)?);
-    }
-    let builder = hidden("__memo_builder");
-    let configure = if calls.is_empty() {
-        quote!(::core::convert::identity)
-    } else {
-        quote!(|#builder| #builder #calls)
-    };
-    Ok(if options.has("thread_local") {
-        Storage::PerThread(configure)
-    } else {
-        Storage::Shared(configure)
-    })
-}
-
-fn policy_path(policy: &Expr, runtime: &TokenStream) -> Result<TokenStream> {
-    let span = blame(ends(policy).0);
-    match policy
-        .to_token_stream()
-        .to_string()
-        .trim_matches('"')
-        .to_lowercase()
-        .as_str()
-    {
-        "lru" => Ok(quote_spanned!(span=> #runtime::Policy::Lru)),
-        "adaptive" => Ok(quote_spanned!(span=> #runtime::Policy::Adaptive)),
-        _ => Err(Error::new_spanned(
-            policy,
-            "write `policy = lru`, or remove the option for the adaptive default",
-        )),
     }
 }
 

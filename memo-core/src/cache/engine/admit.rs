@@ -7,7 +7,6 @@ use super::shard::{Claim, Shard};
 use super::{Core, Engine, Hash};
 use crate::cache::Cause;
 use crate::cache::expiry::{NEVER, Times, nanos};
-
 use crate::cache::policy::Worth;
 use crate::cache::table::{Entry, Slot};
 use crate::raw::{Backoff, WriteGuard};
@@ -18,15 +17,6 @@ pub(super) enum Fit {
     Kept,
     Borrowed,
     Nowhere,
-}
-
-/// The same for the commonest case, which needs no list of departures and no second lock.
-#[derive(Clone, Copy)]
-pub(super) enum PlainWay {
-    Borrow,
-    /// Room is held for it.
-    Add,
-    Swap,
 }
 
 type Prepare<'a, K, V> = dyn FnMut(&mut Shard<K, V>, &mut Departures<'_, K, V>) -> bool + 'a;
@@ -40,12 +30,6 @@ enum Elsewhere {
 }
 
 impl Core {
-    /// Whether entries have no weights, times, listener or exact order to look after.
-    #[inline]
-    pub(super) fn is_plain(&self) -> bool {
-        self.has_plain_options && !self.can_expire()
-    }
-
     /// Takes room for one entry of this weight.
     #[inline]
     pub(super) fn hold(&self, held: &mut Held, weight: u64) -> bool {
@@ -77,7 +61,7 @@ impl<K, V> Engine<K, V> {
     pub(crate) fn insert(&self, hash: Hash, key: K, value: V, same: fn(&K, &K) -> bool) {
         let (number, hash) = (self.shard_of(hash), hash.in_shard());
         let nanos = self.core.pace.typical();
-        if self.core.is_plain() {
+        if self.core.is_plain {
             let claim = Claim {
                 weight: 1,
                 worth: Worth::new(nanos, 1),
@@ -143,57 +127,9 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    /// How a new key fits into a [plain](Core::is_plain) cache, unless that takes another shard.
-    #[inline]
-    pub(super) fn plain_way(&self, shard: &Shard<K, V>, recursive: bool) -> Option<PlainWay> {
-        let entries = &self.core.meter.room.entries;
-        if recursive && self.core.can_borrow() {
-            Some(PlainWay::Borrow)
-        } else if entries.hold(&mut 0, 1) {
-            Some(PlainWay::Add)
-        } else {
-            (entries.used() == entries.limit() && !self.is_starved(shard)).then_some(PlainWay::Swap)
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn place_plainly(
-        &self,
-        number: usize,
-        mut shard: WriteGuard<'_, Shard<K, V>>,
-        way: PlainWay,
-        hash: u32,
-        (key, value): (K, V),
-        claim: Claim,
-    ) {
-        let (slot, evicted) = match way {
-            PlainWay::Borrow => {
-                return self.borrow(
-                    number,
-                    &mut shard,
-                    #[inline(always)]
-                    |annex| annex.insert(hash, || Slot::value(hash, key, value)),
-                );
-            }
-            PlainWay::Add => (
-                shard.kept.insert(hash, || Slot::value(hash, key, value)),
-                None,
-            ),
-            PlainWay::Swap => {
-                let slot = shard.choose_victim(claim.recursive);
-                self.core.meter.tally(shard.thread()).evictions.add(1);
-                (slot, Some(shard.kept.replace(slot, hash, key, value)))
-            }
-        };
-        shard.order.insert(slot, hash, claim.worth, claim.recursive);
-        drop(shard);
-        self.core.meter.publish_own();
-        drop(evicted);
-    }
-
     /// Whether a shard has nothing, or under three quarters of its share.
     #[inline]
-    fn is_starved(&self, shard: &Shard<K, V>) -> bool {
+    pub(super) fn is_starved(&self, shard: &Shard<K, V>) -> bool {
         shard.kept.len() as u64 * 4 * self.core.shard_count() as u64
             <= self.core.meter.room.entries.used() * 3
     }

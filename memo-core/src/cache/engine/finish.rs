@@ -95,7 +95,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
 
     #[inline(always)]
     fn keep_value(&mut self, engine: &Engine<K, V>, id: FlightId, run: Run, value: &V) {
-        if engine.core.is_plain() {
+        if engine.core.is_plain {
             let (hash, number, copy) = (
                 self.hash.in_shard(),
                 engine.shard_of(self.hash),

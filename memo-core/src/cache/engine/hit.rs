@@ -94,12 +94,12 @@ impl<K, V: Clone> Engine<K, V> {
         let shard = self.shards[self.shard_of(hash)].get()?.read()?;
         let matches = |key: &K| query.matches(key);
         let (mut table, mut order) = (&shard.kept, Some(&shard.order));
-        let (slot, mark, value) = loop {
-            match table.find_value(hash.in_shard(), matches) {
-                Some(found) => break found,
-                None => (table, _) = (&shard.annex.as_ref()?.table, order.take()?),
-            }
-        };
+        let mut found = table.find_value(hash.in_shard(), matches);
+        if found.is_none() {
+            (table, order) = (&shard.annex.as_ref()?.table, None);
+            found = table.find_value(hash.in_shard(), matches);
+        }
+        let (slot, mark, value) = found?;
         let mut now = 0;
         if mark.is_checked() {
             if let Some(times) = table.times(slot) {
@@ -149,7 +149,7 @@ impl<K, V: Clone> Engine<K, V> {
         let count = self.core.meter.count(|tally| match value {
             Some(_) => tally.hits.add(1),
             None => {
-                tally.idle_misses.add(1);
+                tally.empty_gets.add(1);
                 tally.misses.add(1)
             }
         });

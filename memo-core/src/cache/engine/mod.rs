@@ -35,6 +35,7 @@ mod finish;
 mod hit;
 mod loan;
 mod miss;
+mod plain;
 mod reclaim;
 mod running;
 mod shard;
@@ -73,7 +74,8 @@ pub(crate) struct Core {
     shard_mask: usize,
     /// Every hit has a deadline to check or an order to keep.
     checks_hits: bool,
-    has_plain_options: bool,
+    /// See `plain.rs`.
+    is_plain: bool,
     pub meter: Arc<Meter>,
     clock: Clock,
     settings: Settings,
@@ -126,7 +128,10 @@ impl Core {
             seed: SEED.clone(),
             shard_mask: (1 << shards.max(1).ilog2()) - 1,
             checks_hits,
-            has_plain_options: !checks_hits && !has_listener && max_weight.is_none(),
+            is_plain: !checks_hits
+                && settings.error_ttl == 0
+                && !has_listener
+                && max_weight.is_none(),
             meter,
             clock: Clock::new(),
             settings,

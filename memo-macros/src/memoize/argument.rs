@@ -1,0 +1,156 @@
+//! One parameter: the name that holds it whole, and the variables that the body sees.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::ToTokens;
+use syn::ext::IdentExt;
+use syn::{Attribute, Error, Expr, FnArg, Pat, ReceiverKind, Result, Type, parse_quote};
+
+use super::tokens::{hidden, may_mention};
+use crate::options::Options;
+
+pub struct Argument {
+    /// The variable that holds the whole argument, unless `pattern` stays in the signature.
+    pub name: Ident,
+    /// What messages call it.
+    pub label: String,
+    pub ty: Type,
+    /// Where errors point.
+    pub written: TokenStream,
+    pub cfg: Vec<Attribute>,
+    /// A pattern that was taken out of the signature, to be matched on a miss.
+    pub pattern: Option<Pat>,
+    /// The variables that the body sees.
+    pub bindings: Vec<Ident>,
+    pub skipped: bool,
+}
+
+impl Argument {
+    /// Rewrites the parameter if it has no name for the whole value.
+    pub fn new(
+        position: usize,
+        input: &mut FnArg,
+        options: &Options,
+        body: &TokenStream,
+    ) -> Result<Self> {
+        let is_skipped = |name: &Ident| {
+            options
+                .names("skip")
+                .iter()
+                .any(|skip| skip.unraw() == name.unraw())
+        };
+        let cfg = |attrs: &[Attribute]| {
+            attrs
+                .iter()
+                .filter(|attr| attr.path().is_ident("cfg"))
+                .cloned()
+                .collect()
+        };
+        let parameter = match input {
+            FnArg::Typed(parameter) => parameter,
+            FnArg::Receiver(receiver) => {
+                let name = Ident::new("self", receiver.self_token.span);
+                let ty = match &receiver.kind {
+                    ReceiverKind::Reference(_, _, mutability) => parse_quote!(&#mutability Self),
+                    ReceiverKind::Typed(_, ty) => (**ty).clone(),
+                    _ => parse_quote!(Self),
+                };
+                let (written, cfg) = (receiver.to_token_stream(), cfg(&receiver.attrs));
+                let (bindings, skipped) = (vec![name.clone()], is_skipped(&name));
+                return Ok(Self {
+                    name,
+                    label: "self".into(),
+                    ty,
+                    written,
+                    cfg,
+                    pattern: None,
+                    bindings,
+                    skipped,
+                });
+            }
+        };
+        let mut bindings = Vec::new();
+        collect_bindings(&parameter.pat, &mut bindings);
+        let skipped = bindings.iter().any(is_skipped);
+        if let Some(kept) = bindings
+            .iter()
+            .find(|binding| skipped && !is_skipped(binding))
+        {
+            let message = format!(
+                "part of this argument is skipped; add `{kept}` to `skip`, or name the rest with `key = ...`"
+            );
+            return Err(Error::new(kept.span(), message));
+        }
+        let label = bindings
+            .iter()
+            .map(Ident::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
+        let mut argument = Self {
+            name: hidden(&format!("argument{position}")),
+            label: if label.is_empty() {
+                "_name".into()
+            } else {
+                label
+            },
+            ty: (*parameter.ty).clone(),
+            written: parameter.ty.to_token_stream(),
+            cfg: cfg(&parameter.attrs),
+            pattern: None,
+            bindings,
+            skipped,
+        };
+        let needed_whole = options.has("handle") || !(skipped || options.has("key"));
+        match &mut *parameter.pat {
+            Pat::Ident(simple) if simple.by_ref.is_none() && simple.subpat.is_none() => {
+                let name = &simple.ident;
+                let is_used = per_call(options).any(|expr| may_mention(expr, name))
+                    || (!options.has("handle") && may_mention(body, name));
+                // Lints object to a use of `_unused`, unless a macro wrote it.
+                if name.to_string().starts_with('_') && !is_used {
+                    simple
+                        .ident
+                        .set_span(Span::mixed_site().located_at(simple.ident.span()));
+                    argument.bindings = vec![simple.ident.clone()];
+                }
+                argument.name = simple.ident.clone();
+            }
+            pattern if needed_whole || argument.bindings.is_empty() => {
+                let name = &argument.name;
+                let original = std::mem::replace(pattern, parse_quote!(#name));
+                match argument.bindings.is_empty() {
+                    true => argument.bindings.push(name.clone()),
+                    false => argument.pattern = Some(original),
+                }
+            }
+            _ => {}
+        }
+        Ok(argument)
+    }
+}
+
+/// The expressions that see the arguments.
+fn per_call(options: &Options) -> impl Iterator<Item = &Expr> {
+    ["key", "bypass_if", "cache"]
+        .into_iter()
+        .filter_map(|name| options.expr(name))
+}
+
+fn collect_bindings(pattern: &Pat, bindings: &mut Vec<Ident>) {
+    let inner: Vec<&Pat> = match pattern {
+        Pat::Ident(binding) => {
+            bindings.push(binding.ident.clone());
+            binding.subpat.iter().map(|(_, inner)| &**inner).collect()
+        }
+        Pat::Or(or) => or.cases.iter().take(1).collect(),
+        Pat::Paren(paren) => vec![&paren.pat],
+        Pat::Reference(reference) => vec![&reference.pat],
+        Pat::Slice(slice) => slice.elems.iter().collect(),
+        Pat::Struct(fields) => fields.fields.iter().map(|field| &*field.pat).collect(),
+        Pat::Tuple(tuple) => tuple.elems.iter().collect(),
+        Pat::TupleStruct(tuple) => tuple.elems.iter().collect(),
+        _ => Vec::new(),
+    };
+    inner
+        .into_iter()
+        .for_each(|inner| collect_bindings(inner, bindings));
+}

@@ -1,0 +1,115 @@
+//! Which cache the function uses, and the builder calls that set it up.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Error, Expr, Result, Type};
+
+use super::argument::Argument;
+use super::function::bare;
+use super::tokens::{blame, ends, hidden, may_mention};
+use crate::duration;
+use crate::options::{Options, ungrouped};
+
+/// Whose cache it is.
+pub enum Storage {
+    /// The function's own. Holds the function that sets it up.
+    Shared(TokenStream),
+    PerThread(TokenStream),
+    /// The user's. `detach` is set if the body needs what the expression borrows.
+    Given {
+        cache: Expr,
+        name: TokenStream,
+        detach: bool,
+    },
+}
+
+pub fn storage(
+    options: &Options,
+    arguments: &[Argument],
+    runtime: &TokenStream,
+) -> Result<Storage> {
+    let name = options.string("name")?;
+    if let Some(cache) = options.expr("cache") {
+        let detach = arguments.iter().any(|argument| {
+            let shared = matches!(bare(&argument.ty), Type::Reference(reference) if reference.mutability.is_none());
+            !shared && argument.bindings.iter().any(|name| may_mention(cache, name))
+        });
+        let name = name.map_or(
+            quote!(::core::option::Option::None),
+            |name| quote!(::core::option::Option::Some(#name)),
+        );
+        return Ok(Storage::Given {
+            cache: cache.clone(),
+            name,
+            detach,
+        });
+    }
+
+    let mut calls = TokenStream::new();
+    let mut call = |option: &str, method: &str, arguments: TokenStream| {
+        if let Some(given) = options.get(option) {
+            let method = Ident::new(method, blame(given.name.span()));
+            calls.extend(quote!(.#method(#arguments)));
+        }
+    };
+    for option in ["capacity", "unbounded", "on_evict", "name"] {
+        call(option, option, options.expr(option).to_token_stream());
+    }
+    let (limit, weigh) = (options.expr("max_weight"), options.expr("weigh"));
+    call("max_weight", "max_weight", quote!(#limit, #weigh));
+    if let Some(policy) = options.expr("policy") {
+        call("policy", "policy", policy_path(policy, runtime)?);
+    }
+    for option in [
+        "ttl",
+        "idle",
+        "refresh_after",
+        "stale_if_error",
+        "error_ttl",
+        "max_wait",
+    ] {
+        let Some(time) = options.expr(option) else {
+            continue;
+        };
+        let method = match ungrouped(time) {
+            Expr::Closure(_) if option == "ttl" => "ttl_with",
+            Expr::Closure(_) => {
+                return Err(Error::new_spanned(
+                    time,
+                    format!("only `ttl` can depend on the value; give `{option}` a duration"),
+                ));
+            }
+            _ => option,
+        };
+        call(option, method, duration::expand(time)?);
+    }
+    let builder = hidden("__memo_builder");
+    let configure = if calls.is_empty() {
+        quote!(::core::convert::identity)
+    } else {
+        quote!(|#builder| #builder #calls)
+    };
+    Ok(if options.has("thread_local") {
+        Storage::PerThread(configure)
+    } else {
+        Storage::Shared(configure)
+    })
+}
+
+fn policy_path(policy: &Expr, runtime: &TokenStream) -> Result<TokenStream> {
+    let span = blame(ends(policy).0);
+    match policy
+        .to_token_stream()
+        .to_string()
+        .trim_matches('"')
+        .to_lowercase()
+        .as_str()
+    {
+        "lru" => Ok(quote_spanned!(span=> #runtime::Policy::Lru)),
+        "adaptive" => Ok(quote_spanned!(span=> #runtime::Policy::Adaptive)),
+        _ => Err(Error::new_spanned(
+            policy,
+            "write `policy = lru`, or remove the option for the adaptive default",
+        )),
+    }
+}
