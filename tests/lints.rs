@@ -51,6 +51,18 @@ fn expects_a_lint(n: u32) -> u8 {
 }
 
 #[memoize]
+#[expect(unused_variables)]
+fn still_warns(unused: u8) {}
+
+/// Is on its way out.
+#[memoize(handle, key = Id)]
+#[deprecated]
+#[allow(non_snake_case)]
+pub fn old(Id: u8, other: u8) {
+    assert_ne!(Id, other);
+}
+
+#[memoize]
 fn diverges(n: u8) {
     panic!("{n}");
 }
@@ -79,6 +91,7 @@ fn the_functions_work() {
         ),
         (1, 1)
     );
+    still_warns(1);
     assert_eq!(Shop::default().price(2), 2);
     assert!(std::panic::catch_unwind(|| diverges(1)).is_err());
 }

@@ -115,7 +115,7 @@ fn solve(cache: &Cache<(u32, u32), u32>, runs: &Cell<u64>, step: Step, a: u32, b
 pub fn report_runs() {
     println!("\n### Body runs in a full cache that is smaller than the table\n");
     println!("| recursion | capacity | runs | runs under LRU | ratio |\n|---|--:|--:|--:|--:|");
-    let problems: [(&str, Step, (u32, u32), &[usize]); 3] = [
+    let problems: [(_, Step, _, &[usize]); 3] = [
         (
             "edit distance, 600 x 600",
             edit_distance,

@@ -104,6 +104,7 @@ fn handles_of_async_generic_and_renamed_functions() {
         "a capacity set early applies to each instantiation"
     );
     assert_eq!(Lengths::invalidate_if::<u8>(|_, _| true), 1);
+    assert!(memo_core::caches().find("length<u8>").is_some());
 
     assert_eq!(
         (
@@ -118,13 +119,14 @@ fn handles_of_async_generic_and_renamed_functions() {
 #[test]
 fn options_are_evaluated_once() {
     static EVALUATIONS: Runs = Runs::new();
-    #[memoize(handle, capacity = EVALUATIONS.tick() + 1)]
+    #[memoize(handle, capacity = EVALUATIONS.tick() + 1, cache_if = { let least = EVALUATIONS.tick(); move |value| matches!(value, n if usize::from(*n) >= least) })]
     fn echo(n: u8) -> u8 {
         n
     }
     echo::insert(0, 0);
+    assert_eq!((echo(1), echo::peek(1)), (1, None));
     (0..9).for_each(|n| _ = echo(n));
-    assert_eq!((echo::len(), EVALUATIONS.get()), (2, 1));
+    assert_eq!((echo::len(), EVALUATIONS.get()), (2, 2));
 }
 
 #[test]
@@ -281,4 +283,45 @@ fn a_long_clear_or_invalidate_if_stalls_no_other_function() {
     }
     slow.join().unwrap();
     assert_eq!(bystander::stats().hits, 2);
+}
+
+static PRICES: Cache<(u32, u32), u32> = Cache::new(10);
+
+#[test]
+fn self_stays_in_the_key_unless_the_cache_is_its_own() {
+    trait Priced {
+        fn price(self, base: u32) -> u32;
+    }
+    impl Priced for u32 {
+        #[memoize(cache = self::PRICES, cache_if = |price| *price < 30)]
+        fn price(self, base: u32) -> u32 {
+            self + base
+        }
+    }
+    assert_eq!(
+        ([10, 20, 30].map(|markup| markup.price(1)), PRICES.len()),
+        ([11, 21, 31], 2)
+    );
+}
+
+#[test]
+fn invalidate_if_removes_kept_errors() {
+    #[memoize(handle, skip(result), error_ttl = "1h")]
+    fn read(result: Result<u8, u8>) -> Result<u8, u8> {
+        result
+    }
+    assert_eq!([read(Err(1)), read(Ok(2))], [Err(1); 2]);
+    read::invalidate_if(|(), _| false);
+    assert_eq!(read(Ok(2)), Ok(2));
+}
+
+#[test]
+fn a_handle_may_hold_functions_and_ignore_arguments() {
+    #[memoize(handle, key = prefix.split_once('@'))]
+    fn matcher(prefix: &str, limit: usize) -> Arc<dyn Fn(&str) -> bool + Send + Sync> {
+        let prefix = prefix.to_owned();
+        Arc::new(move |text| text.starts_with(&prefix) && text.len() < limit)
+    }
+    assert!(matcher("a@b", 9)("a@bc"));
+    assert!(matcher::peek("a@b", 0).is_some_and(|matches| matches("a@b")));
 }

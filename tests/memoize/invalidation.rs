@@ -113,3 +113,21 @@ fn no_call_after_an_invalidation_sees_the_old_source() {
         }
     });
 }
+
+#[test]
+fn a_value_derived_from_one_that_is_about_to_go_is_not_stored() {
+    static SOURCE: AtomicU64 = AtomicU64::new(0);
+    // A listener runs between batches, outside the lock, as another thread's call could.
+    #[memoize(handle, on_evict = |n, _, _| _ = (*n < 100).then(|| (100..200).map(derived).count()))]
+    fn derived(n: u64) -> u64 {
+        if n < 100 {
+            SOURCE.load(SeqCst)
+        } else {
+            derived(n - 100)
+        }
+    }
+    (0..100).for_each(|n| _ = derived(n));
+    SOURCE.store(1, SeqCst);
+    derived::invalidate_if(|_, _| true);
+    assert!((0..200).all(|n| derived(n) == 1));
+}

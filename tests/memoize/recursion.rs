@@ -226,8 +226,19 @@ fn two_thousand_frames_fit_a_default_stack() {
             with_options(n - 1, text)
         }
     }
+    #[memoize]
+    async fn later(n: u64) -> u64 {
+        if n == 0 {
+            0
+        } else {
+            Box::pin(later(n - 1)).await + 1
+        }
+    }
     let thread = thread::Builder::new()
         .stack_size(2 << 20)
-        .spawn(|| (depth(2000), with_options(2000, "a")));
-    assert_eq!(thread.unwrap().join().unwrap(), (2000, Ok("a".into())));
+        .spawn(|| (depth(2000), block_on(later(2000)), with_options(2000, "a")));
+    assert_eq!(
+        thread.unwrap().join().unwrap(),
+        (2000, 2000, Ok("a".into()))
+    );
 }

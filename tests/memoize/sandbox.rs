@@ -74,3 +74,21 @@ async fn tasks_on_other_threads_can_join() {
     });
     assert_eq!(tokio::spawn(task).await.unwrap(), 1);
 }
+
+#[test]
+fn clear_all_leaves_nothing_derived_from_a_cache_that_it_clears_later() {
+    static SOURCE: std::sync::Mutex<u8> = std::sync::Mutex::new(0);
+    #[memoize(on_evict = |(), _, _| _ = a_price())]
+    fn a_price() -> u8 {
+        b_rate()
+    }
+    #[memoize]
+    fn b_rate() -> u8 {
+        *SOURCE.lock().unwrap()
+    }
+    let _sandbox = Sandbox::new();
+    assert_eq!(a_price(), 0);
+    *SOURCE.lock().unwrap() = 1;
+    memo_core::clear_all();
+    assert_eq!(a_price(), 1);
+}

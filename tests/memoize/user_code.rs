@@ -7,7 +7,7 @@ use std::thread;
 
 use memo_core::{Cache, memoize};
 
-use crate::support::{Runs, finishes, on_threads};
+use crate::support::{Runs, finishes, on_threads, sleep_ms};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Hook {
@@ -169,4 +169,26 @@ fn a_thread_local_destructor_may_call() {
     });
     finishes(|| thread.join().unwrap());
     assert_eq!((CORRECT.get(), fibonacci::stats().misses), (2, 81));
+}
+
+#[test]
+fn the_drop_of_a_result_that_is_not_kept_may_use_the_cache() {
+    #[memoize(handle, skip(weight), max_weight = 100, weigh = |_, value| value.0)]
+    fn heavy(_key: u8, weight: u32) -> Tricky {
+        Tricky(weight)
+    }
+    #[memoize(skip(result), ttl = "1ns", stale_if_error = "1h", error_ttl = "1h")]
+    fn failing(result: Result<u8, Tricky>) -> Result<u8, Tricky> {
+        result
+    }
+    finishes(|| {
+        heavy(1, 100);
+        TRAP.set(Some((Hook::Drop, 0, || _ = heavy(2, 50))));
+        assert_eq!((heavy::refresh(1, 101).0, heavy::stats().weight), (101, 50));
+
+        assert!(failing(Ok(1)).is_ok());
+        sleep_ms(1);
+        TRAP.set(Some((Hook::Drop, 0, heavy::clear)));
+        assert_eq!((failing(Err(Tricky(0))).ok(), heavy::len()), (Some(1), 0));
+    });
 }

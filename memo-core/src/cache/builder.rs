@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use once_cell::sync::OnceCell;
+
 use super::expiry::{Lifetimes, NEVER, nanos};
 use super::{Cache, Policy};
 
@@ -25,6 +27,7 @@ pub enum Cause {
 
 type Weigher<K, V> = Arc<dyn Fn(&K, &V) -> u64 + Send + Sync>;
 type TimeToLive<V> = Arc<dyn Fn(&V) -> Duration + Send + Sync>;
+type Filter<V> = Arc<dyn Fn(&V) -> bool + Send + Sync>;
 type Listener<K, V> = Arc<dyn Fn(&K, &V, Cause) + Send + Sync>;
 
 /// The user's closures.
@@ -32,6 +35,8 @@ pub(super) struct Hooks<K, V> {
     pub weigh: Option<Weigher<K, V>>,
     pub ttl_of: Option<TimeToLive<V>>,
     pub on_evict: Option<Listener<K, V>>,
+    /// A function may set it on a cache that is already in use.
+    pub cache_if: OnceCell<Filter<V>>,
 }
 
 /// The options that do not depend on the types of keys and values.
@@ -84,6 +89,7 @@ impl<K, V> Builder<K, V> {
                 weigh: None,
                 ttl_of: None,
                 on_evict: None,
+                cache_if: OnceCell::new(),
             },
         }
     }
@@ -112,6 +118,13 @@ impl<K, V> Builder<K, V> {
         self.hooks.weigh = Some(Arc::new(move |key, value| {
             weigh(key, value).try_into().unwrap_or(u64::MAX)
         }));
+        self
+    }
+
+    /// Keeps only the computed values that pass the test. `insert` is not tested. A function that is
+    /// given this cache applies its own `cache_if` only if there is none here.
+    pub fn cache_if(mut self, test: impl Fn(&V) -> bool + Send + Sync + 'static) -> Self {
+        self.hooks.cache_if = OnceCell::with_value(Arc::new(test));
         self
     }
 
@@ -178,6 +191,10 @@ impl<K, V> Builder<K, V> {
         self
     }
 
+    pub(crate) fn given_name(&self) -> Option<&str> {
+        self.settings.name.as_deref()
+    }
+
     /// Makes the cache. It allocates nothing until it is used.
     pub fn build(self) -> Cache<K, V> {
         Cache::with_options(self)
@@ -190,6 +207,7 @@ impl<K, V> Clone for Hooks<K, V> {
             weigh: self.weigh.clone(),
             ttl_of: self.ttl_of.clone(),
             on_evict: self.on_evict.clone(),
+            cache_if: self.cache_if.clone(),
         }
     }
 }

@@ -47,8 +47,8 @@ mod telemetry;
 /// ```
 ///
 /// # Panics
-/// A key's `Eq`, a value's `Clone`, `weigh` and the predicate of `invalidate_if` run under a lock.
-/// From there, lookups in any cache find nothing and keep nothing, and changing one panics.
+/// A key's `Eq`, a value's `Clone`, `weigh` and the predicate of `invalidate_if` run under a lock, and
+/// must not block. From there, lookups in any cache find nothing and keep nothing, and changing one panics.
 pub struct Cache<K, V> {
     engine: Scoped<Arc<Engine<K, V>>>,
     options: Builder<K, V>,
@@ -243,8 +243,8 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
             .invalidate(&Part::<Q, Borrows<K, M>>::new(key))
     }
 
-    /// Removes the values that `predicate` picks, and counts them. No computation that is running
-    /// will be stored, since its value cannot be tested yet.
+    /// Removes the values that `predicate` picks, and counts them. Kept errors go too, and no
+    /// computation that overlaps this call is stored: they have no value to test.
     pub fn invalidate_if(&self, predicate: impl FnMut(&K, &V) -> bool) -> usize {
         self.engine().invalidate_if(&mut erase_predicate(predicate))
     }

@@ -38,19 +38,12 @@ pub enum Answer<V> {
     Error(SharedError),
 }
 
-/// What to do with a result that was just computed.
-pub enum Verdict<'a, V> {
-    Keep(&'a V),
-    /// `cache_if` said no.
-    Discard,
-    Failed,
-}
-
 /// Relates a function's result `R` to the values in its cache.
 pub trait Outcome<R> {
     type Value: Clone + 'static;
 
-    fn judge<'a>(&self, result: &'a R) -> Verdict<'a, Self::Value>;
+    /// `None` for an error.
+    fn value<'a>(&self, result: &'a R) -> Option<&'a Self::Value>;
     fn wrap(&self, value: Self::Value) -> R;
 
     /// The type of the errors that this caller keeps and accepts, if any.
@@ -85,8 +78,8 @@ impl<V: Clone + 'static> Outcome<V> for Plain {
     type Value = V;
 
     #[inline]
-    fn judge<'a>(&self, result: &'a V) -> Verdict<'a, V> {
-        Verdict::Keep(result)
+    fn value<'a>(&self, result: &'a V) -> Option<&'a V> {
+        Some(result)
     }
     #[inline]
     fn wrap(&self, value: V) -> V {
@@ -101,8 +94,8 @@ impl<V: Clone + 'static, E> Outcome<Result<V, E>> for Fallible {
     type Value = V;
 
     #[inline]
-    fn judge<'a>(&self, result: &'a Result<V, E>) -> Verdict<'a, V> {
-        result.as_ref().map_or(Verdict::Failed, Verdict::Keep)
+    fn value<'a>(&self, result: &'a Result<V, E>) -> Option<&'a V> {
+        result.as_ref().ok()
     }
     #[inline]
     fn wrap(&self, value: V) -> Result<V, E> {
@@ -117,8 +110,8 @@ impl<V: Clone + 'static, E: Clone + Send + Sync + 'static> Outcome<Result<V, E>>
     type Value = V;
 
     #[inline]
-    fn judge<'a>(&self, result: &'a Result<V, E>) -> Verdict<'a, V> {
-        Fallible.judge(result)
+    fn value<'a>(&self, result: &'a Result<V, E>) -> Option<&'a V> {
+        result.as_ref().ok()
     }
     #[inline]
     fn wrap(&self, value: V) -> Result<V, E> {
@@ -136,41 +129,28 @@ impl<V: Clone + 'static, E: Clone + Send + Sync + 'static> Outcome<Result<V, E>>
     }
 }
 
-/// A memoized function's outcome: `O` tied to the return type, with the test of `cache_if`.
-pub struct Keeping<R, O, V> {
+/// A memoized function's outcome: `O`, tied to the return type.
+pub struct Keeping<R, O> {
     outcome: O,
-    test: Option<fn(&V) -> bool>,
     result: PhantomData<fn(R) -> R>,
 }
 
-impl<R, O, V> Keeping<R, O, V> {
+impl<R, O> Keeping<R, O> {
     #[inline]
     pub(crate) fn new(outcome: O) -> Self {
         Self {
             outcome,
-            test: None,
             result: PhantomData,
-        }
-    }
-
-    #[inline]
-    pub fn cache_if(self, test: fn(&V) -> bool) -> Self {
-        Self {
-            test: Some(test),
-            ..self
         }
     }
 }
 
-impl<R, O: Outcome<R>> Outcome<R> for Keeping<R, O, O::Value> {
+impl<R, O: Outcome<R>> Outcome<R> for Keeping<R, O> {
     type Value = O::Value;
 
     #[inline]
-    fn judge<'a>(&self, result: &'a R) -> Verdict<'a, O::Value> {
-        match self.outcome.judge(result) {
-            Verdict::Keep(value) if self.test.is_some_and(|test| !test(value)) => Verdict::Discard,
-            verdict => verdict,
-        }
+    fn value<'a>(&self, result: &'a R) -> Option<&'a O::Value> {
+        self.outcome.value(result)
     }
     #[inline]
     fn wrap(&self, value: O::Value) -> R {

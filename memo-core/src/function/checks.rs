@@ -95,9 +95,9 @@ key_checks!(Argument Receiver);
 macro_rules! return_checks {
     ($($Trait:ident: $Outcome:ident),*) => {$(
         #[diagnostic::do_not_recommend]
-        impl<R, V, O: $Outcome<R, Value = V>> $Trait<R, Keeping<R, O, V>> for O {
+        impl<R, O: $Outcome<R>> $Trait<R, Keeping<R, O>> for O {
             #[inline]
-            fn check(self) -> Keeping<R, O, V> {
+            fn check(self) -> Keeping<R, O> {
                 Keeping::new(self)
             }
         }

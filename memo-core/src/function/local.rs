@@ -229,6 +229,13 @@ impl Control for Mailbox {
         );
     }
 
+    fn pause(&self) {}
+
+    /// The thread could not be paused, so it forgets what it has stored meanwhile.
+    fn resume(&self) {
+        self.clear();
+    }
+
     fn repay(&self, loan: u32) {
         self.send(|engine| engine.repay(loan), |_| ());
     }

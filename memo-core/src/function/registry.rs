@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::Stats;
-use crate::cache::engine::SharedControl;
+use crate::cache::engine::{Paused, SharedControl};
 use crate::cache::meter::Meter;
 use crate::scoped::Scoped;
 
@@ -38,7 +38,9 @@ pub fn caches() -> Caches {
 
 /// Empties the memory of every memoized function.
 pub fn clear_all() {
-    caches().iter().for_each(FunctionCache::clear);
+    let caches: Vec<_> = caches().iter().flat_map(FunctionCache::controls).collect();
+    let _paused: Vec<_> = caches.iter().map(|cache| Paused::new(&**cache)).collect();
+    caches.iter().for_each(|cache| cache.clear());
 }
 
 /// The cache of one memoized function, or of one instantiation of a generic one.

@@ -29,6 +29,10 @@ pub trait NotAResult {
 impl<R> NotAResult for Returns<R> {}
 
 /// The type that a handle takes and gives for a function that returns `Self`.
+#[diagnostic::on_unimplemented(
+    message = "`handle` takes `{Self}` for a `Result`, by its name",
+    label = "give the type an alias whose name does not end in `Result`"
+)]
 pub trait Kept<const IS_RESULT: bool> {
     type Value;
 }

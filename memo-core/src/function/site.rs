@@ -34,10 +34,14 @@ impl Instance {
         }
     }
 
+    /// The marker is a closure in the function, or `HANDLE::__memo_marker_FUNCTION` beside it.
     fn path(self) -> String {
-        self.marker_name
-            .replace("::{{closure}}", "")
-            .replace("::__memo_marker", "")
+        let name = self.marker_name.replace("::{{closure}}", "");
+        let in_handle = name.split_once("::__memo_marker_");
+        let beside = in_handle.and_then(|(handle, function)| {
+            Some(format!("{}::{function}", handle.rsplit_once("::")?.0))
+        });
+        beside.unwrap_or(name)
     }
 }
 
@@ -138,33 +142,36 @@ impl Site {
         _: &Q,
         _: &O,
         cache: &'a Cache<Q::Stored, O::Value>,
-        name: Option<&str>,
+        configure: Configure<Q::Stored, O::Value>,
     ) -> &'a Arc<Engine<Q::Stored, O::Value>> {
         let (engine, instance) = (cache.engine(), Instance::of::<Marker>());
         if engine.core.owner.get() != Some(&instance.id) {
-            self.claim(
-                instance,
-                &engine.core,
-                name,
-                Arc::<Engine<_, _>>::downgrade(engine),
-            );
+            self.claim(instance, engine, configure);
         }
         engine
     }
 
     #[cold]
-    fn claim(
+    fn claim<K: Send + Sync + 'static, V: Send + Sync + 'static>(
         &self,
         instance: Instance,
-        core: &Core,
-        name: Option<&str>,
-        control: Weak<SharedControl>,
+        engine: &Arc<Engine<K, V>>,
+        configure: Configure<K, V>,
     ) {
-        if core.owner.set(instance.id).is_ok() {
-            self.enrol(instance, core, name, control);
-        }
+        let core = &engine.core;
+        let owner = core.owner.get_or_init(|| {
+            let options = configure(Cache::builder());
+            engine.adopt_options(&options);
+            self.enrol(
+                instance,
+                core,
+                options.given_name(),
+                Arc::<Engine<K, V>>::downgrade(engine),
+            );
+            instance.id
+        });
         assert!(
-            core.owner.get() == Some(&instance.id),
+            *owner == instance.id,
             "`{}` was given a `Cache` that already serves `{}`; each function, and each instantiation \
              of a generic one, needs its own",
             instance.path(),

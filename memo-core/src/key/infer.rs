@@ -41,6 +41,7 @@ macro_rules! shapes {
     ($([$($generics:tt)*] $probe:ty => $shape:ty;)*) => {$(
         impl<$($generics)*> $probe {
             #[inline]
+            #[allow(clippy::type_complexity, reason = "shapes nest as their types do")]
             pub fn memo_shape<M>(&self) -> PhantomData<$shape> {
                 PhantomData
             }
@@ -54,6 +55,8 @@ shapes! {
     [T: ?Sized] Infer<Vec<&T>> => Behind<Each<Behind<Whole<M>>>>;
     [T: ?Sized, const N: usize] Infer<[&T; N]> => Each<Behind<Whole<M>>>;
     [T: ?Sized] Infer<Option<&T>> => Maybe<Behind<Whole<M>>>;
+    [T: ?Sized, U: ?Sized] Infer<(&T, &U)> => (Behind<Whole<M>>, Behind<Whole<M>>);
+    [T: ?Sized, U: ?Sized] Infer<Option<(&T, &U)>> => Maybe<(Behind<Whole<M>>, Behind<Whole<M>>)>;
     [T: ToOwned + ?Sized] Infer<Cow<'_, T>> => Behind<Whole<M>>;
     [T: ?Sized] Reference<&T> => Behind<Whole<M>>;
     [T: ?Sized] Owned<T> => Whole<M>;

@@ -158,10 +158,7 @@ fn count_fenced_read(state: &AtomicU64, seen: u64, reader: &Reader) {
 /// Takes the lock and waits out its readers. Returns the state to unlock with.
 #[inline(always)]
 fn lock(state: &AtomicU64, lease: &Lease) -> u64 {
-    assert!(
-        !lease.holds_a_lock(),
-        "a cache was changed from inside a key's `Eq`, a value's `Clone`, `weigh` or a predicate"
-    );
+    lease.assert_holds_no_lock();
     let mut seen = state.load(Relaxed) & !LOCKED;
     if state
         .compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)

@@ -145,8 +145,8 @@ mod reader {
             self.reader.index
         }
 
-        pub fn holds_a_lock(&self) -> bool {
-            self.reader.holding.load(Relaxed) != NOTHING
+        pub fn assert_holds_no_lock(&self) {
+            assert_eq!(self.reader.holding.load(Relaxed), NOTHING);
         }
     }
 }

@@ -136,6 +136,14 @@ impl Lease {
     pub fn holds_a_lock(&self) -> bool {
         self.reader.holding.load(Relaxed) != NOTHING
     }
+
+    #[inline]
+    pub fn assert_holds_no_lock(&self) {
+        assert!(
+            !self.holds_a_lock(),
+            "a cache was changed from inside a key's `Eq`, a value's `Clone`, `weigh` or a predicate"
+        );
+    }
 }
 
 impl Drop for Lease {

@@ -22,6 +22,8 @@ pub struct Argument {
     /// The variables that the body sees.
     pub bindings: Vec<Ident>,
     pub skipped: bool,
+    /// Neither the body nor an option names it, and the compiler would say so.
+    pub is_unused: bool,
 }
 
 impl Argument {
@@ -65,6 +67,7 @@ impl Argument {
                     pattern: None,
                     bindings,
                     skipped,
+                    is_unused: false,
                 });
             }
         };
@@ -98,6 +101,7 @@ impl Argument {
             pattern: None,
             bindings,
             skipped,
+            is_unused: false,
         };
         let needed_whole = options.has("handle") || !(skipped || options.has("key"));
         match &mut *parameter.pat {
@@ -105,6 +109,8 @@ impl Argument {
                 let name = &simple.ident;
                 let is_used = per_call(options).any(|expr| may_mention(expr, name))
                     || (!options.has("handle") && may_mention(body, name));
+                argument.is_unused =
+                    !is_used && !name.to_string().starts_with('_') && parameter.attrs.is_empty();
                 // Lints object to a use of `_unused`, unless a macro wrote it.
                 if name.to_string().starts_with('_') && !is_used {
                     simple

@@ -20,7 +20,7 @@
 
 use proc_macro2::{Delimiter, Ident, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::Type;
+use syn::{Attribute, Type};
 
 use super::function::{Function, Mode, bare};
 use super::plan::Plan;
@@ -77,20 +77,37 @@ fn own_body(plan: &Plan) -> Body {
         let (cfg, name, pattern) = (&argument.cfg, &argument.name, argument.pattern.as_ref()?);
         Some(quote!(#(#cfg)* let #pattern = #name;))
     });
-    // Captures drop in the order of their first mention, and arguments drop last to first.
+    let is_mentioned = |name| may_mention(&plan.function.body, name);
+    // Captures drop in the order of their first mention, and arguments drop last to first. A returned
+    // future captures only what it did before.
+    let returns_future = matches!(plan.function.mode, Mode::ReturnsFuture(_));
     let captures = plan.arguments.iter().rev().flat_map(|argument| {
         let cfg = &argument.cfg;
-        argument
+        let captured = argument
             .bindings
             .iter()
             .rev()
-            .map(move |name| quote!(#(#cfg)* let _ = &#name;))
+            .filter(|name| !returns_future || is_mentioned(name));
+        captured.map(move |name| quote!(#(#cfg)* let _ = &#name;))
     });
+    // The key uses every argument, so a stand-in raises the warning that an unused one is due.
+    let is_inert = |attr: &Attribute| {
+        [
+            "doc", "inline", "must_use", "allow", "expect", "warn", "deny",
+        ]
+        .iter()
+        .any(|name| attr.path().is_ident(name))
+    };
+    let unused = plan
+        .arguments
+        .iter()
+        .filter(|argument| argument.is_unused && plan.function.attrs.iter().all(is_inert))
+        .map(|argument| &argument.name);
     // The label keeps lints from calling the braces unneeded.
     let block = &plan.function.body;
     Body {
         before: patterns.collect(),
-        inside: quote!(#(#captures)* '__memo_body: #block),
+        inside: quote!(#(#captures)* #({ let #unused = (); })* '__memo_body: #block),
     }
 }
 
@@ -149,12 +166,9 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
     // `return` that is never taken gives the block its type, so that `?` can infer.
     quote! {
         #setup
-        let #miss = {
-            let #start = #lookup;
-            match #start {
-                #private::Start::Done(#done) => return #done #pick,
-                #private::Start::Miss(#miss) => #miss,
-            }
+        let #miss = match #lookup {
+            #private::Start::Done(#done) => return #done #pick,
+            #private::Start::Miss(#miss) => #miss,
         };
         #before
         #private::run_async(#miss, #outcome, async move {
@@ -194,18 +208,18 @@ pub fn with_engine(
         Storage::PerThread(configure) => quote!(#private::Site::local(#site, #common, #configure)),
         Storage::Given {
             cache: expr,
-            name,
+            configure,
             detach,
         } => {
             let copies = pattern_copies(plan, expr);
             let borrow = quote_spanned!(blame(ends(expr).0)=> &(#expr));
             if *detach {
-                quote!({ #copies #private::Arc::clone(#private::Site::bind(#site, #common, #borrow, #name)) })
+                quote!({ #copies #private::Arc::clone(#private::Site::bind(#site, #common, #borrow, #configure)) })
             } else {
                 setup.extend(quote!(#copies let #cache = #borrow;));
                 let mut cache = cache;
                 cache.set_span(cache.span().located_at(ends(expr).0));
-                quote!(#private::Site::bind(#site, #common, #cache, #name))
+                quote!(#private::Site::bind(#site, #common, #cache, #configure))
             }
         }
     };
@@ -283,13 +297,10 @@ fn outcome_of(
         syn::ReturnType::Default => kind,
         _ => blamed_on(&function.output, kind),
     };
-    let mut checked = match storage {
+    let checked = match storage {
         Storage::PerThread(_) => quote!(#private::local_return(&#returns, #kind)),
         _ => quote!(#private::shared_return(&#returns, #kind)),
     };
-    if let Some(test) = options.expr("cache_if") {
-        checked.extend(quote!(.cache_if(#test)));
-    }
     quote! {
         let #outcome = {
             let #returns = #private::Returns::<#output>(#private::PhantomData);

@@ -1,15 +1,16 @@
 //! `handle`: a type named like the function, whose associated functions control its cache. The body
 //! moves to `uncached`, which every kind of call then uses.
 
-use proc_macro2::{Delimiter, Ident, Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use proc_macro2::{Delimiter, Ident, Span, TokenStream};
+use quote::{ToTokens, format_ident, quote};
 use syn::{FnArg, GenericParam, Meta, Pat, Signature, Type};
 
+use super::argument::Argument;
 use super::call::{self, Anchor, Body, Purpose, locals};
 use super::function::{bare, name_and_arguments};
 use super::plan::Plan;
 use super::storage::Storage;
-use super::tokens::{group, hidden, may_mention};
+use super::tokens::{group, hidden, may_mention, with_static_lifetimes};
 
 pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
     let Plan {
@@ -23,9 +24,14 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
 
     let (declared, passed) = type_parameters(generics);
     let site = quote!(#name::__memo_site());
+    let marker = format_ident!(
+        "__memo_marker_{}",
+        function.sig.ident,
+        span = Span::call_site()
+    );
     let anchor = Anchor {
         site: site.clone(),
-        marker: quote!(#name::__memo_marker::<#(#passed),*>),
+        marker: quote!(#name::#marker::<#(#passed),*>),
     };
     let forwarded = plan.arguments.iter().map(|argument| {
         let (cfg, name) = (&argument.cfg, &argument.name);
@@ -46,6 +52,11 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
         .iter()
         .zip(&plan.arguments)
         .filter(|(_, argument)| !argument.skipped);
+    // With `key = ...`, some of them may play no part in it.
+    let uses: TokenStream = keyed
+        .clone()
+        .map(|(_, Argument { cfg, name, .. })| quote!(#(#cfg)* let _ = &#name;))
+        .collect();
     let keyed: Vec<_> = keyed.map(|(input, _)| input).collect();
     let [outcome, engine, query] = locals(["outcome", "engine", "query"]);
     let [value, predicate, capacity] = ["value", "predicate", "capacity"].map(hidden);
@@ -57,7 +68,7 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
     ]
     .map(|action| {
         let (setup, lookup) = call::with_engine(plan, &anchor, &action);
-        quote!(#setup #lookup)
+        quote!(#uses #setup #lookup)
     });
 
     let value_type = value_type(plan, &passed);
@@ -95,6 +106,21 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
     let function_name = &function.sig.ident;
     // `insert` has one argument more than the function.
     let allowance = (all.len() >= 7).then(|| quote!(#[allow(clippy::too_many_arguments)]));
+    let levels = function.attrs.iter().filter_map(|attr| {
+        let Meta::List(list) = &attr.meta else {
+            return None;
+        };
+        let level = list.path.get_ident()?;
+        let is_level = ["allow", "warn", "deny", "forbid", "expect"]
+            .iter()
+            .any(|name| level == name);
+        is_level.then(|| allow_in_place_of_expect(attr))
+    });
+    let deprecated = function
+        .attrs
+        .iter()
+        .any(|attr| attr.path().is_ident("deprecated"))
+        .then(|| quote!(#[allow(deprecated)]));
     let uncached = uncached(plan);
     let new_site = call::new_site(plan);
     let docs = format!("Controls the cache of [`{}()`].", function.sig.ident);
@@ -106,11 +132,11 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
         #[doc = #docs]
         #vis enum #name {}
 
-        #allowance
+        #(#levels)* #deprecated #allowance
         impl #name {
             #[inline]
             fn __memo_site() -> &'static #private::Site #new_site
-            fn __memo_marker<#(#declared),*>() {}
+            fn #marker<#(#declared),*>() {}
 
             #uncached
 
@@ -148,22 +174,12 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
     }
 }
 
-/// The function as written, under the same lint levels.
+/// The function as written.
 fn uncached(
     Plan {
         function, original, ..
     }: &Plan,
 ) -> TokenStream {
-    let levels = function.attrs.iter().filter_map(|attr| {
-        let Meta::List(list) = &attr.meta else {
-            return None;
-        };
-        let level = list.path.get_ident()?;
-        let is_level = ["allow", "warn", "deny", "forbid", "expect"]
-            .iter()
-            .any(|name| level == name);
-        is_level.then(|| allow_in_place_of_expect(attr))
-    });
     // Lints on the signature are the memoized function's to raise, so this one is the macro's own.
     let (ident, fn_token) = (
         Ident::new("uncached", Span::call_site()),
@@ -183,7 +199,7 @@ fn uncached(
     let body = group(Delimiter::Brace, Span::call_site(), function.body.stream());
     quote! {
         /// Runs the body, and leaves the cache alone.
-        #(#levels)*
+
         #(#vis)* #sig #body
     }
 }
@@ -236,6 +252,7 @@ fn value_type(
     }: &Plan,
     parameters: &[&Ident],
 ) -> TokenStream {
+    // An error type may borrow from the arguments, which a constant cannot name.
     let output = with_static_lifetimes(function.output.to_token_stream());
     if !parameters.iter().any(|name| may_mention(&output, name)) {
         return quote!(<#output as #private::Kept<{
@@ -250,27 +267,4 @@ fn value_type(
         }
         _ => output,
     }
-}
-
-/// An error type may borrow from the arguments, which a constant cannot name.
-fn with_static_lifetimes(ty: TokenStream) -> TokenStream {
-    let mut output = TokenStream::new();
-    let mut tokens = ty.into_iter().peekable();
-    let is = |token: &TokenTree, wanted| matches!(token, TokenTree::Punct(punct) if punct.as_char() == wanted);
-    while let Some(token) = tokens.next() {
-        output.extend(match token {
-            TokenTree::Group(inner) => group(
-                inner.delimiter(),
-                inner.span(),
-                with_static_lifetimes(inner.stream()),
-            )
-            .into_token_stream(),
-            _ if is(&token, '\'') && tokens.next().is_some() => quote!('static),
-            _ if is(&token, '&') && !tokens.peek().is_some_and(|next| is(next, '\'')) => {
-                quote!(&'static)
-            }
-            _ => token.into(),
-        });
-    }
-    output
 }

@@ -192,7 +192,7 @@ fn shape_of(
 }
 
 /// Whether a value of the type holds a reference that is mutable or not `'static`, or a `Cow`.
-pub fn borrows(ty: &Type) -> bool {
+fn borrows(ty: &Type) -> bool {
     match bare(ty) {
         Type::Reference(reference) => {
             reference.mutability.is_some()

@@ -1,16 +1,16 @@
 //! Checks the options against the function, and works out all that the expansion needs.
 
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::quote;
 use syn::ext::IdentExt;
-use syn::{Error, Expr, Result, Safety, Type};
+use syn::{Error, Expr, GenericArgument, Result, Safety, Type};
 
 use super::argument::Argument;
-use super::function::{Function, Mode, bare};
+use super::function::{Function, Mode, bare, name_and_arguments};
 use super::grammar;
-use super::key::{Key, borrows, has_impl_trait};
+use super::key::{Key, has_impl_trait};
 use super::storage::{Storage, storage};
-use super::tokens::{blame, find_use, may_mention};
+use super::tokens::{blame, find_use, flatten, may_mention, with_static_lifetimes};
 use crate::options::{Options, nearest, ungrouped};
 
 pub struct Plan<'a> {
@@ -39,9 +39,7 @@ impl<'a> Plan<'a> {
         check_names(options, &arguments)?;
         check_output(&function.output)?;
 
-        let cache_is_per_instance = options
-            .expr("cache")
-            .is_some_and(|cache| may_mention(cache, &self_ident()));
+        let cache_is_per_instance = options.expr("cache").is_some_and(starts_at_self);
         let key = match options.expr("key") {
             Some(key) => Key::of_option(key, &arguments, &private)?,
             None => {
@@ -51,6 +49,12 @@ impl<'a> Plan<'a> {
                 Key::of_arguments(arguments.iter().filter(keyed), &private)?
             }
         };
+        if options.has("cache") {
+            arguments
+                .iter()
+                .filter(|argument| !argument.skipped)
+                .try_for_each(check_hashes_as_owned)?;
+        }
         let storage = storage(options, &arguments, &runtime)?;
         let handle = handle_name(options, &function, &arguments)?;
         Ok(Self {
@@ -67,8 +71,18 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn self_ident() -> Ident {
-    Ident::new("self", Span::call_site())
+/// Whether the expression is a part of `self`, as `self.caches[0]` is and `self::CACHE` is not.
+fn starts_at_self(expr: &Expr) -> bool {
+    match ungrouped(expr) {
+        Expr::Path(path) => path.path.is_ident("self"),
+        Expr::Field(field) => starts_at_self(&field.base),
+        Expr::Index(index) => starts_at_self(&index.expr),
+        Expr::MethodCall(call) => starts_at_self(&call.receiver),
+        Expr::Paren(inner) => starts_at_self(&inner.expr),
+        Expr::Reference(reference) => starts_at_self(&reference.expr),
+        Expr::Unary(unary) => starts_at_self(&unary.expr),
+        _ => false,
+    }
 }
 
 fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
@@ -102,12 +116,58 @@ fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
 }
 
 fn check_output(output: &Type) -> Result<()> {
-    match bare(output) {
-        Type::Reference(_) if borrows(output) => Err(Error::new_spanned(
+    // Any other name may be an alias of `Result`, whose error is free to borrow.
+    let is_kept_whole = match bare(output) {
+        Type::Path(path) => match name_and_arguments(&path.path) {
+            (name, arguments) if name == "Result" => match arguments.first() {
+                Some(GenericArgument::Type(value)) => return check_output(value),
+                _ => false,
+            },
+            (name, _) => ["Option", "Cow", "Vec"].contains(&name.as_str()),
+        },
+        other => matches!(other, Type::Reference(_) | Type::Tuple(_)),
+    };
+    let lexemes = |ty| {
+        flatten(ty)
+            .iter()
+            .filter(|token| !matches!(token, TokenTree::Group(_)))
+            .map(TokenTree::to_string)
+            .collect::<Vec<_>>()
+    };
+    if is_kept_whole && lexemes(with_static_lifetimes(quote!(#output))) != lexemes(quote!(#output))
+    {
+        return Err(Error::new_spanned(
             output,
             "a kept value outlives the call, so it cannot borrow; return an owned value or an `Arc`",
+        ));
+    }
+    Ok(())
+}
+
+/// `Vec<u32>` hashes its items as one block, which a list of references to them cannot do without
+/// allocating. So a `Cache` used by hand would not find the function's entries.
+fn check_hashes_as_owned(argument: &Argument) -> Result<()> {
+    let words: Vec<_> = flatten(&argument.ty)
+        .iter()
+        .map(TokenTree::to_string)
+        .collect();
+    let is_integer = |word: &str| {
+        word.strip_prefix(['u', 'i'])
+            .is_some_and(|bits| bits == "size" || bits.parse::<u8>().is_ok())
+    };
+    let in_list = |before: &[String]| before[1].starts_with('[') || before == ["Vec", "<"];
+    match words
+        .windows(4)
+        .find(|words| in_list(&words[..2]) && words[2] == "&" && is_integer(&words[3]))
+    {
+        Some(words) => Err(Error::new_spanned(
+            &argument.written,
+            format!(
+                "with `cache`, take a list of `{}` itself, not of references",
+                words[3]
+            ),
         )),
-        _ => Ok(()),
+        None => Ok(()),
     }
 }
 

@@ -18,7 +18,7 @@ pub enum Storage {
     /// The user's. `detach` is set if the body needs what the expression borrows.
     Given {
         cache: Expr,
-        name: TokenStream,
+        configure: TokenStream,
         detach: bool,
     },
 }
@@ -28,23 +28,7 @@ pub fn storage(
     arguments: &[Argument],
     runtime: &TokenStream,
 ) -> Result<Storage> {
-    let name = options.string("name")?;
-    if let Some(cache) = options.expr("cache") {
-        let detach = arguments.iter().any(|argument| {
-            let shared = matches!(bare(&argument.ty), Type::Reference(reference) if reference.mutability.is_none());
-            !shared && argument.bindings.iter().any(|name| may_mention(cache, name))
-        });
-        let name = name.map_or(
-            quote!(::core::option::Option::None),
-            |name| quote!(::core::option::Option::Some(#name)),
-        );
-        return Ok(Storage::Given {
-            cache: cache.clone(),
-            name,
-            detach,
-        });
-    }
-
+    options.string("name")?;
     let mut calls = TokenStream::new();
     let mut call = |option: &str, method: &str, arguments: TokenStream| {
         if let Some(given) = options.get(option) {
@@ -52,7 +36,7 @@ pub fn storage(
             calls.extend(quote!(.#method(#arguments)));
         }
     };
-    for option in ["capacity", "unbounded", "on_evict", "name"] {
+    for option in ["capacity", "unbounded", "cache_if", "on_evict", "name"] {
         call(option, option, options.expr(option).to_token_stream());
     }
     let (limit, weigh) = (options.expr("max_weight"), options.expr("weigh"));
@@ -89,6 +73,17 @@ pub fn storage(
     } else {
         quote!(|#builder| #builder #calls)
     };
+    if let Some(cache) = options.expr("cache") {
+        let detach = arguments.iter().any(|argument| {
+            let shared = matches!(bare(&argument.ty), Type::Reference(reference) if reference.mutability.is_none());
+            !shared && argument.bindings.iter().any(|name| may_mention(cache, name))
+        });
+        return Ok(Storage::Given {
+            cache: cache.clone(),
+            configure,
+            detach,
+        });
+    }
     Ok(if options.has("thread_local") {
         Storage::PerThread(configure)
     } else {

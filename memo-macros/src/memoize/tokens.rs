@@ -1,7 +1,7 @@
 //! Questions about code that is kept as tokens.
 
 use proc_macro2::{Delimiter, Group, Ident, Spacing, Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote_spanned};
+use quote::{ToTokens, quote, quote_spanned};
 
 /// A local variable of the expansion, which the user's code cannot name.
 pub fn hidden(name: &str) -> Ident {
@@ -73,6 +73,10 @@ pub fn find_use(expr: impl ToTokens, name: &Ident) -> Option<Ident> {
     let (mut found, mut in_closure_head, mut in_let) = (None, false, false);
     let has_match_arms =
         (1..tokens.len()).any(|at| punct(at - 1, '=') && joint(at - 1) && punct(at, '>'));
+    // Patterns in a match, or in a macro such as `matches!`, may declare the name.
+    let has_patterns = has_match_arms
+        || (1..tokens.len())
+            .any(|at| punct(at - 1, '!') && matches!(tokens[at], TokenTree::Group(_)));
     for (at, token) in tokens.iter().enumerate() {
         let before = at.wrapping_sub(1);
         match token {
@@ -80,7 +84,7 @@ pub fn find_use(expr: impl ToTokens, name: &Ident) -> Option<Ident> {
             TokenTree::Punct(p) if p.as_char() == '=' => in_let = false,
             TokenTree::Ident(ident) if ident == "let" || ident == "for" => in_let = true,
             TokenTree::Ident(ident) if ident == name => {
-                if in_closure_head || in_let || has_match_arms {
+                if in_closure_head || in_let || has_patterns {
                     return None;
                 }
                 let is_member = punct(before, '.') || punct(at + 1, ':') || punct(at + 1, '!');
@@ -93,4 +97,33 @@ pub fn find_use(expr: impl ToTokens, name: &Ident) -> Option<Ident> {
         }
     }
     found
+}
+
+/// The type with every lifetime made `'static`, unless a function type in it may declare some.
+pub fn with_static_lifetimes(ty: TokenStream) -> TokenStream {
+    let is_function = |token: &TokenTree| {
+        ["Fn", "FnMut", "FnOnce", "fn", "for"].contains(&token.to_string().as_str())
+    };
+    if flatten(&ty).iter().any(is_function) {
+        return ty;
+    }
+    let mut output = TokenStream::new();
+    let mut tokens = ty.into_iter().peekable();
+    let is = |token: &TokenTree, wanted| matches!(token, TokenTree::Punct(punct) if punct.as_char() == wanted);
+    while let Some(token) = tokens.next() {
+        output.extend(match token {
+            TokenTree::Group(inner) => group(
+                inner.delimiter(),
+                inner.span(),
+                with_static_lifetimes(inner.stream()),
+            )
+            .into_token_stream(),
+            _ if is(&token, '\'') && tokens.next().is_some() => quote!('static),
+            _ if is(&token, '&') && !tokens.peek().is_some_and(|next| is(next, '\'')) => {
+                quote!(&'static)
+            }
+            _ => token.into(),
+        });
+    }
+    output
 }

@@ -21,3 +21,8 @@ fn future() -> impl Future<Output = u8> {
 }
 
 fn main() {}
+
+#[memoize]
+fn borrowed_inside(text: &str) -> Result<Option<&str>, &str> {
+    Ok(Some(text))
+}

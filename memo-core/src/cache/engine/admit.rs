@@ -263,10 +263,17 @@ impl<K, V> Engine<K, V> {
         gone: &mut Departures<'_, K, V>,
     ) -> Option<Entry<K, V>> {
         match fit {
-            Fit::Nowhere => return Some(entry),
-            Fit::Borrowed => self.borrow(number, shard, |annex| {
-                annex.insert_entry(entry, &self.core.settings.lifetimes)
-            }),
+            Fit::Nowhere => {
+                // Its `Drop` may call the function, and need the room.
+                self.core.release(&mut gone.held);
+                return Some(entry);
+            }
+            Fit::Borrowed => {
+                self.core.release(&mut gone.held);
+                self.borrow(number, shard, |annex| {
+                    annex.insert_entry(entry, &self.core.settings.lifetimes)
+                });
+            }
             Fit::Kept => {
                 let expires = entry.times.is_some();
                 shard.keep(entry, claim, &self.core.settings.lifetimes);

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::departures::Departures;
 use super::shard::{Place, Shard};
-use super::{Engine, Hash, MAX_CAPACITY};
+use super::{Engine, Hash, LockedShard, MAX_CAPACITY};
 use crate::cache::Cause;
 use crate::cache::flight::Flights;
+use crate::cache::table::Slot;
 use crate::key::query::Lookup;
 use crate::raw::{Backoff, Lease};
 
@@ -24,6 +25,27 @@ pub(crate) trait Control {
     /// Forgets every key with this hash.
     fn invalidate_hash(&self, hash: Hash);
     fn repay(&self, loan: u32);
+    /// For [`Paused`] alone.
+    fn pause(&self);
+    fn resume(&self);
+}
+
+/// While an invalidation goes from shard to shard, or from cache to cache, a run may read what has
+/// yet to be removed. So no run's result is stored during the pause, nor that of one it overlaps.
+pub(crate) struct Paused<'a>(&'a dyn Control);
+
+impl<'a> Paused<'a> {
+    pub fn new(cache: &'a dyn Control) -> Self {
+        Lease::new().assert_holds_no_lock();
+        cache.pause();
+        Self(cache)
+    }
+}
+
+impl Drop for Paused<'_> {
+    fn drop(&mut self) {
+        self.0.resume();
+    }
 }
 
 pub(crate) type SharedControl = dyn Control + Send + Sync;
@@ -33,11 +55,7 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
         let core = &self.core;
         let mut gone = Departures::new(self);
         let mut emptied = Vec::new();
-        assert!(
-            !Lease::new().holds_a_lock(),
-            "a cache was cleared from under a cache's lock"
-        );
-        core.clears_running.fetch_add(1, Relaxed);
+        let paused = Paused::new(self);
         for (_, lock) in self.live_shards() {
             let empty = Shard::new(core.settings.policy);
             let old = mem::replace(&mut *lock.write(), empty);
@@ -48,7 +66,7 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
             core.release(&mut gone.held);
             emptied.push(old);
         }
-        core.clears_running.fetch_sub(1, Relaxed);
+        drop(paused);
         emptied
             .iter_mut()
             .for_each(|old| old.flights = Flights::default());
@@ -85,29 +103,38 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
     }
 
     fn invalidate_if(&self, predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool) -> usize {
+        let _paused = Paused::new(self);
         let mut removed = 0;
         for (_, lock) in self.live_shards() {
-            // The values of running computations cannot be tested, so none of them is stored.
-            let (flights, mut walk) = {
-                let mut shard = lock.write();
-                (mem::take(&mut shard.flights), Walk::new(&shard))
-            };
-            drop(flights);
+            let mut walk = Walk::new(&lock.write());
             while !walk.is_done() {
                 let mut gone = Departures::new(self);
                 let mut shard = lock.write();
                 for place in walk.next_batch(&shard) {
-                    if shard
-                        .value(place)
-                        .is_some_and(|(key, value)| predicate(key, value))
-                    {
-                        removed +=
-                            usize::from(gone.supersede(&mut shard, place, Cause::Invalidated));
+                    match shard.slot(place) {
+                        Slot::Value { key, value, .. } if predicate(key, value) => {
+                            removed +=
+                                usize::from(gone.supersede(&mut shard, place, Cause::Invalidated));
+                        }
+                        // Like a run in progress, it has no value to test.
+                        Slot::Error { .. } => gone.remove(&mut shard, place, Cause::Invalidated),
+                        _ => {}
                     }
                 }
             }
         }
         removed
+    }
+
+    fn pause(&self) {
+        self.core.pauses.fetch_add(1, Relaxed);
+    }
+
+    fn resume(&self) {
+        let cancel = |(_, lock): (usize, &LockedShard<K, V>)| mem::take(&mut lock.write().flights);
+        let cancelled: Vec<_> = self.live_shards().map(cancel).collect();
+        self.core.pauses.fetch_sub(1, Relaxed);
+        drop(cancelled);
     }
 
     fn invalidate_hash(&self, hash: Hash) {

@@ -1,5 +1,6 @@
 //! The end of a run: store the result or do not, and tell the waiters.
 
+use super::admit::Fit;
 use super::departures::Departures;
 use super::running::Inside;
 use super::shard::{Claim, Place, Shard};
@@ -7,7 +8,7 @@ use super::{Core, Engine, Miss};
 use crate::cache::Cause;
 use crate::cache::expiry::{Age, Times};
 use crate::cache::flight::{Audience, Ending, Flight, FlightId};
-use crate::cache::outcome::{Answer, Outcome, SharedError, Status, Verdict};
+use crate::cache::outcome::{Answer, Outcome, SharedError, Status};
 use crate::cache::policy::Worth;
 use crate::cache::table::{Entry, Slot};
 use crate::cache::telemetry::event;
@@ -76,10 +77,12 @@ impl<K, V: Clone> Miss<'_, K, V> {
         let Some(flight) = self.flight else {
             return (result, Status::Computed);
         };
-        match outcome.judge(&result) {
-            Verdict::Keep(value) => self.keep_value(engine, flight, run, value),
-            Verdict::Discard => self.discard(engine, flight),
-            Verdict::Failed => {
+        match outcome.value(&result) {
+            Some(value) if engine.hooks.cache_if.get().is_none_or(|test| test(value)) => {
+                self.keep_value(engine, flight, run, value)
+            }
+            Some(_) => self.discard(engine, flight),
+            None => {
                 if let Some(stale) = self.fail(engine, flight, run, outcome.share_error(&result)) {
                     event!(
                         debug,
@@ -106,6 +109,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
                 .flights
                 .get(hash, id)
                 .is_some_and(|flight| !flight.replaces && flight.audience.is_none())
+                && !engine.core.is_paused()
                 && let Some(way) = engine.plain_way(&shard, run.recursive)
             {
                 let Flight { key, .. } = shard.flights.take(hash, id).expect("it was just found");
@@ -172,6 +176,11 @@ impl<K, V: Clone> Miss<'_, K, V> {
             .flights
             .take(hash, id)
             .expect("it was found under this lock");
+        let fit = if engine.core.is_paused() {
+            Fit::Nowhere
+        } else {
+            fit
+        };
         let entry = Entry {
             slot: Slot::new(hash, flight.key, answer),
             times,
@@ -217,7 +226,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
         let good = self.older_entry(&shard, id).flatten().filter(|&place| {
             shard.value(place).is_some() && engine.age(&shard, place) != Age::Dead
         });
-        match (good, error) {
+        match (good, &error) {
             (None, Some(error)) => {
                 drop(shard);
                 let times = Times::of_error(clock.now(), settings.error_ttl);

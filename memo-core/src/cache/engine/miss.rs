@@ -3,7 +3,7 @@
 
 use std::any::TypeId;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::task::{Poll, Waker};
 
 use super::hit::Glance;
@@ -143,7 +143,7 @@ impl<K, V: Clone> Engine<K, V> {
         let hash = hash.in_shard();
         let is_new =
             shard.flights.find(hash, &matches).is_none() && shard.find(hash, matches).is_none();
-        if is_new && self.core.clears_running.load(Relaxed) == 0 {
+        if is_new {
             Ok(shard.flights.start(hash, key, false))
         } else {
             Err(key)
@@ -242,7 +242,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
                 flight.runners += 1;
                 self.flight = Some(flight.id);
             }
-            (None, _) if engine.core.clears_running.load(Relaxed) > 0 => {}
+
             (None, _) => self.flight = Some(shard.flights.start(hash, key, older.is_some())),
         }
         None

@@ -6,6 +6,7 @@
 
 use std::any::TypeId;
 use std::hash::{BuildHasher, Hasher, RandomState};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 
@@ -21,7 +22,7 @@ use super::meter::Meter;
 use super::{Builder, Policy};
 use crate::key::query::Lookup;
 use crate::raw::Lock;
-pub(crate) use control::{Control, SharedControl};
+pub(crate) use control::{Control, Paused, SharedControl};
 use loan::Lender;
 pub(super) use loan::Loan;
 pub use miss::{Miss, NoHit, Start};
@@ -84,8 +85,8 @@ pub(crate) struct Core {
     quiet_until: OnceCell<Box<[AtomicU64]>>,
     /// The one function that this cache serves.
     pub owner: OnceCell<TypeId>,
-    /// While a `clear` goes from shard to shard, a new run might read what it has yet to remove.
-    clears_running: AtomicU32,
+    /// How many [`Paused`] there are.
+    pauses: AtomicU32,
     /// Spreads evictions from other shards over all of them.
     next_donor: AtomicU32,
     pace: Pace,
@@ -137,7 +138,7 @@ impl Core {
             settings,
             quiet_until: OnceCell::new(),
             owner: OnceCell::new(),
-            clears_running: AtomicU32::new(0),
+            pauses: AtomicU32::new(0),
             next_donor: AtomicU32::new(0),
             pace: Pace::default(),
             lender: Lender::new(stated.is_none(), control),
@@ -161,6 +162,12 @@ impl Core {
     #[inline]
     fn shard_count(&self) -> usize {
         self.shard_mask + 1
+    }
+
+    /// Read under a shard's lock, which orders it with a pause's work on that shard.
+    #[inline]
+    fn is_paused(&self) -> bool {
+        self.pauses.load(Relaxed) > 0
     }
 
     /// Tells this cache from others on the stack of computations.
@@ -226,6 +233,13 @@ impl<K, V> Engine<K, V> {
     fn shard(&self, number: usize) -> &LockedShard<K, V> {
         self.shards[number]
             .get_or_init(|| Box::new(Lock::new(Shard::new(self.core.settings.policy))))
+    }
+
+    /// Takes the options that a function may add to a `Cache` that it is given.
+    pub(crate) fn adopt_options(&self, options: &Builder<K, V>) {
+        if let Some(test) = options.hooks.cache_if.get() {
+            let _ = self.hooks.cache_if.set(test.clone());
+        }
     }
 
     /// The shards that have been used, with their numbers.

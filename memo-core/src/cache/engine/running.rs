@@ -5,7 +5,7 @@
 
 use std::mem;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker};
 
 use pin_project_lite::pin_project;
 
@@ -23,9 +23,19 @@ pub(super) struct Inside {
 }
 
 impl Core {
+    #[inline]
+    fn enter(&self, flight: Option<FlightId>) -> Frame {
+        let frame = Frame::enter(self.identity(), flight);
+        if frame.is_nested() {
+            // Now, so that it covers what other threads compute while this call waits for them.
+            frame.open_loan(self.identity(), &|| self.lender.lend(self.identity()));
+        }
+        frame
+    }
+
     fn begin_run(&self, flight: Option<FlightId>, span: &mut Span) -> Inside {
         *span = self.meter.telemetry.span();
-        let frame = Frame::enter(self.identity(), flight);
+        let frame = self.enter(flight);
         let stopwatch = self.meter.count(|tally| {
             tally.misses.add(1);
             // The outermost run's time includes this one's.
@@ -46,15 +56,14 @@ impl Core {
         &self,
         flight: Option<FlightId>,
         span: &Span,
-        stopwatch: Stopwatch,
-        loans: Vec<Loan>,
+        suspended: &mut Suspended,
     ) -> Inside {
-        let frame = Frame::enter(self.identity(), flight);
-        if !loans.is_empty() {
-            frame.resume(loans);
+        let frame = self.enter(flight);
+        if !suspended.loans.is_empty() {
+            frame.resume(mem::take(&mut suspended.loans));
         }
         Inside {
-            stopwatch,
+            stopwatch: suspended.stopwatch,
             frame,
             _span: span.enter(),
         }
@@ -95,11 +104,12 @@ impl<'a, K, V: Clone> Miss<'a, K, V> {
     pub(crate) fn run_async<O, F>(self, outcome: O, body: F) -> Running<'a, K, V, O, F> {
         Running {
             body,
-            miss: self,
-            outcome,
-            loans: Vec::new(),
-            begun: None,
-            span: Span::default(),
+            task: Box::new(Task {
+                miss: self,
+                outcome,
+                suspended: None,
+                span: Span::default(),
+            }),
         }
     }
 
@@ -120,11 +130,8 @@ pin_project! {
     pub struct Running<'a, K, V, O, F> {
         #[pin]
         body: F,
-        miss: Miss<'a, K, V>,
-        outcome: O,
-        loans: Vec<Loan>,
-        begun: Option<Stopwatch>,
-        span: Span,
+        // Boxed, since a debug build's frames hold several copies of the future.
+        task: Box<Task<'a, K, V, O>>,
     }
 }
 
@@ -133,30 +140,72 @@ impl<K, O: Outcome<F::Output>, F: Future> Future for Running<'_, K, O::Value, O,
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        if this.miss.is_waiting()
-            && let Some((answer, status)) = ready!(
-                this.miss
-                    .poll_for_answer(context.waker(), this.outcome.error_type())
-            )
+        if this.task.miss.is_waiting()
+            && let Some(polled) = this.task.wait(context.waker())
         {
-            return Poll::Ready((deliver(this.outcome, answer), status));
+            return polled;
         }
-        let inside = match (*this.begun, this.miss.engine) {
-            (Some(stopwatch), Some(engine)) => Some(engine.core.resume_run(
-                this.miss.flight,
-                this.span,
-                stopwatch,
-                mem::take(this.loans),
+        let inside = this.task.enter();
+        this.task.leave(inside, this.body.poll(context))
+    }
+}
+
+/// All of a running call but its body.
+struct Task<'a, K, V, O> {
+    miss: Miss<'a, K, V>,
+    outcome: O,
+
+    span: Span,
+    suspended: Option<Suspended>,
+}
+
+/// What a body that has begun keeps between polls.
+struct Suspended {
+    stopwatch: Stopwatch,
+    loans: Vec<Loan>,
+}
+
+impl<K, V: Clone, O> Task<'_, K, V, O> {
+    /// `None` if the body is to run now.
+    fn wait<R>(&mut self, waker: &Waker) -> Option<Poll<(R, Status)>>
+    where
+        O: Outcome<R, Value = V>,
+    {
+        match self.miss.poll_for_answer(waker, self.outcome.error_type()) {
+            Poll::Ready(found) => {
+                found.map(|(answer, status)| Poll::Ready((deliver(&self.outcome, answer), status)))
+            }
+            Poll::Pending => Some(Poll::Pending),
+        }
+    }
+
+    #[inline]
+    fn enter(&mut self) -> Option<Inside> {
+        match (&mut self.suspended, self.miss.engine) {
+            (Some(suspended), Some(engine)) => Some(engine.core.resume_run(
+                self.miss.flight,
+                &self.span,
+                suspended,
             )),
-            _ => this.miss.begin(this.span),
-        };
-        *this.begun = inside.as_ref().map(|inside| inside.stopwatch);
-        match this.body.poll(context) {
-            Poll::Ready(result) => Poll::Ready(this.miss.finish(inside, this.outcome, result)),
+            _ => self.miss.begin(&mut self.span),
+        }
+    }
+
+    #[inline]
+    fn leave<R>(&mut self, inside: Option<Inside>, polled: Poll<R>) -> Poll<(R, Status)>
+    where
+        O: Outcome<R, Value = V>,
+    {
+        match polled {
+            Poll::Ready(result) => Poll::Ready(self.miss.finish(inside, &self.outcome, result)),
             Poll::Pending => {
-                *this.loans = inside
-                    .map(|inside| inside.frame.suspend())
-                    .unwrap_or_default();
+                if let Some(Inside {
+                    stopwatch, frame, ..
+                }) = inside
+                {
+                    let loans = frame.suspend();
+                    self.suspended = Some(Suspended { stopwatch, loans });
+                }
                 Poll::Pending
             }
         }

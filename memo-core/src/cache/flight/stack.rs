@@ -68,6 +68,12 @@ impl Lists {
         }
     }
 
+    fn has_loan(&self, cache: usize) -> bool {
+        self.roots
+            .iter()
+            .any(|root| root.loans.iter().any(|loan| loan.is_from(cache)))
+    }
+
     /// Moves a lone computation into the lists.
     #[cold]
     fn take_over(&mut self) {
@@ -168,30 +174,43 @@ impl Frame {
         !self.is_root
     }
 
-    /// Says whether this computation is part of a recursion that goes on after it. If so, and the
-    /// recursion has no loan from this cache yet, `borrow` is asked for one. If a recursion ends
-    /// here, so do its loans.
-    #[inline]
-    pub fn conclude(&self, cache: usize, borrow: &dyn Fn() -> Option<Loan>) -> bool {
-        matches!(DEPTH.get(), Depth::Listed) && self.conclude_listed(cache, borrow)
+    /// Asks `borrow` for a loan, unless the recursion already has one from this cache.
+    pub fn open_loan(&self, cache: usize, borrow: &dyn Fn() -> Option<Loan>) {
+        with_lists(|lists| {
+            if !lists.has_loan(cache) {
+                lists
+                    .roots
+                    .last_mut()
+                    .expect("the frame is on the stack")
+                    .loans
+                    .extend(borrow());
+            }
+        });
     }
 
-    fn conclude_listed(&self, cache: usize, borrow: &dyn Fn() -> Option<Loan>) -> bool {
-        let mut _repaid = None;
-        with_lists(|Lists { roots, .. }| {
+    /// Says whether this computation is part of a recursion that goes on after it. If so, it has a
+    /// loan. If a recursion ends here, so do its loans.
+    #[inline]
+    pub fn conclude(&self, cache: usize, borrow: &dyn Fn() -> Option<Loan>) -> bool {
+        self.is_nested()
+            || matches!(DEPTH.get(), Depth::Listed) && self.conclude_root(cache, borrow)
+    }
+
+    fn conclude_root(&self, cache: usize, borrow: &dyn Fn() -> Option<Loan>) -> bool {
+        let ended = with_lists(|Lists { roots, .. }| {
             let top = roots.len() - 1;
-            let goes_on = !self.is_root || roots[top].cycle_start < top;
-            if !goes_on {
-                _repaid = Some(mem::take(&mut roots[top].loans));
+            (roots[top].cycle_start == top).then(|| mem::take(&mut roots[top].loans))
+        });
+        match ended {
+            Some(loans) => {
+                drop(loans);
+                with_lists(|lists| lists.has_loan(cache))
             }
-            let has_loan = roots
-                .iter()
-                .any(|root| root.loans.iter().any(|loan| loan.is_from(cache)));
-            if goes_on && !has_loan {
-                roots[top].loans.extend(borrow());
+            None => {
+                self.open_loan(cache, borrow);
+                true
             }
-            goes_on || has_loan
-        })
+        }
     }
 
     /// Leaves the stack with the loans that end when this computation does.

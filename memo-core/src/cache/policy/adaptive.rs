@@ -77,6 +77,8 @@ pub(crate) struct Adaptive {
     now: u32,
     len: u32,
     window_len: u32,
+    /// That of the last entry added: a sample of what a miss costs.
+    latest_worth: Worth,
     /// The slot at which sampling goes on.
     hand: u32,
     /// The size that the window should have, times `STEPS_PER_ENTRY`.
@@ -116,6 +118,16 @@ impl Adaptive {
             .min(most);
     }
 
+    /// Evidence about the window counts for more when it comes from an expensive entry. In doublings.
+    #[inline]
+    fn weight_of(&self, worth: Worth) -> u32 {
+        if worth == self.latest_worth {
+            0
+        } else {
+            worth.octaves_over(self.latest_worth)
+        }
+    }
+
     #[inline]
     fn is_within_lru_reach(&self, gap: u32) -> bool {
         u64::from(gap) * REACH_MEMORY < self.lru_reach
@@ -127,12 +139,14 @@ impl Adaptive {
         let (mut gap, mut frequency) = (self.len.min(u32::MAX / 2 / UNSEEN_GAP) * UNSEEN_GAP, 1);
         if let Some((since, earlier)) = self.history.take(hash, self.now) {
             (gap, frequency) = (since.min(gap), (earlier + 1).min(MAX_FREQUENCY));
-            self.resize_window(if self.is_within_lru_reach(gap) {
+            let steps = if self.is_within_lru_reach(gap) {
                 STEPS_PER_ENTRY as i64
             } else {
                 -1
-            });
+            };
+            self.resize_window(steps << self.weight_of(worth));
         }
+        self.latest_worth = worth;
         let node = grow_to(&mut self.nodes, slot, Node::default);
         if node.place != Place::Abandoned {
             self.window.push_back(slot);
@@ -306,7 +320,7 @@ impl Adaptive {
         } = self.nodes[slot as usize];
         let idle = self.now.wrapping_sub(last_used);
         let is_distant = !self.is_within_lru_reach(idle);
-        *distant_hits += i64::from(was_hit & is_distant);
+        *distant_hits += i64::from(was_hit & is_distant) << self.weight_of(worth);
         // LRU keeps an entry for as many insertions as it has room, less the room of older entries
         // that are hit meanwhile. The average settles at the reach for which that holds.
         let is_held_by_hits = was_hit | (place == Place::Reused) & !is_distant;
