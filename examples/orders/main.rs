@@ -31,11 +31,11 @@ trait Shop {
 async fn main() -> Result<(), Failure> {
     let setting = support::StoreOption::parse().open();
     let store = setting.store.clone();
-    let (scheme, place) = setting.url.split_once("://").unwrap_or_default();
-    // The shop's own connection has no use for the store's parameters.
-    let path = place.split('?').next().unwrap_or_default();
+    if let Some(file) = setting.store.sqlite_file() {
+        return story(sqlite::open(store, file)?).await;
+    }
+    let (scheme, _) = setting.url.split_once("://").unwrap_or_default();
     match scheme.to_lowercase().as_str() {
-        "sqlite" => story(sqlite::open(store, path)?).await,
         #[cfg(feature = "postgres")]
         "postgres" | "postgresql" => story(postgres::open(store, &setting.url).await?).await,
         _ => Err("a transaction needs a sqlite:// or postgres:// store".into()),

@@ -16,7 +16,7 @@ fn place_order(store: &Store, tx: &Transaction, request: Request) -> Result<i64,
     Ok(number)
 }
 
-pub fn open(store: Store, path: &str) -> Result<impl Shop, Failure> {
+pub fn open(store: Store, path: &std::path::Path) -> Result<impl Shop, Failure> {
     let database = Connection::open(path)?;
     database.execute_batch(
         "CREATE TABLE IF NOT EXISTS food_orders (number INTEGER PRIMARY KEY, customer, meal);

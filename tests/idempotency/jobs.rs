@@ -266,6 +266,7 @@ mod on_servers {
 
     on!([postgres: "postgres", redis: "redis"] [
         resuming_reads_many_steps_at_once,
+        so_it_does_after_steps_that_overlapped,
         an_interrupted_finish_is_completed,
     ]);
 
@@ -276,6 +277,29 @@ mod on_servers {
             for item in 1..=515 {
                 assert_eq!(send(&job, &ledger, item), Ok(item));
             }
+        }
+        let requests = proxy.requests.load(SeqCst);
+        assert!((1..25).contains(&requests), "{requests}");
+    }
+
+    /// Steps begin 25 at a time, and end in the opposite order.
+    fn so_it_does_after_steps_that_overlapped(place: &Place) {
+        fn overlap(job: &Job, item: u32) -> Result<u32, Failure> {
+            job.repeatable_step(item, || {
+                if !item.is_multiple_of(25) {
+                    overlap(job, item + 1)?;
+                }
+                Ok(item)
+            })
+        }
+        let first = place.open().job("mail", WATCHED).unwrap();
+        for start in (1..550).step_by(25) {
+            overlap(&first, start).unwrap();
+        }
+        let (proxy, proxied) = Proxy::before(place);
+        let resumed = proxied.open().job("mail", WATCHED).unwrap();
+        for item in 1..=512 {
+            assert_eq!(send(&resumed, &Ledger::default(), item), Ok(item));
         }
         let requests = proxy.requests.load(SeqCst);
         assert!((1..25).contains(&requests), "{requests}");

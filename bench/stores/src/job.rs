@@ -48,7 +48,7 @@ async fn run_steps(job: Arc<Job>, next: Arc<AtomicU64>, steps: u64) {
     while let item = next.fetch_add(1, Relaxed)
         && item < steps
     {
-        job.repeatable_step_async(item, async || Ok::<_, Error>(item))
+        job.step_async(item, async || Ok::<_, Error>(item))
             .await
             .unwrap();
     }

@@ -77,7 +77,7 @@ struct Shared {
 }
 
 impl Store {
-    /// Opens a store and creates its table if it has none.
+    /// Opens a store and creates its tables if it has none.
     ///
     /// | URL | feature |
     /// |---|---|

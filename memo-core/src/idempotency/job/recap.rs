@@ -9,6 +9,8 @@ use std::collections::HashMap;
 use crate::store::codec::{self, Blob};
 use crate::store::{Error, Owner};
 
+/// One for each value of an owner's last byte.
+const STEPS: usize = 256;
 /// A larger result is worth a read of its own.
 const MAX_VALUE_BYTES: usize = 1024;
 
@@ -20,37 +22,53 @@ pub(super) type Name = Owner;
 /// A recap that is ready to be stored.
 type Full = (Name, Vec<u8>);
 
+/// Keeps a recap open until its steps have ended, or else until the one after it is full too.
 #[derive(Default)]
 pub(super) struct Writer {
-    last_owner: Option<Owner>,
+    current: Option<Open>,
+    previous: Option<Open>,
+}
+
+struct Open {
+    last_owner: Owner,
+    steps_ended: usize,
     results: Results,
 }
 
 impl Writer {
-    /// The owner for a step, and the recap to store if that step begins a new one.
+    /// The owner for a step, and a recap to store if one has closed.
     pub(super) fn next_owner(&mut self) -> Result<(Owner, Option<Full>), Error> {
-        if let Some(owner) = &mut self.last_owner
-            && let Some(place) = owner.0[15].checked_add(1)
-        {
-            owner.0[15] = place;
-            return Ok((*owner, None));
-        }
-        let first = name(Owner::random()?);
-        let full = match self.last_owner.replace(first) {
-            Some(last) if !self.results.is_empty() => {
-                Some((name(last), codec::encode(&self.results)?))
+        let mut closed = None;
+        let owner = match &mut self.current {
+            Some(Open { last_owner, .. }) if last_owner.0[15] < u8::MAX => {
+                last_owner.0[15] += 1;
+                *last_owner
             }
-            _ => None,
+            current => {
+                let last_owner = name(Owner::random()?);
+                let full = current.replace(Open {
+                    last_owner,
+                    steps_ended: 0,
+                    results: Results::default(),
+                });
+                closed = std::mem::replace(&mut self.previous, full);
+                last_owner
+            }
         };
-        self.results.clear();
-        Ok((first, full))
+        let closed = closed.or_else(|| self.previous.take_if(|open| open.steps_ended == STEPS));
+        let encode = |open: Open| Ok((name(open.last_owner), codec::encode(&open.results)?));
+        let full = closed.filter(|open| !open.results.is_empty()).map(encode);
+        Ok((owner, full.transpose()?))
     }
 
-    pub(super) fn add(&mut self, step: &[u8], value: &[u8]) {
-        // Steps that overlap end in a later recap than they began in, so a count bounds it.
-        if (1..=MAX_VALUE_BYTES).contains(&value.len()) && self.results.len() < 1024 {
-            self.results
-                .insert(Blob(step.to_vec()), Blob(value.to_vec()));
+    pub(super) fn add(&mut self, owner: Owner, step: &[u8], value: &[u8]) {
+        let mut recaps = self.current.iter_mut().chain(&mut self.previous);
+        if let Some(open) = recaps.find(|open| name(open.last_owner) == name(owner)) {
+            open.steps_ended += 1;
+            if (1..=MAX_VALUE_BYTES).contains(&value.len()) {
+                open.results
+                    .insert(Blob(step.to_vec()), Blob(value.to_vec()));
+            }
         }
     }
 }

@@ -83,7 +83,7 @@ impl Job {
         let ending = ending(&result, retry_if);
         let value = lease.attempt.ended(&ending).map(|end| end.value.to_vec());
         if lease.end(ending).await {
-            self.recap(&lease.attempt.id, &value.unwrap_or_default());
+            self.recap(&lease.attempt, &value.unwrap_or_default());
         } else {
             self.tidy().await;
         }
@@ -139,7 +139,7 @@ impl Job {
         match self.insert_done(&attempt, value.clone()).await? {
             Some(record) => Ok(replay(&attempt, &record)?),
             None => {
-                self.recap(&attempt.id, &value);
+                self.recap(&attempt, &value);
                 Ok(result)
             }
         }
@@ -158,8 +158,10 @@ impl Job {
             .get(&step.as_bytes()[self.run.steps.len()..])
     }
 
-    fn recap(&self, step: &RecordId, value: &[u8]) {
-        self.writer.lock().add(step.key().as_bytes(), value);
+    fn recap(&self, step: &Attempt, value: &[u8]) {
+        self.writer
+            .lock()
+            .add(step.owner, step.id.key().as_bytes(), value);
     }
 
     /// Stores the recap of the steps before it, if that is full.
@@ -198,6 +200,8 @@ impl Job {
         attempt: &Attempt,
         record: &Stored,
     ) -> Result<T, Error> {
+        // It adds nothing to the recap being written, which must not wait for it.
+        self.recap(attempt, &[]);
         let wanted = self.reader.lock().missed(record.owner);
         if let Some(name) = wanted
             && let Ok(Some(recap)) = self

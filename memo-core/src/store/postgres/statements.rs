@@ -204,9 +204,8 @@ pub(super) async fn scan(connection: &mut PgConnection, scan: &Scan) -> Result<B
     };
     let (after, before) = scan.range();
     let query = sqlx::query(sql).bind(after).bind(before);
-    let rows = query.bind(scan.size as i64).fetch_all(connection).await;
+    let rows = in_index_order(connection, query.bind(scan.size as i64)).await?;
     let record = |row| Ok((RecordId::from_bytes(column(row, 10)?), read(row)?));
-    let rows = rows.map_err(failure)?;
     Ok(scan.batch(rows.iter().map(record).collect::<Result<_, Error>>()?))
 }
 
@@ -230,12 +229,22 @@ pub(super) async fn clear(
 ) -> Result<usize, Error> {
     const SQL: &str = "DELETE FROM memo_records WHERE id = ANY (ARRAY (
         SELECT id FROM memo_records WHERE id > $1 AND id < $2 AND format = 1
-        ORDER BY id LIMIT $3 FOR UPDATE))";
+        ORDER BY id LIMIT $3 FOR UPDATE)) RETURNING 1";
     let query = sqlx::query(SQL)
         .bind(group)
         .bind(backend::end_of_prefix(group));
-    let done = query.bind(limit as i64).execute(connection).await;
-    Ok(done.map_err(failure)?.rows_affected() as usize)
+    let removed = in_index_order(connection, query.bind(limit as i64)).await?;
+    Ok(removed.len())
+}
+
+/// Runs a query for the first few ids of a range. The planner takes a range that has grown since
+/// its last statistics for a small one, and would read and sort all of it for each batch.
+async fn in_index_order(connection: &mut PgConnection, query: Query) -> Result<Vec<PgRow>, Error> {
+    let begin = connection.begin_with("BEGIN; SET LOCAL enable_sort = off");
+    let mut transaction = begin.await.map_err(failure)?;
+    let rows = query.fetch_all(&mut *transaction).await.map_err(failure)?;
+    transaction.commit().await.map_err(failure)?;
+    Ok(rows)
 }
 
 /// A row and not a sequence, which can give a number again after a crash.
