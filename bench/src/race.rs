@@ -160,18 +160,26 @@ impl Track {
                     } else {
                         ""
                     };
-                    format!("{}{mark} {:.0}", other.name, other.nanos)
+                    format!("{}{mark} {}", other.name, show(other.nanos))
                 });
             println!(
-                "| {} | {:.1} | {} {:.1} | **{:.2}** | {} |",
+                "| {} | {} | {} {} | **{:.2}** | {} |",
                 row.name,
-                ours.nanos,
+                show(ours.nanos),
                 peer.name,
-                peer.nanos,
+                show(peer.nanos),
                 peer.nanos / ours.nanos,
                 others.collect::<Vec<_>>().join(", ")
             );
         }
+    }
+}
+
+fn show(nanos: f64) -> String {
+    match nanos {
+        ..20.0 => format!("{nanos:.1}"),
+        ..1e6 => format!("{nanos:.0}"),
+        _ => format!("{:.0} ms", nanos / 1e6),
     }
 }
 

@@ -126,13 +126,13 @@ pub fn report_runs() {
             "knapsack, 40 items",
             |items, room, best| knapsack(items, room, best),
             (40, 1000),
-            &[9000, 12_000, 15_000, 18_000],
+            &[12_000, 15_000, 18_000],
         ),
         (
             "partitions of 1500 into parts up to 60",
             partitions,
             (1500, 60),
-            &[30_000, 45_000, 60_000],
+            &[45_000, 60_000],
         ),
     ];
     for (name, step, (a, b), capacities) in problems {

@@ -93,14 +93,14 @@ pub(crate) struct Adaptive {
 }
 
 impl Adaptive {
-    /// A recursion reuses what it has just made, and a miss there costs a whole subtree, so it gets
-    /// nearly all the room as window. Otherwise the window has from 1/128 to 15/16 of it: each area
-    /// needs some entries to show that it is useful.
+    /// A recursion reuses what it has just made, and a miss there costs a whole subtree, so its window
+    /// is three quarters of the room; the rest keeps what was hit, as LRU would. Otherwise the window
+    /// has from 1/128 to 15/16: each area needs some entries to show that it is useful.
     #[inline]
     fn window_limit(&self, recursive: bool) -> u32 {
         let adapted = ((self.window_steps / STEPS_PER_ENTRY) as u32).max(self.len / 128);
         if recursive {
-            self.len - self.len / 64
+            self.len - self.len / 4
         } else {
             adapted
         }
