@@ -23,7 +23,7 @@
 //! | `metrics` | counters, gauges and a histogram for each named cache |
 //! | `tracing` | a span around each run of a body, and events |
 //! | `test-util` | `test_util::Sandbox`: empty caches and a manual clock for one test |
-//! | `store` | `#[idempotent]` and the memory store |
+//! | `store` | `#[idempotent]`, tickets, locks, jobs and the memory store |
 //! | `sqlite`, `postgres`, `redis` | those stores |
 //! | `tower` | `http::IdempotencyLayer` |
 #![cfg_attr(docsrs, feature(doc_cfg))]
