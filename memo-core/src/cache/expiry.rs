@@ -65,6 +65,12 @@ impl Lifetimes {
         refresh_after: NEVER,
         stale_if_error: 0,
     };
+
+    /// Whether a value with this `ttl` ever stops being fresh.
+    #[inline]
+    pub fn limit(&self, ttl: u64) -> bool {
+        ttl.min(self.idle).min(self.refresh_after) != NEVER
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

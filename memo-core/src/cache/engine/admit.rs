@@ -6,7 +6,7 @@ use super::departures::{Departures, Held};
 use super::shard::{Claim, Shard};
 use super::{Core, Engine, Hash};
 use crate::cache::Cause;
-use crate::cache::expiry::{NEVER, Times, nanos};
+use crate::cache::expiry::{Times, nanos};
 use crate::cache::policy::Worth;
 use crate::cache::table::{Entry, Slot};
 use crate::raw::{Backoff, WriteGuard};
@@ -52,7 +52,8 @@ impl<K, V> Engine<K, V> {
             .as_ref()
             .map_or(settings.ttl, |ttl_of| nanos(ttl_of(value)));
         let lifetimes = &settings.lifetimes;
-        (ttl.min(lifetimes.idle).min(lifetimes.refresh_after) != NEVER)
+        lifetimes
+            .limit(ttl)
             .then(|| Times::of_value(clock.now(), ttl, lifetimes))
     }
 

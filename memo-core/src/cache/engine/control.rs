@@ -82,7 +82,7 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
         let entries = &self.core.meter.room.entries;
         entries.set_limit((capacity as u64).min(MAX_CAPACITY));
         self.call_in_loans();
-        Engine::purge_expired(self);
+        self.reclaim_all();
         let mut backoff = Backoff::default();
         while entries.used() > entries.limit() {
             let mut gone = Departures::new(self);
@@ -99,7 +99,7 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
     }
 
     fn purge_expired(&self) -> usize {
-        Engine::purge_expired(self)
+        self.reclaim_all()
     }
 
     fn invalidate_if(&self, predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool) -> usize {

@@ -16,7 +16,7 @@ use once_cell::race::OnceBox;
 use once_cell::sync::{Lazy, OnceCell};
 
 use super::builder::{Hooks, Settings};
-use super::expiry::{Clock, NEVER};
+use super::expiry::Clock;
 use super::flight::Pace;
 use super::meter::Meter;
 use super::{Builder, Policy};
@@ -107,9 +107,7 @@ impl Core {
             max_weight,
             ..
         } = settings;
-        let checks_hits = has_ttl_hook
-            || ttl.min(lifetimes.idle).min(lifetimes.refresh_after) != NEVER
-            || policy == Policy::Lru;
+        let checks_hits = has_ttl_hook || lifetimes.limit(ttl) || policy == Policy::Lru;
         let stated = settings
             .capacity
             .or(settings.max_weight.map(|_| usize::MAX));

@@ -60,7 +60,7 @@ impl<K, V> Engine<K, V> {
         }
     }
 
-    pub(crate) fn purge_expired(&self) -> usize {
+    pub(super) fn reclaim_all(&self) -> usize {
         let mut purged = 0;
         for number in self.core.shards_due(self.core.clock.now()) {
             loop {
