@@ -23,6 +23,7 @@
 //! | `metrics` | counters, gauges and a histogram for each named cache |
 //! | `tracing` | a span around each run of a body, and events |
 //! | `test-util` | `test_util::Sandbox`: empty caches and a manual clock for one test |
+//! | `js` | on `wasm32-unknown-unknown`, JavaScript's clock and timers, which expiry needs there |
 //! | `store` | `#[idempotent]`, tickets, locks, jobs and the memory store |
 //! | `sqlite`, `postgres`, `redis` | those stores |
 //! | `tower` | `http::IdempotencyLayer` |

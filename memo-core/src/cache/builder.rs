@@ -8,6 +8,7 @@ use once_cell::sync::OnceCell;
 
 use super::expiry::{Lifetimes, NEVER, nanos};
 use super::{Cache, Policy};
+use crate::raw;
 
 /// Why an entry left its cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -94,6 +95,17 @@ impl<K, V> Builder<K, V> {
         }
     }
 
+    /// Fails the build of a program whose entries should expire and never would. Being generic,
+    /// it is checked only where it is used.
+    fn needs_clock() {
+        const {
+            assert!(
+                raw::HAS_CLOCK,
+                "expiry needs a clock: on this target, turn on the `js` feature of memo-core"
+            );
+        }
+    }
+
     /// Holds at most this many entries. Zero keeps nothing.
     ///
     /// With no stated bound a cache holds 10,000, and lends a recursive call room for more.
@@ -136,18 +148,21 @@ impl<K, V> Builder<K, V> {
 
     /// Expires a value this long after it was stored.
     pub fn ttl(mut self, ttl: Duration) -> Self {
+        Self::needs_clock();
         (self.settings.ttl, self.hooks.ttl_of) = (nanos(ttl), None);
         self
     }
 
     /// Like [`ttl`](Self::ttl), with a time for each value.
     pub fn ttl_with(mut self, ttl: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self {
+        Self::needs_clock();
         self.hooks.ttl_of = Some(Arc::new(ttl));
         self
     }
 
     /// Expires a value this long after its last use. It may go one kernel tick early, never late.
     pub fn idle(mut self, idle: Duration) -> Self {
+        Self::needs_clock();
         self.settings.lifetimes.idle = nanos(idle);
         self
     }
@@ -155,12 +170,14 @@ impl<K, V> Builder<K, V> {
     /// Past this age one caller recomputes a value, while the others get the current one at once.
     /// So does that caller, if it fails.
     pub fn refresh_after(mut self, age: Duration) -> Self {
+        Self::needs_clock();
         self.settings.lifetimes.refresh_after = nanos(age);
         self
     }
 
     /// For this long past its expiry, the last good value takes the place of an `Err`.
     pub fn stale_if_error(mut self, grace: Duration) -> Self {
+        Self::needs_clock();
         self.settings.lifetimes.stale_if_error = nanos(grace);
         self
     }
@@ -168,6 +185,7 @@ impl<K, V> Builder<K, V> {
     /// Keeps an `Err` this long. That takes `E: Clone`, so it applies to
     /// [`Cache::try_get_or_insert_keeping_errors`] and its async twin only.
     pub fn error_ttl(mut self, ttl: Duration) -> Self {
+        Self::needs_clock();
         self.settings.error_ttl = nanos(ttl);
         self
     }

@@ -1,5 +1,8 @@
 //! All the `unsafe` in this crate, behind safe interfaces. Each file states its invariants.
 
+#[cfg(not(target_has_atomic = "64"))]
+compile_error!("memo-core needs 64-bit atomics, which this target lacks");
+
 mod backoff;
 mod lock;
 #[cfg(test)]
@@ -15,6 +18,6 @@ mod type_map;
 
 pub(crate) use backoff::Backoff;
 pub(crate) use lock::{Lock, WriteGuard};
-pub(crate) use os::{coarse_now, now};
+pub(crate) use os::{HAS_CLOCK, coarse_now, now};
 pub(crate) use reader::Lease;
 pub(crate) use type_map::{TypeKey, TypeMap};

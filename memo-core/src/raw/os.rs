@@ -3,6 +3,8 @@
 
 use std::mem::MaybeUninit;
 
+pub const HAS_CLOCK: bool = true;
+
 /// Nanoseconds on the monotonic clock.
 #[inline]
 pub fn now() -> u64 {

@@ -307,9 +307,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
         error_type: Option<TypeId>,
     ) -> Poll<Found<V>> {
         self.poll_wait(waker, error_type, |alarm, waiter, until| {
-            // An old alarm with the same deadline would cancel the new one as it drops.
-            *alarm = None;
-            *alarm = Alarm::set(until, waiter, waker);
+            *alarm = Alarm::set(alarm.take(), until, waiter, waker);
             alarm.is_some()
         })
     }
@@ -326,10 +324,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
         let bell = Arc::new(Bell::default());
         let waker = Waker::from(bell.clone());
         loop {
-            let sleep = |_: &mut _, _, until| {
-                bell.sleep_until(until);
-                true
-            };
+            let sleep = |_: &mut _, _, until| bell.sleep_until(until);
             if let Poll::Ready(found) = self.poll_wait(&waker, error_type, sleep) {
                 return found;
             }

@@ -23,12 +23,14 @@ pub struct Bell {
 }
 
 impl Bell {
-    pub fn sleep_until(&self, deadline: u64) {
+    /// Says whether it could sleep, as `alarm_wasm.rs` cannot.
+    pub fn sleep_until(&self, deadline: u64) -> bool {
         let mut rung = self.rung.lock();
         if !*rung {
             self.ring.wait_for(&mut rung, until(deadline));
         }
         *rung = false;
+        true
     }
 }
 
@@ -54,8 +56,15 @@ static CHANGED: Condvar = Condvar::new();
 pub struct Alarm((u64, FlightId));
 
 impl Alarm {
-    /// Fails where no thread can be started.
-    pub fn set(deadline: u64, waiter: FlightId, waker: &Waker) -> Option<Self> {
+    /// Replaces the waiter's previous alarm. Fails where no thread can be started.
+    pub fn set(
+        previous: Option<Self>,
+        deadline: u64,
+        waiter: FlightId,
+        waker: &Waker,
+    ) -> Option<Self> {
+        // An old alarm with the same deadline would cancel the new one as it drops.
+        drop(previous);
         let mut alarms = ALARMS.lock();
         if !alarms.thread_is_running {
             thread::Builder::new()

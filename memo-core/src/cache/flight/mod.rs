@@ -9,6 +9,7 @@ use hashbrown::HashTable;
 pub(super) use pace::{Pace, Stopwatch};
 pub(super) use room::{Audience, Ending, Turn, Waiter};
 
+#[cfg_attr(target_family = "wasm", path = "alarm_wasm.rs")]
 pub(super) mod alarm;
 mod cycles;
 mod pace;
