@@ -29,7 +29,7 @@ impl<T> Directory<T> {
         if let Some(near) = self.near.get(index) {
             return near.get();
         }
-        std::hint::cold_path();
+        crate::hint::cold_path();
         let mut directory = self;
         while index >= WIDTH {
             let child;

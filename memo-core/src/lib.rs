@@ -32,6 +32,7 @@
 mod cache;
 mod directory;
 mod function;
+mod hint;
 #[cfg(feature = "tower")]
 pub mod http;
 #[cfg(feature = "store")]

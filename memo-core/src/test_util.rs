@@ -97,8 +97,8 @@ impl Sandbox {
     /// Moves the clock by which entries expire. Waits and run times still use the real one.
     pub fn advance(&self, time: Duration) {
         // The last instant stands for "never".
-        self.clock.update(Relaxed, Relaxed, |now| {
-            now.saturating_add(nanos(time)).min(u64::MAX - 1)
+        let _ = self.clock.fetch_update(Relaxed, Relaxed, |now| {
+            Some(now.saturating_add(nanos(time)).min(u64::MAX - 1))
         });
     }
 

@@ -70,7 +70,7 @@ impl TypeMap {
         let mut node = root.0.load(Acquire);
         // SAFETY: a pointer in the map is null or points to a live node.
         if unsafe { node.as_ref() }.is_none_or(|header| header.id != id) {
-            std::hint::cold_path();
+            crate::hint::cold_path();
             // Without the hint, the id is copied to the stack ahead of the comparison.
             node = root.search(std::hint::black_box(id), path(id), new_node::<T>);
         }

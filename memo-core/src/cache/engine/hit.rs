@@ -1,7 +1,5 @@
 //! Reads: no allocation, and no write to memory that another thread uses.
 
-use std::hint::cold_path;
-
 use super::shard::{Place, Shard};
 use super::{Core, Engine, Hash};
 use crate::cache::Policy;
@@ -9,6 +7,7 @@ use crate::cache::expiry::Age;
 use crate::cache::meter::Tally;
 use crate::cache::table::{Mark, Slot, Table};
 use crate::cache::telemetry::{Telemetry, event};
+use crate::hint::cold_path;
 use crate::key::query::Lookup;
 use crate::raw::{Lease, Lock};
 

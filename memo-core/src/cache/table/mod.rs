@@ -51,7 +51,7 @@ impl Mark {
         if mark == 0 {
             return true;
         }
-        std::hint::cold_path();
+        crate::hint::cold_path();
         if mark == Self::UNUSED {
             self.0.store(0, Relaxed);
         }
