@@ -175,6 +175,36 @@ fn a_step_that_ends_after_its_job_leaves_nothing(place: &Place) {
 }
 
 #[test]
+fn a_step_is_found_among_its_jobs_records() {
+    let (store, ledger) = (Place::memory().open(), Ledger::default());
+    let (job, other) = (job(&store), store.job("mail", "tomorrow").unwrap());
+    send(&job, &ledger, "a").unwrap();
+    let find = |job: &Job, step| {
+        let found = job.records().get("mail", Some("today"), step).unwrap();
+        found.map(|record| record.state())
+    };
+    assert_eq!(find(&job, "a"), Some(State::Done));
+    assert_eq!([find(&job, "b"), find(&other, "a")], [None, None]);
+}
+
+#[test]
+fn a_repeatable_step_whose_result_no_longer_decodes_runs_again() {
+    let store = Place::memory().open();
+    let items = 0..600;
+    let before = job(&store);
+    for item in items.clone() {
+        before
+            .repeatable_step(item, || Ok::<_, Error>(item))
+            .unwrap();
+    }
+    let after = job(&store);
+    for item in items {
+        let text = || Ok::<_, Error>(item.to_string());
+        assert_eq!(after.repeatable_step(item, text), text());
+    }
+}
+
+#[test]
 fn threads_share_a_job() {
     let (job, ledger) = (job(&Place::memory().open()), Ledger::default());
     let runs = together(4, || {

@@ -17,6 +17,7 @@ mod postgres;
 #[cfg(all(unix, any(feature = "sqlite", feature = "postgres", feature = "redis")))]
 mod processes;
 mod records;
+mod replays;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod replies;
 mod situations;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::likeness::Likeness;
 use super::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, ending, lease_millis, replay};
 use super::{Error, Tickets};
 use crate::store::backend::{RecordId, millis};
@@ -136,13 +137,7 @@ impl Call {
         T: Serialize + DeserializeOwned,
         E: From<Error> + Debug,
     {
-        let mut lease = Lease::new(self.store, self.attempt?);
-        if let Some(record) = block_on(self.terms.claim(&mut lease))? {
-            return Ok(replay(&lease.attempt, &record)?);
-        }
-        let result = body();
-        block_on(lease.end(ending(&result, retry_if)));
-        result
+        run(self, Likeness::SERDE_ONLY, retry_if, body)
     }
 
     /// [`Call::run`] for an async body, on any runtime. Dropping the future while the body runs
@@ -157,13 +152,7 @@ impl Call {
         T: Serialize + DeserializeOwned,
         E: From<Error> + Debug,
     {
-        let mut lease = Lease::new(self.store, self.attempt?);
-        if let Some(record) = self.terms.claim(&mut lease).await? {
-            return Ok(replay(&lease.attempt, &record)?);
-        }
-        let result = body().await;
-        lease.end(ending(&result, retry_if)).await;
-        result
+        run_async(self, Likeness::SERDE_ONLY, retry_if, body).await
     }
 
     #[inline]
@@ -190,6 +179,48 @@ impl Call {
         }
         self
     }
+}
+
+/// [`Call::run`], with what the attribute knows of the result's type.
+#[inline]
+pub fn run<T, E>(
+    call: Call,
+    likeness: Likeness<T>,
+    retry_if: impl FnOnce(&E) -> bool,
+    body: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E>
+where
+    T: Serialize + DeserializeOwned,
+    E: From<Error> + Debug,
+{
+    let mut lease = Lease::new(call.store, call.attempt?);
+    if let Some(record) = block_on(call.terms.claim(&mut lease))? {
+        return Ok(replay(&lease.attempt, &record)?);
+    }
+    let result = body();
+    block_on(lease.end(ending(&result, &likeness, retry_if)));
+    result
+}
+
+/// The same for [`Call::run_async`].
+pub async fn run_async<T, E, F>(
+    call: Call,
+    likeness: Likeness<T>,
+    retry_if: impl FnOnce(&E) -> bool,
+    body: impl FnOnce() -> F,
+) -> Result<T, E>
+where
+    F: Future<Output = Result<T, E>>,
+    T: Serialize + DeserializeOwned,
+    E: From<Error> + Debug,
+{
+    let mut lease = Lease::new(call.store, call.attempt?);
+    if let Some(record) = call.terms.claim(&mut lease).await? {
+        return Ok(replay(&lease.attempt, &record)?);
+    }
+    let result = body().await;
+    lease.end(ending(&result, &likeness, retry_if)).await;
+    result
 }
 
 impl Debug for Call {

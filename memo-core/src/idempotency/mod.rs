@@ -4,6 +4,7 @@
 mod call;
 mod error;
 mod job;
+mod likeness;
 pub(crate) mod terms;
 mod tickets;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -72,13 +73,20 @@ pub use self::transaction::sqlite::SqliteTransaction;
 /// A repeat whose arguments differ gets [`Error::Mismatch`]. All arguments count, and need
 /// `Serialize`, except the transaction, those in `skip(...)`, and those that are or hold the
 /// store and the tickets: `self` in `store = self.store`.
+///
+/// A result that serde would change, as by a `#[serde(skip)]` field, is not stored, and repeats get
+/// [`Error::ResultUnavailable`]. The type's `PartialEq` decides, if it has one.
 pub use memo_macros::idempotent;
 
 /// What the attribute's expansion calls. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
+    pub use super::call::{run, run_async};
+    pub use super::likeness::Probe;
     #[cfg(feature = "postgres")]
     pub use super::transaction::postgres::run_in_savepoint;
+    #[cfg(feature = "sqlite")]
+    pub use super::transaction::sqlite::run_in;
 
     /// Gives a `retry_if` closure its parameter's type, which an `.await` hides from inference.
     #[inline]

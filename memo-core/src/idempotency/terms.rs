@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::likeness::Likeness;
 use super::tickets::Ticket;
 use super::{Error, Tickets};
 use crate::store::backend::{Stored, millis};
@@ -104,12 +105,14 @@ pub(crate) fn decode<'de, T: Deserialize<'de>>(value: &'de [u8]) -> Result<T, Er
     codec::decode(value).map_err(|e| Error::ResultUnavailable(e.to_string()))
 }
 
-pub(super) fn ending<T: Serialize, E: Debug>(
+#[inline]
+pub(super) fn ending<T: Serialize + DeserializeOwned, E: Debug>(
     result: &Result<T, E>,
+    likeness: &Likeness<T>,
     retry_if: impl FnOnce(&E) -> bool,
 ) -> Ending {
     match result {
-        Ok(value) => Ending::done(codec::encode(value)),
+        Ok(value) => Ending::done(likeness.encode(value)),
         Err(error) if retry_if(error) => Ending::Released,
         Err(error) => Ending::unknown(&format!("the function failed: {error:?}")),
     }

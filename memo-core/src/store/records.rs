@@ -143,7 +143,8 @@ impl Records {
     }
 
     /// Reads the record of a call or, if there is none, of a request. Of the filters, only
-    /// [`kind`](Self::kind) applies.
+    /// [`kind`](Self::kind) applies. A step is found through its job's own records, with the job's
+    /// key as its scope.
     pub fn get(
         &self,
         name: &str,
@@ -160,6 +161,12 @@ impl Records {
         scope: Option<&str>,
         key: impl Display,
     ) -> Result<Option<Record>, Error> {
+        if let Some(group) = &self.group {
+            let id = RecordId::in_group(group, key)?;
+            let stored = self.store.get(&id).await?;
+            let stored = stored.filter(|_| (id.name(), id.scope()) == (name, scope));
+            return Ok(stored.map(|stored| Record { id, stored }));
+        }
         for &kind in self.kinds.iter().filter(|&&kind| kind != Kind::Step) {
             let mut id = RecordId::new(self.store.namespace(), kind, name, &key)?;
             scope.map_or(Ok(()), |scope| id.set_scope(scope))?;

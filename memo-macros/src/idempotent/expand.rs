@@ -5,7 +5,7 @@
 //!
 //! fn pay(store: &Store, id: &str, cents: u64) -> R {
 //!     let call = Call::new(&store, "pay", &id).__arguments(&[&id, &cents]);
-//!     call.run(RETRY_IF, || -> R { BODY })
+//!     run(call, LIKENESS, RETRY_IF, || -> R { BODY })
 //! }
 //! ```
 
@@ -90,25 +90,25 @@ fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
     };
     let is_async = !matches!(function.kind, Kind::Plain);
     let span = at(output);
+    let private = quote_spanned!(span=> #runtime::idempotency::__private);
+    let no_output = quote_spanned!(span=> ::core::option::Option::None::<#output>);
+    let call = quote_spanned!(span=> #call, #private::Probe::of(#no_output).equal().debug());
     match &settings.safety {
         Safety::RetryIf(retry_if) => {
-            let retry_if = quote_spanned! {span=>
-                #runtime::idempotency::__private::retry_if(
-                    ::core::option::Option::None::<#output>,
-                    #retry_if,
-                )
-            };
+            let retry_if = quote_spanned!(span=> #private::retry_if(#no_output, #retry_if));
             match is_async {
-                true => {
-                    quote_spanned!(span=> #call.run_async(#retry_if, || async move { #body }).await)
-                }
-                false => quote_spanned!(span=> #call.run(#retry_if, || -> #output { #body })),
+                true => quote_spanned! {span=>
+                    #private::run_async(#call, #retry_if, || async move { #body }).await
+                },
+                false => quote_spanned! {span=>
+                    #private::run(#call, #retry_if, || -> #output { #body })
+                },
             }
         }
         Safety::Transaction(name, ty) if is_async => {
             let ty = without_lifetimes(ty.to_token_stream());
             quote_spanned! {span=>
-                #runtime::idempotency::__private::run_in_savepoint(#call, #name, |mut #held| async move {
+                #private::run_in_savepoint(#call, #name, |mut #held| async move {
                     #[allow(unused_variables)]
                     let #name: #ty = &mut #held;
                     let #result = async move { #body }.await;
@@ -119,7 +119,7 @@ fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
         Safety::Transaction(name, ty) => {
             let mutability = &ty.mutability;
             quote_spanned! {span=>
-                #call.run_in(#name, |#held| -> #output {
+                #private::run_in(#call, #name, |#held| -> #output {
                     #[allow(unused_variables)]
                     let #name = &#mutability **#held;
                     #body

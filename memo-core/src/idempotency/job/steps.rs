@@ -8,11 +8,12 @@ use serde::de::DeserializeOwned;
 
 use super::Job;
 use crate::idempotency::Error;
+use crate::idempotency::likeness::Likeness;
 use crate::idempotency::terms::{decode, ending, lease_millis, replay};
+use crate::store::EventKind;
 use crate::store::backend::{RecordId, Stored};
 use crate::store::background::block_on;
 use crate::store::lease::{Attempt, Ending, Lease};
-use crate::store::{EventKind, codec};
 
 impl Job {
     /// Runs `body` at most once in this job, and otherwise gives its first result. The text of `id`
@@ -80,7 +81,7 @@ impl Job {
         // The step may be missing only because another runner has ended the job.
         lease.keep_if(self.run.require_open()).await?;
         let result = body().await;
-        let ending = ending(&result, retry_if);
+        let ending = ending(&result, &Likeness::SERDE_ONLY, retry_if);
         let value = lease.attempt.ended(&ending).map(|end| end.value.to_vec());
         if lease.end(ending).await {
             self.recap(&lease.attempt, &value.unwrap_or_default());
@@ -94,7 +95,8 @@ impl Job {
     /// work that is safe to do twice: after an error or a crash it runs again without a wait, and
     /// two runners may run it side by side.
     ///
-    /// If the store fails after the body, the error is returned and the step will run again.
+    /// If the store fails after the body, the error is returned and the step will run again. It
+    /// runs each time if its result cannot be stored, or no longer decodes.
     pub fn repeatable_step<T, E>(
         &self,
         id: impl Display,
@@ -119,16 +121,24 @@ impl Job {
         E: From<Error>,
     {
         let (store, id) = (&self.run.store, self.step_id(id)?);
-        if let Some(value) = self.recapped(&id) {
-            return Ok(decode(&value)?);
+        if let Some(Ok(result)) = self.recapped(&id).map(|value| decode(&value)) {
+            return Ok(result);
         }
         let attempt = self.attempt(id).await?;
-        if let Some(record) = store.get(&attempt.id).await.map_err(Error::Store)? {
-            return Ok(self.replay(&attempt, &record).await?);
+        let found = store.get(&attempt.id).await.map_err(Error::Store)?;
+        if let Some(record) = &found {
+            match self.replay(&attempt, record).await {
+                Err(Error::ResultUnavailable(_)) => {}
+                answer => return Ok(answer?),
+            }
         }
         self.run.require_open().await?;
+        // A record that is done cannot be written again.
+        if found.is_some() {
+            return body().await;
+        }
         let result = body().await?;
-        let value = match codec::encode(&result) {
+        let value = match Likeness::SERDE_ONLY.encode(&result) {
             Ok(value) => value,
             Err(error) => {
                 store.report(EventKind::ResultNotStored, &attempt.id, error);

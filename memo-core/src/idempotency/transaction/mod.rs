@@ -8,15 +8,13 @@ pub(super) mod postgres;
 #[cfg(feature = "sqlite")]
 pub(super) mod sqlite;
 
-use serde::Serialize;
-
 use super::Error;
 use crate::store::lease::{Attempt, Ending};
-use crate::store::{self, ErrorKind, Store, codec};
+use crate::store::{self, ErrorKind, Store};
 
 /// The ending for a body that succeeded.
-fn done(store: &Store, attempt: &Attempt, value: &impl Serialize) -> Ending {
-    let ending = Ending::done(codec::encode(value));
+fn done(store: &Store, attempt: &Attempt, value: Result<Vec<u8>, store::Error>) -> Ending {
+    let ending = Ending::done(value);
     store.announce(&attempt.id, &ending);
     ending
 }

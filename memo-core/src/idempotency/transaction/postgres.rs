@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use sqlx::{Connection, PgConnection, PgTransaction};
 
 use super::{claim_failure, done, require_recorded};
+use crate::idempotency::likeness::Likeness;
 use crate::idempotency::terms::replay;
 use crate::idempotency::tickets::Ticket;
 use crate::idempotency::{Call, Error};
@@ -53,7 +54,7 @@ impl Call {
             let result = body(&mut savepoint).await;
             (savepoint, result)
         };
-        run_in_savepoint(self, transaction, lend).await
+        run_in_savepoint(self, Likeness::SERDE_ONLY, transaction, lend).await
     }
 }
 
@@ -61,6 +62,7 @@ impl Call {
 /// compiler could not prove the call `Send`.
 pub async fn run_in_savepoint<'c, T, E, F>(
     call: Call,
+    likeness: Likeness<T>,
     transaction: &'c mut PgConnection,
     body: impl FnOnce(PgTransaction<'c>) -> F,
 ) -> Result<T, E>
@@ -87,7 +89,7 @@ where
     let ending = result
         .as_ref()
         .ok()
-        .map(|value| done(&call.store, &attempt, value));
+        .map(|value| done(&call.store, &attempt, likeness.encode(value)));
     match ending {
         Some(ending) => record(savepoint, &call.store, &attempt, ending).await?,
         None => roll_back(savepoint).await,

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{claim_failure, done, require_recorded};
+use crate::idempotency::likeness::Likeness;
 use crate::idempotency::terms::replay;
 use crate::idempotency::{Call, Error};
 use crate::store::backend::{Draft, Insertion, RecordId, Stored};
@@ -84,28 +85,43 @@ impl Call {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        let mut attempt = self.attempt?;
-        let ticket = self.terms.check_ticket(&self.store, &mut attempt)?;
-        let mut savepoint = Savepoint::begin(transaction)?;
-        let insert = |id, draft| {
-            claim(savepoint.connection(), id, &draft, self.terms.max_wait).map_err(claim_failure)
-        };
-        if let Some(record) = insert(&attempt.id, attempt.running())? {
-            return Ok(replay(&attempt, &record)?);
-        }
-        if let Some(ticket) = &ticket {
-            ticket.admit(insert(&ticket.id, ticket.stub()?)?)?;
-        }
-        let value = body(&mut savepoint.transaction)?;
-        let connection = savepoint.connection();
-        if let Some(draft) = attempt.ended(&done(&self.store, &attempt, &value)) {
-            let replaced = statements::replace(connection, &attempt.id, attempt.held(), &draft);
-            require_recorded(replaced)?;
-        }
-        statements::purge(connection, PURGED_PER_CALL).map_err(Error::in_transaction)?;
-        savepoint.release()?;
-        Ok(value)
+        run_in(self, Likeness::SERDE_ONLY, transaction, body)
     }
+}
+
+/// [`Call::run_in`], with what the attribute knows of the result's type.
+pub fn run_in<R, T, E>(
+    call: Call,
+    likeness: Likeness<T>,
+    transaction: R,
+    body: impl FnOnce(&mut R) -> Result<T, E>,
+) -> Result<T, E>
+where
+    R: Deref<Target: SqliteTransaction>,
+    T: Serialize + DeserializeOwned,
+    E: From<Error>,
+{
+    let mut attempt = call.attempt?;
+    let ticket = call.terms.check_ticket(&call.store, &mut attempt)?;
+    let mut savepoint = Savepoint::begin(transaction)?;
+    let insert = |id, draft| {
+        claim(savepoint.connection(), id, &draft, call.terms.max_wait).map_err(claim_failure)
+    };
+    if let Some(record) = insert(&attempt.id, attempt.running())? {
+        return Ok(replay(&attempt, &record)?);
+    }
+    if let Some(ticket) = &ticket {
+        ticket.admit(insert(&ticket.id, ticket.stub()?)?)?;
+    }
+    let value = body(&mut savepoint.transaction)?;
+    let connection = savepoint.connection();
+    if let Some(draft) = attempt.ended(&done(&call.store, &attempt, likeness.encode(&value))) {
+        let replaced = statements::replace(connection, &attempt.id, attempt.held(), &draft);
+        require_recorded(replaced)?;
+    }
+    statements::purge(connection, PURGED_PER_CALL).map_err(Error::in_transaction)?;
+    savepoint.release()?;
+    Ok(value)
 }
 
 impl<R: Deref<Target: SqliteTransaction>> Savepoint<R> {
