@@ -31,6 +31,12 @@ fn malformed_urls_are_explained_without_their_password() {
         ("memory://?assume_durable=maybe", "true or false"),
         ("postgres://ann:hunter@127.0.0.1:port/db", "port"),
         ("postgres://localhost:1/hunter@127.0.0.1/db", "%2F"),
+        ("redis://ann:a@127.0.0.1:1?hunter@127.0.0.1", "%3F"),
+        ("postgres://ann:a@127.0.0.1:1?x=hunter@127.0.0.1", "%3F"),
+        ("postgres://127.0.0.1:1/db?namspace=a", "namspace"),
+        ("postgres://127.0.0.1:1/db?ssl_mode=require", "ssl_mode"),
+        ("postgres://127.0.0.1:1/db?passwd=hunter", "passwd"),
+        ("memory://?namespace=a&namespace=b", "twice"),
         ("redis://localhost:1#hunter@127.0.0.1", "%23"),
     ] {
         assert_cannot_open(url, ErrorKind::InvalidUrl, cause);

@@ -27,7 +27,12 @@ pub(super) struct Location {
 impl Location {
     pub(super) fn parse(text: &str) -> Result<Location, Error> {
         let text = unquote(text.trim()).trim();
-        let Some((scheme, rest)) = text.split_once("://") else {
+        // sqlx also takes a file's path straight after the colon.
+        let short_form = || {
+            text.split_once(':')
+                .filter(|split| split.0.eq_ignore_ascii_case("sqlite"))
+        };
+        let Some((scheme, rest)) = text.split_once("://").or_else(short_form) else {
             return Err(invalid(format_args!("it has no scheme; {EXPECTED}")));
         };
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -66,7 +71,11 @@ impl Location {
     fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
         let name_in_lowercase = name.trim().to_ascii_lowercase();
         match (name_in_lowercase.as_str(), &mut self.place) {
-            ("namespace", _) => self.namespace = Some(value.to_owned()),
+            ("namespace", _) => {
+                if self.namespace.get_or_insert_with(|| value.into()) != value {
+                    return Err(invalid("the namespace is given twice"));
+                }
+            }
             ("assume_durable", _) => {
                 self.assume_durable = match value.to_ascii_lowercase().as_str() {
                     "" | "true" | "yes" | "1" => true,
@@ -76,8 +85,10 @@ impl Location {
             }
             // What sqlx needs in order to create the file, so that one URL can serve both.
             ("mode", Place::Sqlite(_)) if value == "rwc" => {}
-            (name @ ("sslrootcert" | "protocol"), Place::Redis(url))
-            | (name, Place::Postgres(url)) => {
+            (name @ ("sslrootcert" | "protocol"), Place::Redis(url)) => {
+                url.query_pairs_mut().append_pair(name, value);
+            }
+            (name, Place::Postgres(url)) if is_postgres_parameter(name) => {
                 url.query_pairs_mut().append_pair(name, value);
             }
             _ => return Err(invalid(format_args!("unknown parameter {name:?}"))),
@@ -104,18 +115,26 @@ impl Place {
 fn server_url(text: &str) -> Result<Url, Error> {
     let mut url = Url::parse(text).map_err(invalid)?;
     // An unescaped character has cut the password short, and its rest would pass for a path.
-    let query_may_be_password = url.password().is_none() && url.username().is_empty();
-    let query = url.query().filter(|_| query_may_be_password);
-    if url.fragment().is_some()
-        || url.path().contains('@')
-        || query.is_some_and(|q| q.contains('@'))
-    {
+    if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') {
         return Err(invalid(
             "in a user name, password or parameter, write / ? # @ as %2F %3F %23 %40",
         ));
     }
     url.set_query(None);
     Ok(url)
+}
+
+/// sqlx passes over a name that it does not know, so a misspelt `sslmode` or `namespace` would go
+/// unnoticed.
+fn is_postgres_parameter(name: &str) -> bool {
+    const USED: &str = "application_name dbname host hostaddr options password port ssl-ca \
+        ssl-cert ssl-key ssl-mode ssl-root-cert sslcert sslkey sslmode sslrootcert \
+        statement-cache-capacity user";
+    // Those of libpq that hosting services put in their URLs.
+    const PASSED_OVER: &str = "channel_binding client_encoding connect_timeout gssencmode \
+        keepalives keepalives_count keepalives_idle keepalives_interval target_session_attrs";
+    let mut known = USED.split(' ').chain(PASSED_OVER.split(' '));
+    known.any(|known| known == name) || name.starts_with("options[")
 }
 
 /// Quotes come along from `.env` files and pasted commands.
@@ -140,6 +159,7 @@ mod tests {
             (" MEMORY://\r\n", "memory://"),
             ("\"SQLite://My Data/a.db\"\n", "sqlite://My Data/a.db"),
             ("sqlite://a.db?mode=rwc", "sqlite://a.db"),
+            ("sqlite:a.db", "sqlite://a.db"),
             ("'Postgres://u:p@h/db' ", "postgres://u:p@h/db"),
             (
                 "postgres://h?SSLMode=require",
