@@ -1,67 +1,25 @@
-//! The layer and its settings.
+//! Building a layer.
 
 use std::fmt::{self, Debug, Display};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::http::request::Parts;
-use axum::http::{HeaderName, HeaderValue, Method, Uri};
+use axum::http::{HeaderName, Method, Uri};
 use serde::Serialize;
 
-use super::key::{self, KeySource, ScopeSource};
+use super::fingerprint;
+use super::key::{KeySource, ScopeSource};
+use super::layer::{IdempotencyLayer, Settings};
 use super::runs::Runs;
 use crate::idempotency::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, lease_millis};
 use crate::idempotency::{Error, Tickets};
 use crate::store::backend::{RecordId, millis};
-use crate::store::{self, Kind, Store, codec};
+use crate::store::{Kind, Store};
 
 const DEFAULT_MAX_BYTES: usize = 1 << 20;
 /// Leaves room for the headers in a record of 16 MiB.
 const MAX_RESPONSE_BYTES: usize = 15 << 20;
-
-type Fingerprint = dyn Fn(&Parts, &[u8]) -> Result<[u8; 16], store::Error> + Send + Sync;
-
-/// Gives a repeated request the first one's response, without running the handler again.
-///
-/// It follows the IETF `Idempotency-Key` draft, and works with axum and with plain hyper. Put it
-/// inside the layers that authenticate and compress.
-///
-/// ```
-/// use axum::{Router, http::Request, routing::post};
-/// use memo_core::http::{Body, IdempotencyLayer};
-/// use memo_core::store::Store;
-/// use tower_service::Service;
-///
-/// #[derive(Clone)]
-/// struct UserId(u64); // set by the layer that authenticates
-///
-/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// let layer = IdempotencyLayer::builder(&Store::open("memory://")?, "orders")
-///     .scope(|request| request.extensions.get::<UserId>().map(|user| user.0))
-///     .build()?;
-/// let mut app = Router::new().route("/orders", post(async || "ordered")).layer(layer);
-///
-/// for is_replay in [false, true] {
-///     let request = Request::post("/orders").header("idempotency-key", "a1");
-///     let response = app.call(request.extension(UserId(7)).body(Body::empty())?).await?;
-///     assert_eq!(response.headers().contains_key("idempotent-replayed"), is_replay);
-/// }
-/// # Ok(()) }
-/// ```
-///
-/// | situation | response |
-/// |---|---|
-/// | a repeat | the first, with `Idempotent-Replayed: true` |
-/// | a bad or missing key, or no identity | 400 |
-/// | the first is still running | 409 with `Retry-After` |
-/// | the body is over the limit | 413 |
-/// | the same key with another request | 422 |
-/// | the first was cut short, or its response could not be recorded | 500 |
-/// | the store is down, or too many handlers are running | 503 with `Retry-After` |
-///
-/// [`Outcome`](super::Outcome) says which of the handler's responses are recorded.
-#[derive(Clone)]
-pub struct IdempotencyLayer(pub(super) Arc<Settings>);
 
 /// A layer that cannot be built until it is told whose keys it sees.
 #[derive(Debug)]
@@ -79,48 +37,12 @@ pub struct Builder {
     documentation: Option<String>,
 }
 
-pub(super) struct Settings {
-    pub store: Store,
-    pub name: String,
-    pub scope: ScopeSource,
-    pub methods: Vec<Method>,
-    pub key: KeySource,
-    pub requires_key: bool,
-    pub fingerprint: Box<Fingerprint>,
-    pub max_request_bytes: usize,
-    pub max_response_bytes: usize,
-    pub lease: i64,
-    pub retain: Option<i64>,
-    pub terms: Terms,
-    /// The address of the API's own documentation, and a `Link` to it.
-    pub documentation: Option<(String, HeaderValue)>,
-    pub runs: Runs,
-}
-
 impl IdempotencyLayer {
     /// Starts a layer whose records are kept under `name`, of 1 to 255 bytes. The name must stay
     /// the same across releases and servers.
     pub fn builder(store: &Store, name: impl Into<String>) -> NeedsScope {
         let (store, name) = (store.clone(), name.into());
         NeedsScope { store, name }
-    }
-
-    /// How many handlers are running under this layer, including those whose client has hung up.
-    pub fn running(&self) -> usize {
-        self.0.runs.count()
-    }
-
-    /// Waits until every handler has ended and is recorded. Call it when the server has stopped
-    /// taking requests: the server's own shutdown does not know of clients that have hung up.
-    ///
-    /// # Errors
-    ///
-    /// Some are left after `timeout`. If the process ends now, their outcomes become unknown.
-    pub async fn drain(&self, timeout: Duration) -> Result<(), store::Error> {
-        let start = Instant::now();
-        self.0.runs.drain(timeout).await?;
-        let left = timeout.saturating_sub(start.elapsed());
-        self.0.store.drain_async(left).await
     }
 }
 
@@ -158,7 +80,7 @@ impl NeedsScope {
             methods: vec![Method::POST, Method::PATCH],
             key: KeySource::Header(HeaderName::from_static("idempotency-key")),
             requires_key: false,
-            fingerprint: Box::new(key::fingerprint),
+            fingerprint: Box::new(fingerprint::standard),
             max_request_bytes: DEFAULT_MAX_BYTES,
             max_response_bytes: DEFAULT_MAX_BYTES,
             lease: 0,
@@ -230,9 +152,8 @@ impl Builder {
         mut self,
         describe: impl Fn(&Parts, &[u8]) -> T + Send + Sync + 'static,
     ) -> Builder {
-        self.settings.fingerprint = Box::new(move |request, body| {
-            codec::fingerprint(&(key::route(request), describe(request, body)))
-        });
+        self.settings.fingerprint =
+            Box::new(move |request, body| fingerprint::described(request, describe(request, body)));
         self
     }
 
@@ -316,14 +237,6 @@ impl Builder {
             settings.documentation = Some((url, link));
         }
         Ok(IdempotencyLayer(Arc::new(settings)))
-    }
-}
-
-impl Debug for IdempotencyLayer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("IdempotencyLayer")
-            .field(&self.0.name)
-            .finish()
     }
 }
 

@@ -1,26 +1,25 @@
-//! A covered request: claim its key, then replay, refuse, or run the handler and record.
+//! A covered request: claim its key, then replay, refuse, or run the handler.
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 
 use axum::BoxError;
 use axum::body::Bytes;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, Request, Response, StatusCode};
-use tokio::runtime::Handle;
+use axum::http::{Request, Response};
 use tower_service::Service;
 
-use super::body::{self, Feed, Gathered, Stop};
-use super::builder::Settings;
+use super::body::{Gathered, Stop};
+use super::layer::Settings;
 use super::problem::Problem;
-use super::runs::{self, Admission, ToTheEnd};
-use super::{Body, IdempotencyKey, Outcome, recorded};
+use super::recording::Run;
+use super::runs::{Admission, ToTheEnd};
+use super::{Body, IdempotencyKey, recorded};
 use crate::idempotency::Error;
 use crate::idempotency::terms::require_answer;
 use crate::store::backend::RecordId;
 use crate::store::lease::{Attempt, Ending, Lease};
-use crate::store::{self, ErrorKind, EventKind, Kind, Owner};
+use crate::store::{EventKind, Kind, Owner};
 
 /// What the search for a key gave, unless it has to wait for the body.
 type Search = Option<Result<Option<String>, Problem>>;
@@ -29,13 +28,6 @@ enum Decision {
     PassOn,
     Replay(Response<Body>),
     Run(Run),
-}
-
-/// A handler that holds its key.
-struct Run {
-    // Dropped first, so that a drain which sees no runs finds this one's ending in the backlog.
-    lease: Lease,
-    admission: Admission,
 }
 
 pub(super) async fn answer<S, Out>(
@@ -84,23 +76,18 @@ async fn decide(
     search: Search,
 ) -> Result<Decision, Problem> {
     // A fault in the head is refused before the body is read.
-    let (key, id) = match search {
-        Some(search) => {
-            let key = search?.ok_or(Problem::MissingKey)?;
-            let id = record_id(settings, head, &key)?;
-            read_request(settings, body, gathered).await?;
-            (key, id)
-        }
-        None => {
-            read_request(settings, body, gathered).await?;
-            let key = match settings.key.find(head, gathered.bytes())? {
-                None if !settings.requires_key => return Ok(Decision::PassOn),
-                key => key.ok_or(Problem::MissingKey)?,
-            };
-            let id = record_id(settings, head, &key)?;
-            (key, id)
-        }
+    let key_is_in_body = search.is_none();
+    if key_is_in_body {
+        read_request(settings, body, gathered).await?;
+    }
+    let key = match search.unwrap_or_else(|| settings.key.find(head, gathered.bytes()))? {
+        None if !settings.requires_key => return Ok(Decision::PassOn),
+        key => key.ok_or(Problem::MissingKey)?,
     };
+    let id = record_id(settings, head, &key)?;
+    if !key_is_in_body {
+        read_request(settings, body, gathered).await?;
+    }
     let fingerprint = (settings.fingerprint)(head, gathered.bytes());
     let attempt = Attempt {
         fingerprint: fingerprint.map_err(|error| Error::InvalidCall(error.to_string()))?,
@@ -157,122 +144,4 @@ async fn read_request(
         Stop::TooLarge(_) => Err(Problem::BodyTooLarge),
         Stop::Failed(_) => Err(Problem::BodyBroken),
     }
-}
-
-impl Run {
-    /// A response that is whole is recorded before it is sent. One that is still being made goes
-    /// out as it comes, and only its end waits for the record.
-    async fn record(mut self, response: Response<Body>) -> Response<Body> {
-        let outcome = Outcome::of(&response);
-        if outcome == Outcome::NotDone {
-            self.lease.end(Ending::Released).await;
-            return response;
-        }
-        let (head, mut body) = response.into_parts();
-        let (mut gathered, limit) = (Gathered::default(), self.limit());
-        let stop = match poll_fn(|cx| Poll::Ready(gathered.poll_read(cx, &mut body, limit))).await {
-            Poll::Ready(Stop::Ended) => {
-                let value = recorded::encode(head.status, &head.headers, &gathered);
-                self.lease.end(ending(outcome, head.status, value)).await;
-                return Response::from_parts(head, gathered.into_body());
-            }
-            // It said so itself and is untouched, so it keeps its known length.
-            Poll::Ready(Stop::TooLarge(piece))
-                if piece.is_empty() && gathered.bytes().is_empty() =>
-            {
-                self.lease
-                    .end(ending(outcome, head.status, Err(too_large(limit))))
-                    .await;
-                return Response::from_parts(head, body);
-            }
-            Poll::Ready(stop) => Some(stop),
-            Poll::Pending => None,
-        };
-        let (feed, relayed) = body::relay();
-        let stream = Stream {
-            outcome,
-            status: head.status,
-            headers: head.headers.clone(),
-            body,
-            gathered,
-            feed,
-        };
-        runs::detach(Handle::try_current().ok(), self.record_stream(stream, stop));
-        Response::from_parts(head, relayed)
-    }
-
-    async fn record_stream(mut self, stream: Stream, stop: Option<Stop>) {
-        let (limit, mut sent) = (self.limit(), 0);
-        let Stream {
-            outcome,
-            status,
-            headers,
-            mut body,
-            mut gathered,
-            feed,
-        } = stream;
-        let mut send_new = |gathered: &Gathered| {
-            feed.data(Bytes::copy_from_slice(&gathered.bytes()[sent..]));
-            sent = gathered.bytes().len();
-        };
-        let read = poll_fn(|cx| {
-            let progress = gathered.poll_read(cx, &mut body, limit);
-            if progress.is_pending() {
-                send_new(&gathered);
-            }
-            progress
-        });
-        let stop = match stop {
-            Some(stop) => stop,
-            None => read.await,
-        };
-        let ending = match &stop {
-            Stop::Ended => ending(
-                outcome,
-                status,
-                recorded::encode(status, &headers, &gathered),
-            ),
-            Stop::TooLarge(_) => ending(outcome, status, Err(too_large(limit))),
-            Stop::Failed(error) => Ending::unknown(&format!("the response's body failed: {error}")),
-        };
-        self.lease.end(ending).await;
-        send_new(&gathered);
-        match stop {
-            Stop::Ended => feed.end(gathered.trailers),
-            Stop::TooLarge(piece) => {
-                feed.data(piece);
-                feed.end_with(body);
-            }
-            Stop::Failed(error) => feed.fail(error),
-        }
-    }
-
-    fn limit(&self) -> usize {
-        self.admission.0.max_response_bytes
-    }
-}
-
-/// A response on its way from the handler to both the client and the record.
-struct Stream {
-    outcome: Outcome,
-    status: StatusCode,
-    headers: HeaderMap,
-    body: Body,
-    gathered: Gathered,
-    feed: Feed,
-}
-
-fn ending(outcome: Outcome, status: StatusCode, value: Result<Vec<u8>, store::Error>) -> Ending {
-    match outcome {
-        Outcome::Unknown => {
-            let cause = format!("the handler answered {status}");
-            Ending::unknown_with(value.unwrap_or_default(), cause)
-        }
-        _ => Ending::done(value),
-    }
-}
-
-fn too_large(limit: usize) -> store::Error {
-    let cause = format_args!("the response is larger than {limit} bytes");
-    store::Error::new(ErrorKind::InvalidInput, cause)
 }

@@ -1,14 +1,12 @@
-//! What identifies a request: its key, its caller and its fingerprint.
+//! Finding a request's key and its caller.
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 
-use axum::extract::OriginalUri;
+use axum::http::HeaderName;
 use axum::http::request::Parts;
-use axum::http::{HeaderName, Uri};
 
 use super::problem::Problem;
-use crate::store::{self, codec};
 
 const MAX_KEY_CHARS: usize = 255;
 /// Room for a quoted key with every character escaped, and for parameters after it.
@@ -72,6 +70,7 @@ impl KeySource {
     }
 }
 
+const NOT_UTF8: &str = "is not UTF-8";
 const TOO_LONG: &str = "is longer than 255 characters";
 
 impl Display for KeySource {
@@ -89,7 +88,10 @@ impl ScopeSource {
     pub(super) fn find<'a>(&self, request: &'a Parts) -> Result<Option<Cow<'a, str>>, Problem> {
         let found = match self {
             ScopeSource::None => return Ok(None),
-            ScopeSource::Header(name) => header(request, name).map(|scope| scope.map(Cow::from)),
+            ScopeSource::Header(name) => header(request, name).and_then(|scope| {
+                let text = scope.map(|scope| str::from_utf8(scope).map(Cow::from));
+                text.transpose().map_err(|_| NOT_UTF8)
+            }),
             ScopeSource::Query(name) => parameter(request, name),
             ScopeSource::Custom(identify) => Ok(identify(request).map(Cow::from)),
         };
@@ -116,26 +118,27 @@ fn only<T>(mut values: impl Iterator<Item = T>) -> Found<T> {
     }
 }
 
-fn header<'a>(request: &'a Parts, name: &HeaderName) -> Found<&'a str> {
+fn header<'a>(request: &'a Parts, name: &HeaderName) -> Found<&'a [u8]> {
     let value = only(request.headers.get_all(name).iter())?;
-    let text = value.map(|value| value.to_str().map(str::trim)).transpose();
-    text.map_err(|_| "is not printable ASCII")
+    Ok(value.map(|value| value.as_bytes().trim_ascii()))
 }
 
 fn parameter<'a>(request: &'a Parts, name: &str) -> Found<Cow<'a, str>> {
     let pairs = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
     match only(pairs.filter(|pair| pair.0 == name))? {
         // The decoder gives this for any bad byte, which would make two keys one.
-        Some((_, value)) if value.contains(char::REPLACEMENT_CHARACTER) => Err("is not UTF-8"),
+        Some((_, value)) if value.contains(char::REPLACEMENT_CHARACTER) => Err(NOT_UTF8),
         pair => Ok(pair.map(|(_, value)| value)),
     }
 }
 
 /// The draft has a structured field's string, and most clients send the key bare.
-fn unquote(field: &str) -> Result<String, &'static str> {
+fn unquote(field: &[u8]) -> Result<String, &'static str> {
     if field.len() > MAX_FIELD_BYTES {
         return Err(TOO_LONG);
     }
+    let field = str::from_utf8(field).ok().filter(|field| field.is_ascii());
+    let field = field.ok_or("is not printable ASCII")?;
     if field.starts_with('"') {
         let item = sfv::Parser::new(field).parse::<sfv::Item>().ok();
         let key = item.and_then(|item| Some(item.bare_item.as_string()?.as_str().into()));
@@ -146,27 +149,4 @@ fn unquote(field: &str) -> Result<String, &'static str> {
         true => Err("holds a comma; send one key, in double quotes if the comma is part of it"),
         false => Ok(field.into()),
     }
-}
-
-/// A nested router shows its services only the rest of the path.
-fn whole_uri(request: &Parts) -> &Uri {
-    let original = request.extensions.get::<OriginalUri>();
-    original.map_or(&request.uri, |original| &original.0)
-}
-
-pub(super) fn route(request: &Parts) -> (&str, &str) {
-    (request.method.as_str(), whole_uri(request).path())
-}
-
-/// The order of differently named parameters does not count.
-pub(super) fn fingerprint(request: &Parts, body: &[u8]) -> Result<[u8; 16], store::Error> {
-    let query = request.uri.query().map(|query| query.split('&'));
-    let mut pairs: Vec<_> = query
-        .into_iter()
-        .flatten()
-        .filter(|pair| !pair.is_empty())
-        .collect();
-    pairs.sort_by_key(|pair| pair.split('=').next());
-    let body = twox_hash::XxHash3_128::oneshot(body).to_be_bytes();
-    codec::fingerprint(&(route(request), pairs, codec::Blob(body)))
 }

@@ -3,16 +3,20 @@
 mod body;
 mod builder;
 mod exchange;
+mod fingerprint;
 mod key;
+mod layer;
 mod problem;
 mod recorded;
+mod recording;
 mod runs;
 mod service;
 
 /// The body of the requests that the inner service gets, and of all responses. It is axum's.
 pub use axum::body::Body;
 
-pub use self::builder::{Builder, IdempotencyLayer, NeedsScope};
+pub use self::builder::{Builder, NeedsScope};
 pub use self::key::IdempotencyKey;
+pub use self::layer::IdempotencyLayer;
 pub use self::recorded::{Outcome, Recorded};
 pub use self::service::{Idempotency, ResponseFuture};

@@ -3,7 +3,7 @@
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, LINK, RETRY_AFTER};
 use axum::http::{HeaderValue, Response, StatusCode};
 
-use super::builder::Settings;
+use super::layer::Settings;
 use super::{Body, Outcome};
 use crate::idempotency::Error;
 

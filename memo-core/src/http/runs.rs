@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-use super::builder::Settings;
+use super::layer::Settings;
 use crate::store::background::{block_on, within};
 use crate::store::{Error, ErrorKind};
 

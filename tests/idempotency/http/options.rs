@@ -209,3 +209,36 @@ fn bad_settings_are_refused() {
         assert_eq!(builder.build().unwrap_err().to_string(), cause);
     }
 }
+
+#[test]
+fn a_callers_name_need_not_be_ascii() {
+    let app = App::start(&Place::memory());
+    let send = |user: &[u8]| {
+        let request = axum::http::Request::post("/pay").header("user", user);
+        app.client.send(request.header("idempotency-key", "a"), "")
+    };
+    let (jose, joao) = ("José".as_bytes(), "João".as_bytes());
+    assert_eq!(send(jose).summary(), (200, "charge 1", false));
+    assert_eq!(send(joao).summary(), (200, "charge 2", false));
+    assert_eq!(send(jose).summary(), (200, "charge 1", true));
+    send(b"Jos\xE9").assert_problem(400, "caller_unknown");
+}
+
+#[test]
+fn a_response_of_known_length_is_recorded_before_its_last_byte_is_sent() {
+    let place = Place::memory();
+    let (mut feed, body) = Channel::<Bytes>::new(1);
+    let body = std::sync::Arc::new(std::sync::Mutex::new(Some(Body::new(body))));
+    let proxy = async move || {
+        (
+            [("content-length", "4")],
+            body.lock().unwrap().take().unwrap(),
+        )
+    };
+    let routes = |layer| Routes::new().route("/", any(proxy)).layer(layer);
+    let app = App::serve(&place, by_user, routes);
+    let response = app.client.start(post("/", "a"), "");
+    wait(feed.send_data("paid".into())).unwrap();
+    assert_eq!(wait(response.collect()).unwrap().to_bytes(), "paid");
+    assert_eq!(app.client.post("/", "a").summary(), (200, "paid", true));
+}

@@ -1,0 +1,141 @@
+//! Recording a handler's response on its way to the client.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+use axum::body::Bytes;
+use axum::http::header::{CONTENT_LENGTH, TRAILER};
+use axum::http::{HeaderMap, Response, StatusCode};
+use tokio::runtime::Handle;
+
+use super::body::{self, Feed, Gathered, Stop};
+use super::runs::{self, Admission};
+use super::{Body, Outcome, recorded};
+use crate::store::lease::{Ending, Lease};
+use crate::store::{Error, ErrorKind};
+
+/// A handler that holds its key.
+pub(super) struct Run {
+    // Dropped first, so that a drain which sees no runs finds this one's ending in the backlog.
+    pub lease: Lease,
+    pub admission: Admission,
+}
+
+/// A response's body, and as much of it as has been read.
+struct Reading {
+    outcome: Outcome,
+    status: StatusCode,
+    body: Body,
+    gathered: Gathered,
+    limit: usize,
+}
+
+impl Run {
+    /// A response that is whole is recorded before it is sent. One that is still being made goes
+    /// out as it comes, and only its end waits for the record.
+    pub(super) async fn record(mut self, response: Response<Body>) -> Response<Body> {
+        let outcome = Outcome::of(&response);
+        if outcome == Outcome::NotDone {
+            self.lease.end(Ending::Released).await;
+            return response;
+        }
+        let (head, body) = response.into_parts();
+        let mut reading = Reading {
+            outcome,
+            status: head.status,
+            body,
+            gathered: Gathered::default(),
+            limit: self.admission.0.max_response_bytes,
+        };
+        let progress = poll_fn(|cx| Poll::Ready(reading.poll(cx))).await;
+        let (stop, body) = match progress {
+            Poll::Ready(Stop::Ended) => (Stop::Ended, None),
+            // It said so itself and is untouched, so it keeps its known length.
+            Poll::Ready(Stop::TooLarge(piece))
+                if piece.is_empty() && reading.gathered.bytes().is_empty() =>
+            {
+                let untouched = std::mem::take(&mut reading.body);
+                (Stop::TooLarge(piece), Some(untouched))
+            }
+            progress => {
+                let (feed, relayed) = body::relay();
+                let rest = self.record_stream(head.headers.clone(), reading, progress, feed);
+                runs::detach(Handle::try_current().ok(), rest);
+                return Response::from_parts(head, relayed);
+            }
+        };
+        self.lease.end(reading.ending(&head.headers, &stop)).await;
+        Response::from_parts(head, body.unwrap_or_else(|| reading.gathered.into_body()))
+    }
+
+    async fn record_stream(
+        mut self,
+        headers: HeaderMap,
+        mut reading: Reading,
+        progress: Poll<Stop>,
+        feed: Feed,
+    ) {
+        let (length, mut sent) = (promised_length(&headers), 0);
+        let mut send_new = |gathered: &Gathered| {
+            feed.data(Bytes::copy_from_slice(&gathered.bytes()[sent..]));
+            sent = gathered.bytes().len();
+        };
+        let read = poll_fn(|cx| match reading.poll(cx) {
+            // With the last byte that it was promised, the client has its answer.
+            Poll::Pending if Some(reading.gathered.bytes().len()) == length => {
+                Poll::Ready(Stop::Ended)
+            }
+            Poll::Pending => {
+                send_new(&reading.gathered);
+                Poll::Pending
+            }
+            stop => stop,
+        });
+        let stop = match progress {
+            Poll::Ready(stop) => stop,
+            Poll::Pending => read.await,
+        };
+        self.lease.end(reading.ending(&headers, &stop)).await;
+        send_new(&reading.gathered);
+        match stop {
+            Stop::Ended => feed.end(reading.gathered.trailers),
+            Stop::TooLarge(piece) => {
+                feed.data(piece);
+                feed.end_with(reading.body);
+            }
+            Stop::Failed(error) => feed.fail(error),
+        }
+    }
+}
+
+impl Reading {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Stop> {
+        self.gathered.poll_read(cx, &mut self.body, self.limit)
+    }
+
+    fn ending(&self, headers: &HeaderMap, stop: &Stop) -> Ending {
+        let value = match stop {
+            Stop::Ended => recorded::encode(self.status, headers, &self.gathered),
+            Stop::TooLarge(_) => {
+                let cause = format_args!("the response is larger than {} bytes", self.limit);
+                Err(Error::new(ErrorKind::InvalidInput, cause))
+            }
+            Stop::Failed(error) => {
+                return Ending::unknown(&format!("the response's body failed: {error}"));
+            }
+        };
+        match self.outcome {
+            Outcome::Unknown => {
+                let cause = format!("the handler answered {}", self.status);
+                Ending::unknown_with(value.unwrap_or_default(), cause)
+            }
+            _ => Ending::done(value),
+        }
+    }
+}
+
+/// The length at which a response is whole, unless trailers are to follow it.
+fn promised_length(headers: &HeaderMap) -> Option<usize> {
+    let length = headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+    length.filter(|_| !headers.contains_key(TRAILER))
+}
