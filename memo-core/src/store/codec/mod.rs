@@ -7,6 +7,8 @@
 
 mod blob;
 mod de;
+#[cfg(test)]
+mod properties;
 mod ser;
 #[cfg(test)]
 mod tests;
