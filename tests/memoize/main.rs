@@ -10,6 +10,7 @@ mod eviction;
 #[cfg(feature = "test-util")]
 mod expiry;
 mod invalidation;
+mod key_shapes;
 mod keys;
 mod real_clock;
 mod recursion;
