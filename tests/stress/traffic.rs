@@ -10,9 +10,9 @@ use fastrand::Rng;
 use futures_lite::future::{block_on, poll_once, yield_now};
 use memo_core::{Builder, Cache, Policy, memoize};
 
-/// Enough for a cache to have several shards.
+// Enough for a cache to have several shards.
 pub const CAPACITY: usize = 2_048;
-pub const MAX_WEIGHT: u64 = 20_000;
+pub const MAX_WEIGHT: u64 = 20_000_000;
 
 /// It lives on the heap and names its key, so a freed, torn or misplaced one shows.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ pub fn caches() -> Vec<Cache<String, Value>> {
     [
         bounded(),
         bounded().policy(Policy::Lru).on_evict(listener),
-        bounded().max_weight(MAX_WEIGHT, |_, value| value.0.len() as u64),
+        bounded().max_weight(MAX_WEIGHT, |_, value| 1_000 * value.0.len() as u64),
         bounded().ttl(ms(20)).idle(ms(10)).error_ttl(ms(2)),
         bounded()
             .ttl(ms(30))
