@@ -1,0 +1,27 @@
+//! The real lock with the real leasing of records to threads. Shuttle reorders no loads or stores,
+//! so fences and the barrier are left to the loom model in `memo-core/src/raw/model.rs`.
+
+#[path = "../../memo-core/src/raw/lock.rs"]
+mod lock;
+#[path = "../../memo-core/src/raw/reader.rs"]
+#[expect(clippy::new_without_default, reason = "`Lease` is public only here")]
+mod reader;
+
+pub use lock::Lock;
+pub use reader::Lease;
+
+mod shim {
+    pub use std::sync::atomic::{AtomicU64, compiler_fence, fence};
+
+    pub use crate::raw::Backoff;
+
+    pub const READS_PER_CHECK: u32 = u32::MAX;
+
+    pub fn barrier_is_ready() -> bool {
+        false
+    }
+
+    pub fn barrier() {
+        unreachable!("the lock keeps its fences");
+    }
+}

@@ -1,0 +1,103 @@
+//! What the engine needs from `memo-core/src/raw`. The real lock has models of its own, so here a
+//! plain one takes its place, in far fewer steps.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+
+use memo_shim::shuttle::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use memo_shim::shuttle::{current, thread};
+
+thread_local! {
+    static HOLDS_A_LOCK: Cell<bool> = const { Cell::new(false) };
+}
+
+pub const HAS_CLOCK: bool = true;
+
+/// Time stands still, so that no waiter gets out by losing patience.
+pub fn now() -> u64 {
+    0
+}
+pub use now as coarse_now;
+
+#[derive(Default)]
+pub struct Backoff(());
+
+impl Backoff {
+    pub fn is_spinning(&self) -> bool {
+        false
+    }
+
+    pub fn pause(&mut self) {
+        thread::yield_now();
+    }
+}
+
+pub struct Lease;
+
+impl Lease {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn index(&self) -> usize {
+        current::me().into()
+    }
+
+    pub fn holds_a_lock(&self) -> bool {
+        HOLDS_A_LOCK.get()
+    }
+
+    pub fn assert_holds_no_lock(&self) {
+        assert!(!self.holds_a_lock());
+    }
+}
+
+pub struct Lock<T>(RwLock<T>);
+pub struct Guard<G>(G);
+pub type WriteGuard<'a, T> = Guard<RwLockWriteGuard<'a, T>>;
+
+impl<T> Lock<T> {
+    pub fn new(data: T) -> Self {
+        Self(RwLock::new(data))
+    }
+
+    pub fn read(&self) -> Option<Guard<RwLockReadGuard<'_, T>>> {
+        let lock = || Guard(self.0.read().unwrap_or_else(PoisonError::into_inner));
+        (!HOLDS_A_LOCK.replace(true)).then(lock)
+    }
+
+    pub fn read_at_once(&self) -> Option<Guard<RwLockReadGuard<'_, T>>> {
+        self.read()
+    }
+
+    pub fn write(&self) -> WriteGuard<'_, T> {
+        assert!(!HOLDS_A_LOCK.replace(true), "a thread took a second lock");
+        Guard(self.0.write().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl<G> Guard<G> {
+    pub fn thread(&self) -> usize {
+        Lease.index()
+    }
+}
+
+impl<G: Deref> Deref for Guard<G> {
+    type Target = G::Target;
+
+    fn deref(&self) -> &G::Target {
+        &self.0
+    }
+}
+
+impl<G: DerefMut> DerefMut for Guard<G> {
+    fn deref_mut(&mut self) -> &mut G::Target {
+        &mut self.0
+    }
+}
+
+impl<G> Drop for Guard<G> {
+    fn drop(&mut self) {
+        HOLDS_A_LOCK.set(false);
+    }
+}

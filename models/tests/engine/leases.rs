@@ -1,0 +1,42 @@
+//! The real lock, while threads take records, exit and pass them on.
+
+use memo_models::leased::{Lease, Lock};
+use memo_shim::check;
+
+use crate::support::{Shared, race};
+
+/// Each write raises the number twice, so an odd one shows a write in progress.
+fn write(lock: &Lock<Shared>) {
+    let number = lock.write();
+    assert_eq!(number.raise() + 1, number.raise());
+}
+
+fn read(lock: &Lock<Shared>) {
+    let _lease = Lease::new();
+    let number = lock.read().expect("no lock is held");
+    let first = number.get();
+    assert_eq!((first % 2, number.get()), (0, first));
+}
+
+#[test]
+fn a_writer_excludes_threads_that_come_and_go() {
+    for third in [read, write] {
+        check(move || {
+            let lock = &Lock::new(Shared::default());
+            race(&[&|| write(lock), &|| read(lock), &|| third(lock)]);
+        });
+    }
+}
+
+#[test]
+fn live_threads_have_records_of_their_own() {
+    check(|| {
+        let users: &[Shared; 3] = &Default::default();
+        let use_record = || {
+            let lease = Lease::new();
+            let users = &users[lease.index()];
+            assert_eq!(users.raise(), users.get());
+        };
+        race(&[&use_record, &use_record, &use_record]);
+    });
+}

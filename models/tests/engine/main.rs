@@ -1,0 +1,8 @@
+//! Small races, each tried under every schedule with up to two preemptions. `scripts/mutants` shows
+//! that each fails without the code that it is about.
+
+mod bounds;
+mod invalidation;
+mod leases;
+mod single_flight;
+mod support;
