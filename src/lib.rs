@@ -9,3 +9,24 @@ struct Readme;
 #[cfg(all(doctest, feature = "test-util"))]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+
+/// Runs the snippets in the pages on the safety side.
+#[cfg(all(doctest, feature = "store"))]
+mod safety {
+    #[cfg(feature = "sqlite")]
+    #[doc = include_str!("../docs/idempotency.md")]
+    struct Idempotency;
+
+    #[cfg(feature = "tower")]
+    #[doc = include_str!("../docs/http.md")]
+    struct Http;
+
+    #[doc = include_str!("../docs/tickets.md")]
+    struct Tickets;
+
+    #[doc = include_str!("../docs/locks.md")]
+    struct Locks;
+
+    #[doc = include_str!("../docs/jobs.md")]
+    struct Jobs;
+}
