@@ -1,18 +1,21 @@
 //! The operator's view: count, list and resolve records.
 
-use std::collections::VecDeque;
+mod pages;
+mod record;
+
 use std::fmt::Display;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::Serialize;
 
-use super::backend::{Expect, RecordId, Scan, Stored};
-use super::background::{Retries, block_on};
-use super::id::{self, Kind};
+pub use self::pages::Pages;
+use self::pages::SCAN_SIZE;
+pub use self::record::Record;
+use super::backend::{Expect, RecordId};
+use super::background::block_on;
+use super::id::Kind;
 use super::lease::{Attempt, Ending};
-use super::{Error, ErrorKind, Owner, State, Store, codec};
-
-const SCAN_SIZE: usize = 1000;
+use super::{Error, ErrorKind, State, Store, codec};
 
 /// The records of idempotent calls, HTTP requests and job steps in a store, with filters for
 /// counting and listing them.
@@ -47,25 +50,6 @@ pub struct Records {
     group: Option<Vec<u8>>,
     states: Vec<State>,
     older_than: Duration,
-}
-
-/// One record, as it was when it was read.
-#[derive(Clone, Debug)]
-pub struct Record {
-    id: RecordId,
-    stored: Stored,
-}
-
-/// Records a page at a time, in no particular order; see [`Records::pages`].
-#[derive(Debug)]
-#[must_use]
-pub struct Pages {
-    records: Records,
-    size: usize,
-    found: VecDeque<Record>,
-    cursor: Option<Vec<u8>>,
-    kinds_done: usize,
-    is_exhausted: bool,
 }
 
 impl Records {
@@ -117,14 +101,7 @@ impl Records {
     /// Lists the records that pass the filters, at most `size` to a page. Records may be resolved
     /// along the way. Redis may list a record twice if its database shrinks meanwhile.
     pub fn pages(&self, size: usize) -> Pages {
-        Pages {
-            records: self.clone(),
-            size: size.max(1),
-            found: VecDeque::new(),
-            cursor: None,
-            kinds_done: 0,
-            is_exhausted: false,
-        }
+        Pages::new(self.clone(), size)
     }
 
     /// Counts the records that pass the filters, by going through them.
@@ -241,95 +218,4 @@ impl Records {
     fn admits(&self, record: &Record) -> bool {
         self.states.contains(&record.state()) && record.age() >= self.older_than
     }
-}
-
-impl Pages {
-    /// [`Iterator::next`] without blocking the thread.
-    pub async fn next_async(&mut self) -> Option<Result<Vec<Record>, Error>> {
-        while self.found.len() < self.size && !self.is_exhausted {
-            if let Err(error) = self.scan().await {
-                self.is_exhausted = true;
-                return Some(Err(error));
-            }
-        }
-        let length = self.size.min(self.found.len());
-        (length > 0).then(|| Ok(self.found.drain(..length).collect()))
-    }
-
-    async fn scan(&mut self) -> Result<(), Error> {
-        let Records {
-            store,
-            kinds,
-            name,
-            group,
-            ..
-        } = &self.records;
-        let scan = Scan {
-            prefix: match group {
-                Some(group) => group.clone(),
-                None => id::prefix(store.namespace(), kinds[self.kinds_done], name.as_deref())?,
-            },
-            unfinished_only: !self.records.states.contains(&State::Done),
-            cursor: self.cursor.clone(),
-            size: SCAN_SIZE,
-        };
-        let batch = Retries::run(|| store.backend().scan(&scan)).await?;
-        let records = batch.records.into_iter();
-        let records = records.map(|(id, stored)| Record { id, stored });
-        self.found
-            .extend(records.filter(|record| self.records.admits(record)));
-        self.kinds_done += usize::from(batch.next.is_none());
-        self.is_exhausted = self.kinds_done == kinds.len();
-        self.cursor = batch.next;
-        Ok(())
-    }
-}
-
-impl Iterator for Pages {
-    type Item = Result<Vec<Record>, Error>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        block_on(self.next_async())
-    }
-}
-
-impl Record {
-    pub(crate) fn fingerprint(&self) -> [u8; 16] {
-        self.stored.fingerprint
-    }
-
-    /// The kind, name, scope and key.
-    pub fn id(&self) -> &RecordId {
-        &self.id
-    }
-
-    /// How far the call had come.
-    pub fn state(&self) -> State {
-        self.stored.current_state()
-    }
-
-    /// The attempt that made the record.
-    pub fn owner(&self) -> Owner {
-        self.stored.owner
-    }
-
-    /// When the call started, by the store's clock.
-    pub fn started_at(&self) -> SystemTime {
-        UNIX_EPOCH + span(self.stored.started_at)
-    }
-
-    /// How long before the read the call started.
-    pub fn age(&self) -> Duration {
-        span(self.stored.read_at.saturating_sub(self.stored.started_at))
-    }
-
-    /// Why the outcome is unknown. For a record that is done: why it has no result, or that it was
-    /// resolved.
-    pub fn cause(&self) -> Option<&str> {
-        self.stored.cause()
-    }
-}
-
-fn span(millis: i64) -> Duration {
-    Duration::from_millis(millis.try_into().unwrap_or(0))
 }

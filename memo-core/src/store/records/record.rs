@@ -1,0 +1,54 @@
+//! One record, as an operator sees it.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::store::backend::{RecordId, Stored};
+use crate::store::{Owner, State};
+
+/// One record, as it was when it was read.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub(super) id: RecordId,
+    pub(super) stored: Stored,
+}
+
+impl Record {
+    pub(crate) fn fingerprint(&self) -> [u8; 16] {
+        self.stored.fingerprint
+    }
+
+    /// The kind, name, scope and key.
+    pub fn id(&self) -> &RecordId {
+        &self.id
+    }
+
+    /// How far the call had come.
+    pub fn state(&self) -> State {
+        self.stored.current_state()
+    }
+
+    /// The attempt that made the record.
+    pub fn owner(&self) -> Owner {
+        self.stored.owner
+    }
+
+    /// When the call started, by the store's clock.
+    pub fn started_at(&self) -> SystemTime {
+        UNIX_EPOCH + span(self.stored.started_at)
+    }
+
+    /// How long before the read the call started.
+    pub fn age(&self) -> Duration {
+        span(self.stored.read_at.saturating_sub(self.stored.started_at))
+    }
+
+    /// Why the outcome is unknown. For a record that is done: why it has no result, or that it was
+    /// resolved.
+    pub fn cause(&self) -> Option<&str> {
+        self.stored.cause()
+    }
+}
+
+fn span(millis: i64) -> Duration {
+    Duration::from_millis(millis.try_into().unwrap_or(0))
+}
