@@ -1,7 +1,7 @@
 //! `cargo run --release --ignore-rust-version -- [NAME]...`
 //!
-//! The names are `memory`, `postgres`, `redis`, `sqlite`, `scale`, `layer`, `load` and `job`. The
-//! last two and `scale` can be kept to one store, as in `load-redis`.
+//! The names are `memory`, `postgres`, `redis`, `sqlite`, `scale`, `layer`, `wide`, `load` and
+//! `job`. The last three and `scale` can be kept to one store, as in `load-redis`.
 //!
 //! Contenders take turns in each round, and each figure is the median of the rounds.
 
@@ -13,6 +13,7 @@ mod memory;
 mod scale;
 mod servers;
 mod sqlite;
+mod wide;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Instant;
@@ -142,7 +143,7 @@ fn main() {
     }
     if names.is_empty() {
         let all = [
-            "memory", "postgres", "redis", "sqlite", "scale", "layer", "load", "job",
+            "memory", "postgres", "redis", "sqlite", "scale", "layer", "wide", "load", "job",
         ];
         names = all.map(String::from).into();
     }
@@ -160,6 +161,7 @@ fn main() {
             "sqlite" => sqlite::run(),
             "layer" => layer::run(),
             "scale" => on_each(&STORES, scale::run),
+            "wide" => on_each(&STORES, wide::run),
             "load" => on_each(&STORES[1..], load::run),
             "job" => on_each(&STORES[1..], job::run),
             other => panic!("no benchmark is called {other:?}"),
