@@ -5,13 +5,15 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 pub(crate) mod infer;
+mod maps;
 pub(crate) mod query;
 pub(crate) mod shape;
 
-/// A type that can be a key: anything with `Hash` and `Eq`, and floats, compared by their bits.
+/// A type that can be a key: anything with `Hash` and `Eq`; floats, compared by their bits; and
+/// `HashMap` and `HashSet`, compared in any order.
 ///
-/// Floats may sit in slices, `Vec`, arrays, `Option`, `Box`, `Arc` and tuples. The compiler infers
-/// `M`, which says which of these cases applies; generic code can ask for `Hash + Eq` instead.
+/// These may sit in slices, `Vec`, arrays, `Option`, `Box`, `Arc`, tuples and the values of maps. The
+/// compiler infers `M`, which says which case applies; generic code can ask for `Hash + Eq` instead.
 ///
 /// ```
 /// let cache = memo_core::Cache::new(10);
@@ -31,9 +33,9 @@ pub trait Key<M> {
     fn same_key(&self, other: &Self) -> bool;
 }
 
-/// Marks a key with no floats in it.
+/// Marks a key that has `Hash` and `Eq`.
 pub struct ByEq;
-/// Marks a key with floats in it. `M` says where the first one is, which keeps the impls apart.
+/// Marks a key with a float or a hash table in it. `M` says where, which keeps the impls apart.
 pub struct ByBits<M>(PhantomData<M>);
 
 #[diagnostic::do_not_recommend]
