@@ -24,8 +24,8 @@
 //! | `tracing` | a span around each run of a body, and events |
 //! | `test-util` | `test_util::Sandbox`: empty caches and a manual clock for one test |
 //! | `js` | on `wasm32-unknown-unknown`, JavaScript's clock and timers, which expiry needs there |
-//! | `store` | `#[idempotent]`, tickets, locks, jobs and the memory store |
-//! | `sqlite`, `postgres`, `redis` | those stores |
+//! | `store` | `persist = STORE`, `#[idempotent]`, tickets, locks, jobs and the memory store |
+//! | `sqlite`, `postgres`, `redis` | those stores; `sqlite` also allows a bare `persist` |
 //! | `tower` | `http::IdempotencyLayer` |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -38,6 +38,8 @@ pub mod http;
 #[cfg(feature = "store")]
 pub mod idempotency;
 mod key;
+#[cfg(feature = "store")]
+mod persist;
 mod raw;
 mod scoped;
 #[cfg(feature = "store")]
@@ -52,6 +54,8 @@ pub use key::Key;
 pub use memo_macros::idempotent;
 #[doc = include_str!("memoize.md")]
 pub use memo_macros::memoize;
+#[cfg(feature = "store")]
+pub use persist::{PersistError, on_error};
 
 /// For the macro's output alone. It may change in any release.
 #[doc(hidden)]
@@ -68,4 +72,6 @@ pub mod __private {
     pub use crate::function::site::Site;
     pub use crate::key::infer::Infer;
     pub use crate::key::shape::{Behind, Each, Maybe, Text, Whole};
+    #[cfg(feature = "store")]
+    pub use crate::persist::private as persist;
 }

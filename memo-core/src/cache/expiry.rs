@@ -12,6 +12,9 @@ pub(crate) const NEVER: u64 = u64::MAX;
 /// most, or by a few if the processor that keeps time stalls.
 const COARSE_MARGIN: u64 = 250_000_000;
 
+/// A clock starts 36 years in, so that a value from a store can be older than the machine's uptime.
+pub(super) const ORIGIN: u64 = 1 << 60;
+
 pub(crate) fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(NEVER)
 }
@@ -36,7 +39,7 @@ impl Clock {
         if let Some(manual) = &self.manual {
             return manual.load(Relaxed);
         }
-        real()
+        ORIGIN + real()
     }
 
     #[inline]
@@ -53,7 +56,7 @@ impl Clock {
 
 /// The spans that are the same for all of a cache's entries.
 #[derive(Clone, Copy)]
-pub(super) struct Lifetimes {
+pub(crate) struct Lifetimes {
     pub idle: u64,
     pub refresh_after: u64,
     pub stale_if_error: u64,
@@ -74,7 +77,7 @@ impl Lifetimes {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Age {
+pub(crate) enum Age {
     Fresh,
     /// Still served, while one caller recomputes.
     Due,

@@ -50,6 +50,13 @@ pub(super) struct Tally {
     published: Published,
 }
 
+/// What is counted of the store behind `persist`.
+#[derive(Clone, Copy)]
+pub(crate) enum StoreCount {
+    Hits,
+    Errors,
+}
+
 /// An exact bound that all shards draw on.
 pub(super) struct Budget {
     used: AtomicU64,
@@ -124,6 +131,8 @@ pub(crate) struct Meter {
     pub(super) room: Room,
     tallies: Directory<Tally>,
     weighted: bool,
+    /// Not in the tallies: beside a store's work, a shared counter costs nothing.
+    store_counts: [AtomicU64; 2],
     pub(super) telemetry: Telemetry,
 }
 
@@ -137,6 +146,7 @@ impl Meter {
             },
             tallies: Directory::new(),
             weighted: max_weight.is_some(),
+            store_counts: Default::default(),
             telemetry: Telemetry::default(),
         }
     }
@@ -178,6 +188,13 @@ impl Meter {
             .publish(tally, &tally.published, || [self.len(), self.weight()]);
     }
 
+    #[cfg(feature = "store")]
+    pub fn count_store(&self, count: StoreCount) {
+        self.store_counts[count as usize].fetch_add(1, Relaxed);
+        #[cfg(feature = "metrics")]
+        self.telemetry.count_store(count);
+    }
+
     pub fn len(&self) -> u64 {
         self.room.entries.used() + self.room.borrowed.load(Relaxed)
     }
@@ -200,6 +217,8 @@ impl Meter {
         let mut stats = Stats {
             entries: self.len(),
             weight: self.weight(),
+            store_hits: self.store_counts[StoreCount::Hits as usize].load(Relaxed),
+            store_errors: self.store_counts[StoreCount::Errors as usize].load(Relaxed),
             ..Stats::default()
         };
         let mut runs = 0;
@@ -212,7 +231,7 @@ impl Meter {
             stats.time_computing += Duration::from_nanos(tally.nanos_computing.get());
             runs += tally.misses.get().saturating_sub(tally.empty_gets.get());
         });
-        let spared = (stats.hits + stats.waits) as f64 / runs.max(1) as f64;
+        let spared = stats.spared() as f64 / runs.max(1) as f64;
         stats.time_saved = Duration::try_from_secs_f64(stats.time_computing.as_secs_f64() * spared)
             .unwrap_or(Duration::MAX);
         stats

@@ -19,6 +19,12 @@ const COUNTERS: [(&str, &str); 5] = [
         "Entries dropped because their time ran out",
     ),
 ];
+/// In the order of `StoreCount`.
+#[cfg(feature = "store")]
+const STORE_COUNTERS: [(&str, &str); 2] = [
+    ("memo_store_hits_total", "Calls answered from the store"),
+    ("memo_store_errors_total", "Calls that the store failed"),
+];
 const GAUGES: [(&str, &str); 2] = [
     ("memo_entries", "Entries held"),
     ("memo_weight", "Total weight of the entries held"),
@@ -37,6 +43,8 @@ pub(super) struct Series {
     /// Each with the level that the recorder was last told.
     gauges: [(Key, AtomicU64); GAUGES.len()],
     run_time: Key,
+    #[cfg(feature = "store")]
+    store_counters: [Key; STORE_COUNTERS.len()],
 }
 
 impl Series {
@@ -54,6 +62,11 @@ impl Series {
             counters: COUNTERS.map(|(name, _)| key(name)),
             gauges: GAUGES.map(|(name, _)| (key(name), AtomicU64::new(0))),
             run_time: key(RUN_TIME),
+            #[cfg(feature = "store")]
+            store_counters: STORE_COUNTERS.map(|(name, description)| {
+                metrics::describe_counter!(name, Unit::Count, description);
+                key(name)
+            }),
         }
     }
 
@@ -78,6 +91,12 @@ impl Series {
                 with_recorder(|recorder| recorder.register_gauge(key, &SOURCE)).increment(change);
             }
         }
+    }
+
+    #[cfg(feature = "store")]
+    pub fn count_store(&self, count: super::meter::StoreCount) {
+        let key = &self.store_counters[count as usize];
+        with_recorder(|recorder| recorder.register_counter(key, &SOURCE)).increment(1);
     }
 
     pub fn record_run(&self, nanos: u64) {

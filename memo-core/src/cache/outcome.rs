@@ -15,7 +15,8 @@ pub enum Status {
     Computed,
     /// This call waited for another that was running the body.
     Joined,
-
+    /// It came from the store behind `persist`.
+    Stored,
     /// The body failed, and the last good value took the error's place.
     Stale,
 }

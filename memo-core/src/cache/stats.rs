@@ -4,7 +4,7 @@ use std::fmt;
 use std::iter::Sum;
 use std::time::Duration;
 
-/// A cache's counts since it was made. Each call is one hit, one miss or one wait.
+/// A cache's counts since it was made. Each call is one hit, miss, wait or store hit.
 ///
 /// ```
 /// let cache = memo_core::Cache::new(10);
@@ -24,6 +24,10 @@ pub struct Stats {
     pub misses: u64,
     /// Calls answered by waiting for another caller's run.
     pub waits: u64,
+    /// Calls answered from the store behind `persist`.
+    pub store_hits: u64,
+    /// Calls that could not read or write that store, and went on without it.
+    pub store_errors: u64,
     /// Entries dropped to make room.
     pub evictions: u64,
     /// Entries dropped because their time ran out.
@@ -35,7 +39,7 @@ pub struct Stats {
     /// Wall time in the body. A recursion counts once. Long series of runs under a microsecond are
     /// timed in whole kernel ticks.
     pub time_computing: Duration,
-    /// An estimate: hits and waits, times the mean time of a run.
+    /// An estimate: the calls that did not run the body, times the mean time of a run.
     pub time_saved: Duration,
 }
 
@@ -43,8 +47,11 @@ impl Stats {
     /// The share of calls that did not run the body, from 0 to 1. It is 0 before the first call.
     #[must_use]
     pub fn hit_ratio(&self) -> f64 {
-        let spared = self.hits + self.waits;
-        spared as f64 / (spared + self.misses).max(1) as f64
+        self.spared() as f64 / (self.spared() + self.misses).max(1) as f64
+    }
+
+    pub(super) fn spared(&self) -> u64 {
+        self.hits + self.waits + self.store_hits
     }
 }
 
@@ -54,6 +61,8 @@ impl Sum for Stats {
             hits: a.hits + b.hits,
             misses: a.misses + b.misses,
             waits: a.waits + b.waits,
+            store_hits: a.store_hits + b.store_hits,
+            store_errors: a.store_errors + b.store_errors,
             evictions: a.evictions + b.evictions,
             expirations: a.expirations + b.expirations,
             entries: a.entries + b.entries,
@@ -80,6 +89,10 @@ impl fmt::Display for Stats {
             self.weight,
             self.time_computing,
             self.time_saved,
-        )
+        )?;
+        match (self.store_hits, self.store_errors) {
+            (0, 0) => Ok(()),
+            (hits, errors) => write!(f, ", store hits {hits}, store errors {errors}"),
+        }
     }
 }

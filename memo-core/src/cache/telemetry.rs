@@ -96,6 +96,13 @@ impl Telemetry {
         }
     }
 
+    #[cfg(all(feature = "metrics", feature = "store"))]
+    pub fn count_store(&self, count: super::meter::StoreCount) {
+        if let Some(series) = self.metrics.get() {
+            series.count_store(count);
+        }
+    }
+
     #[inline]
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub fn record_run(&self, nanos: u64) {

@@ -34,15 +34,19 @@ impl Instance {
         }
     }
 
-    /// The marker is a closure in the function, or `HANDLE::__memo_marker_FUNCTION` beside it.
     fn path(self) -> String {
-        let name = self.marker_name.replace("::{{closure}}", "");
-        let in_handle = name.split_once("::__memo_marker_");
-        let beside = in_handle.and_then(|(handle, function)| {
-            Some(format!("{}::{function}", handle.rsplit_once("::")?.0))
-        });
-        beside.unwrap_or(name)
+        path_of(self.marker_name)
     }
+}
+
+/// The path of a function, from that of a closure in it or of `HANDLE::__memo_ROLE_FUNCTION`.
+pub(crate) fn path_of(marker_name: &str) -> String {
+    let name = marker_name.replace("::{{closure}}", "");
+    let beside = name.split_once("::__memo_").and_then(|(handle, rest)| {
+        let (module, function) = (handle.rsplit_once("::")?.0, rest.split_once('_')?.1);
+        Some(format!("{module}::{function}"))
+    });
+    beside.unwrap_or(name)
 }
 
 /// An instantiation's engine, and those of sandboxes.

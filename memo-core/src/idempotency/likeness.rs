@@ -29,7 +29,7 @@ impl<T> Likeness<T> {
 impl<T: Serialize + DeserializeOwned> Likeness<T> {
     /// Encodes `first`, unless a replay would be another value.
     #[inline]
-    pub(super) fn encode(&self, first: &T) -> Result<Vec<u8>, Error> {
+    pub(crate) fn encode(&self, first: &T) -> Result<Vec<u8>, Error> {
         let bytes = codec::encode(first)?;
         match codec::decode(&bytes) {
             Ok(replay) if !self.are_alike(first, &bytes, &replay) => Err(would_change::<T>()),

@@ -82,7 +82,7 @@ pub use memo_macros::idempotent;
 #[doc(hidden)]
 pub mod __private {
     pub use super::call::{run, run_async};
-    pub use super::likeness::Probe;
+    pub use super::likeness::{Likeness, Probe};
     #[cfg(feature = "postgres")]
     pub use super::transaction::postgres::run_in_savepoint;
     #[cfg(feature = "sqlite")]

@@ -20,6 +20,8 @@ pub trait Lookup {
 pub trait Query: Lookup {
     fn store(&self) -> Self::Stored;
     fn same(a: &Self::Stored, b: &Self::Stored) -> bool;
+    /// As [`Lookup::hash`] does for a query that matches it.
+    fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H);
 }
 
 /// A borrowed key. `How` says how it relates to the stored one: [`Shaped`] or [`Borrows`].
@@ -58,6 +60,9 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>> Query for Part<'_, T
     fn same(a: &S::Stored, b: &S::Stored) -> bool {
         S::same(a, b)
     }
+    fn hash_stored<H: Hasher>(stored: &S::Stored, hasher: &mut H) {
+        S::hash_stored(stored, hasher);
+    }
 }
 
 impl<T, K, M> Lookup for Part<'_, T, Borrows<K, M>>
@@ -95,6 +100,7 @@ impl Query for () {
     fn same((): &(), (): &()) -> bool {
         true
     }
+    fn hash_stored<H: Hasher>((): &(), _: &mut H) {}
 }
 
 macro_rules! tuple {
@@ -120,6 +126,9 @@ macro_rules! tuple {
             #[inline]
             fn same(a: &Self::Stored, b: &Self::Stored) -> bool {
                 $($T::same(&a.$index, &b.$index))&&*
+            }
+                        fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H) {
+                $($T::hash_stored(&stored.$index, hasher);)*
             }
         }
     };

@@ -20,6 +20,8 @@ pub trait Shape<T: ?Sized> {
     fn matches(value: &T, stored: &Self::Stored) -> bool;
     fn store(value: &T) -> Self::Stored;
     fn same(a: &Self::Stored, b: &Self::Stored) -> bool;
+    /// As `hash` does for a value that matches it.
+    fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H);
 }
 
 /// A value with no borrows inside.
@@ -51,6 +53,9 @@ impl<M, T: Key<M> + ToOwned + ?Sized> Shape<T> for Whole<M> {
     #[inline]
     fn same(a: &T::Owned, b: &T::Owned) -> bool {
         T::same_key(a.borrow(), b.borrow())
+    }
+    fn hash_stored<H: Hasher>(stored: &T::Owned, hasher: &mut H) {
+        T::hash_key(stored.borrow(), hasher);
     }
 }
 
@@ -85,6 +90,9 @@ impl Shape<str> for Text {
     fn same(a: &String, b: &String) -> bool {
         a == b
     }
+    fn hash_stored<H: Hasher>(stored: &String, hasher: &mut H) {
+        stored.hash(hasher);
+    }
 }
 
 impl<T: Deref, S: Shape<T::Target>> Shape<T> for Behind<S> {
@@ -105,6 +113,9 @@ impl<T: Deref, S: Shape<T::Target>> Shape<T> for Behind<S> {
     #[inline]
     fn same(a: &S::Stored, b: &S::Stored) -> bool {
         S::same(a, b)
+    }
+    fn hash_stored<H: Hasher>(stored: &S::Stored, hasher: &mut H) {
+        S::hash_stored(stored, hasher);
     }
 }
 
@@ -127,6 +138,10 @@ impl<T, S: Shape<T>> Shape<Option<T>> for Maybe<S> {
     #[inline]
     fn same(a: &Self::Stored, b: &Self::Stored) -> bool {
         all_pairs(a.as_slice(), b.as_slice(), S::same)
+    }
+    fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H) {
+        std::mem::discriminant(stored).hash(hasher);
+        stored.iter().for_each(|item| S::hash_stored(item, hasher));
     }
 }
 
@@ -151,6 +166,10 @@ macro_rules! sequence {
             #[inline]
             fn same(a: &$stored, b: &$stored) -> bool {
                 all_pairs(a, b, S::same)
+            }
+            fn hash_stored<H: Hasher>(stored: &$stored, hasher: &mut H) {
+                hasher.write_usize(stored.len());
+                stored.iter().for_each(|item| S::hash_stored(item, hasher));
             }
         }
     };
@@ -178,6 +197,9 @@ macro_rules! tuple {
             #[inline]
             fn same(a: &Self::Stored, b: &Self::Stored) -> bool {
                 $($S::same(&a.$index, &b.$index))&&*
+            }
+            fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H) {
+                $($S::hash_stored(&stored.$index, hasher);)*
             }
         }
     };

@@ -20,9 +20,11 @@ pub const FORMAT: i16 = 1;
 
 /// A place for records.
 ///
-/// Each operation is atomic, and durable before it is answered. A record past its expiry counts as
-/// absent. A method must not block: it answers at once with [`Reply::ready`], or starts its work
-/// with [`Reply::spawn`].
+/// Each operation is atomic, and durable before it is answered unless its id
+/// [is cached](RecordId::is_cached). A record past its expiry counts as absent.
+///
+/// A method must not block: it answers at once with [`Reply::ready`], or starts its work with
+/// [`Reply::spawn`].
 pub trait Backend: Send + Sync + 'static {
     /// Writes `draft` unless the id has a record.
     fn insert(&self, id: &RecordId, draft: &Draft<'_>) -> Reply<Insertion>;
@@ -262,30 +264,32 @@ pub enum Insertion {
 pub struct Expect {
     /// It must belong to this attempt.
     pub owner: Owner,
-    /// If false, its stored state must be running, whether or not the lease has run out. If true,
-    /// its [current state](Stored::current_state) must be unknown.
-    pub unknown: bool,
+    /// Its stored state must be this one, whether or not a lease has run out. A running record whose
+    /// lease has run out also passes for [`State::Unknown`].
+    pub state: State,
 }
 
 impl Expect {
     pub(crate) fn held_by(owner: Owner) -> Expect {
-        let unknown = false;
-        Expect { owner, unknown }
+        let state = State::Running;
+        Expect { owner, state }
     }
 
     pub(super) fn left_unknown_by(owner: Owner) -> Expect {
-        let unknown = true;
-        Expect { owner, unknown }
+        let state = State::Unknown;
+        Expect { owner, state }
+    }
+
+    /// That the record is still the one that was read.
+    pub(crate) fn unchanged(&Stored { owner, state, .. }: &Stored) -> Expect {
+        Expect { owner, state }
     }
 
     /// The rule in Rust, for a backend that can read and write under one lock.
     #[inline]
     pub fn is_met_by(self, record: &Stored) -> bool {
         record.owner == self.owner
-            && match self.unknown {
-                true => record.current_state() == State::Unknown,
-                false => record.state == State::Running,
-            }
+            && (record.state == self.state || record.current_state() == self.state)
     }
 }
 

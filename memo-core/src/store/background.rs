@@ -18,7 +18,10 @@ use super::{Error, ErrorKind};
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_THREADS: usize = 4;
 
-thread_local!(static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
+    static MAY_BLOCK: Cell<bool> = const { Cell::new(false) };
+}
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -35,7 +38,7 @@ pub(super) fn is_current_thread() -> bool {
     IS_BACKGROUND.get()
 }
 
-pub(super) fn spawn<F>(work: F) -> JoinHandle<F::Output>
+pub(crate) fn spawn<F>(work: F) -> JoinHandle<F::Output>
 where
     F: Future<Output: Send> + Send + 'static,
 {
@@ -43,7 +46,7 @@ where
 }
 
 /// Boxed, because waiting is rare and a timer would double the size of every call's future.
-pub(super) fn sleep(span: Duration) -> Pin<Box<tokio::time::Sleep>> {
+pub(crate) fn sleep(span: Duration) -> Pin<Box<tokio::time::Sleep>> {
     let _runtime = RUNTIME.enter();
     Box::pin(tokio::time::sleep(span))
 }
@@ -91,6 +94,33 @@ pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
         Poll::Ready(answer) => answer,
         Poll::Pending => futures_lite::future::block_on(work),
     }
+}
+
+/// [`block_on`], where a backend may do its work on this thread instead of waking another.
+pub(crate) fn block_here<T>(work: impl Future<Output = T>) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MAY_BLOCK.set(self.0);
+        }
+    }
+    let _restore = Restore(MAY_BLOCK.replace(true));
+    block_on(work)
+}
+
+/// Whether this thread is in [`block_here`].
+pub(crate) fn may_block() -> bool {
+    MAY_BLOCK.get()
+}
+
+/// Runs `job` on a thread that may block: this one if it may, or else one of the stores'. Once
+/// started, it runs to its end.
+pub(crate) async fn unblock<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
+    if may_block() {
+        return job();
+    }
+    let ended = RUNTIME.spawn_blocking(job).await;
+    ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
 /// Paces the repeats that get a request past a stale connection or a lost reply, while keeping the

@@ -10,6 +10,7 @@ use super::backend::Backend;
 use super::background::block_on;
 use super::location::{Location, Place};
 use super::memory::Memory;
+use super::quota::{self, Quota};
 use super::{Error, ErrorKind, Event, Handle, Shared, Store, event, id};
 
 /// The settings of a [`Store`].
@@ -29,6 +30,7 @@ pub struct Builder {
     namespace: Option<String>,
     assume_durable: bool,
     on_event: Option<event::Hook>,
+    max_result_bytes: Option<u64>,
     in_process: bool,
 }
 
@@ -44,6 +46,13 @@ impl Builder {
     /// loses lets an effect happen again. In a URL: `?assume_durable=true`.
     pub fn assume_durable(mut self) -> Builder {
         self.assume_durable = true;
+        self
+    }
+
+    /// Bounds the results that functions with `persist` keep in this namespace. The default is
+    /// 1 GiB, or 64 MiB in `memory://`. No other record counts, and none is evicted.
+    pub fn max_result_bytes(mut self, bytes: u64) -> Builder {
+        self.max_result_bytes = Some(bytes);
         self
     }
 
@@ -88,6 +97,14 @@ impl Builder {
         block_on(self.build(label, async { Ok(boxed(backend)) }))
     }
 
+    /// Opens a file that holds memoized results alone, and never grows past `max_bytes`.
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn cache_file(self, path: &std::path::Path, max_bytes: u64) -> Result<Store, Error> {
+        let backend = async { Ok(boxed(super::sqlite::Sqlite::open_cache(path, max_bytes)?)) };
+        let builder = self.max_result_bytes(max_bytes);
+        block_on(builder.build(format!("sqlite://{}", path.display()), backend))
+    }
+
     async fn build(
         self,
         label: String,
@@ -104,6 +121,10 @@ impl Builder {
             on_event: self.on_event.unwrap_or(Box::new(event::print_to_stderr)),
             backlog: Default::default(),
             next_purge: Mutex::new(Instant::now()),
+            quota: Quota::new(self.max_result_bytes.unwrap_or(match self.in_process {
+                true => quota::DEFAULT_BYTES_IN_MEMORY,
+                false => quota::DEFAULT_BYTES,
+            })),
         };
         Ok(Store(Arc::new(Handle(Arc::new(shared)))))
     }
@@ -114,6 +135,7 @@ impl fmt::Debug for Builder {
         f.debug_struct("Builder")
             .field("namespace", &self.namespace)
             .field("assume_durable", &self.assume_durable)
+            .field("max_result_bytes", &self.max_result_bytes)
             .finish_non_exhaustive()
     }
 }
@@ -123,7 +145,7 @@ async fn connect(place: Place, assume_durable: bool) -> Result<Box<dyn Backend>,
     match place {
         Place::Memory => Ok(boxed(Memory::default())),
         #[cfg(feature = "sqlite")]
-        Place::Sqlite(path) => Ok(boxed(super::sqlite::Sqlite::open(path).await?)),
+        Place::Sqlite(path) => Ok(boxed(super::sqlite::Sqlite::open(path.as_ref()).await?)),
         #[cfg(feature = "postgres")]
         Place::Postgres(url) => Ok(boxed(super::postgres::Postgres::open(&url).await?)),
         #[cfg(feature = "redis")]

@@ -234,15 +234,16 @@ fn writes_check_owner_and_state(subject: &Subject<'_>) {
     let states = [State::Running, State::Done, State::Unknown];
     let cases = states
         .into_iter()
-        .flat_map(|state| (0..16).map(move |bits| (state, bits)));
+        .flat_map(|state| (0..24).map(move |bits| (state, bits)));
     for (number, (state, bits)) in cases.enumerate() {
-        let [lapsed, stranger, unknown, removes] = [1, 2, 4, 8].map(|bit| bits & bit != 0);
+        let [lapsed, stranger, removes] = [1, 2, 4].map(|bit| bits & bit != 0);
         let mut first = draft(state);
         first.lease = if lapsed { 0 } else { HOUR };
         let id = subject.add(number, &first);
         let before = subject.get(&id).expect("an inserted record must be found");
         let owner = if stranger { owner() } else { first.owner };
-        let (expect, second) = (Expect { owner, unknown }, draft(State::Done));
+        let state = states[bits / 8];
+        let (expect, second) = (Expect { owner, state }, draft(State::Done));
 
         let applied = answer(match removes {
             true => subject.backend.remove(&id, expect),

@@ -42,12 +42,18 @@ pub enum Kind {
     Lock = b'l',
     /// Says which operation a ticket was spent on.
     Ticket = b't',
+    /// A result of a function with `#[memoize(persist)]`, or the claim to compute one.
+    Memoized = b'm',
+    /// Tells other processes of such a function's invalidations.
+    Bulletin = b'b',
 }
 
 impl Kind {
     fn from_code(code: u8) -> Option<Kind> {
         use Kind::*;
-        let all = [Call, Request, Job, Step, Recap, Lock, Ticket];
+        let all = [
+            Call, Request, Job, Step, Recap, Lock, Ticket, Memoized, Bulletin,
+        ];
         all.into_iter().find(|&kind| kind as u8 == code)
     }
 }
@@ -71,7 +77,7 @@ impl RecordId {
         Ok(RecordId(bytes))
     }
 
-    /// An id in a [`group`].
+    /// An id after a [`scope_prefix`].
     pub(crate) fn in_group(group: &[u8], key: impl Display) -> Result<RecordId, Error> {
         let mut bytes = Vec::with_capacity(group.len() + 40);
         bytes.extend_from_slice(group);
@@ -109,6 +115,12 @@ impl RecordId {
         kind_of(&self.0)
     }
 
+    /// Whether the record belongs to a cache, so that losing it costs only time.
+    #[inline]
+    pub fn is_cached(&self) -> bool {
+        matches!(self.kind(), Some(Kind::Memoized | Kind::Bulletin))
+    }
+
     /// For a record of one job's steps, the prefix that they share. A backend that does not keep
     /// ids in order should index records by it, so that ending a job reads no other records.
     #[inline]
@@ -143,7 +155,7 @@ impl RecordId {
 
 /// How the ids of one kind, or of one name in it, begin.
 #[inline]
-pub(super) fn prefix(namespace: &str, kind: Kind, name: Option<&str>) -> Result<Vec<u8>, Error> {
+pub(crate) fn prefix(namespace: &str, kind: Kind, name: Option<&str>) -> Result<Vec<u8>, Error> {
     // Room for a UUID as the key and another as the scope.
     let mut bytes = Vec::with_capacity(128);
     bytes.extend_from_slice(namespace.as_bytes());
@@ -156,13 +168,24 @@ pub(super) fn prefix(namespace: &str, kind: Kind, name: Option<&str>) -> Result<
     Ok(bytes)
 }
 
-/// How the ids of the steps, or the recaps, of one run of the job `job` begin.
-pub(crate) fn group(job: &RecordId, kind: Kind, run: [u8; 16]) -> Result<Vec<u8>, Error> {
-    let mut bytes = prefix(job.part(0), kind, Some(job.name()))?;
-    let (key, run) = (job.key(), u128::from_be_bytes(run));
-    SCOPE.append(&mut bytes, format_args!("{key}{run:0RUN_DIGITS$x}"))?;
+/// How the ids of one scope begin.
+pub(crate) fn scope_prefix(
+    namespace: &str,
+    kind: Kind,
+    name: &str,
+    scope: impl Display,
+) -> Result<Vec<u8>, Error> {
+    let mut bytes = prefix(namespace, kind, Some(name))?;
+    SCOPE.append(&mut bytes, scope)?;
     bytes.push(SEPARATOR);
     Ok(bytes)
+}
+
+/// How the ids of the steps, or the recaps, of one run of the job `job` begin.
+pub(crate) fn group(job: &RecordId, kind: Kind, run: [u8; 16]) -> Result<Vec<u8>, Error> {
+    let (key, run) = (job.key(), u128::from_be_bytes(run));
+    let scope = format_args!("{key}{run:0RUN_DIGITS$x}");
+    scope_prefix(job.part(0), kind, job.name(), scope)
 }
 
 #[inline]

@@ -121,6 +121,13 @@ impl Attempt {
         })
     }
 
+    /// Nobody need look into the claim of a cache, which soon expires.
+    fn report(&self, shared: &Arc<Shared>, kind: EventKind, cause: impl ToString) {
+        if !self.id.is_cached() {
+            shared.report(kind, &self.id, cause);
+        }
+    }
+
     pub(super) fn lease_span(&self) -> Duration {
         Duration::from_millis(self.lease.unsigned_abs())
     }
@@ -344,7 +351,7 @@ impl Lease {
         let queued = shared.backlog.push(value_bytes, write);
         if queued.is_none() {
             let cause = "gave up, because too many writes are waiting for the store";
-            shared.report(EventKind::WriteFailed, &self.attempt.id, cause);
+            self.attempt.report(shared, EventKind::WriteFailed, cause);
         }
         queued
     }
@@ -409,7 +416,7 @@ async fn keep_renewing(
             Err(error) => {
                 if !mem::replace(&mut is_failing, true) {
                     let cause = error.context("the lease was not renewed");
-                    shared.report(EventKind::WriteFailed, &attempt.id, cause);
+                    attempt.report(&shared, EventKind::WriteFailed, cause);
                 }
             }
         }
@@ -447,7 +454,7 @@ async fn repeat_ending(shared: &Arc<Shared>, attempt: &Attempt, ending: &Ending)
     while let Err(error) = write_ending(shared, attempt, ending, true).await {
         if error.kind() == ErrorKind::Unreadable || start.elapsed() > GIVE_UP_AFTER {
             let cause = error.context("gave up");
-            return shared.report(EventKind::WriteFailed, &attempt.id, cause);
+            return attempt.report(shared, EventKind::WriteFailed, cause);
         }
         let pause = (start.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(2));
         background::sleep(pause).await;

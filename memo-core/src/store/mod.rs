@@ -24,6 +24,7 @@ mod lock;
 mod memory;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
+pub(crate) mod quota;
 mod records;
 #[cfg(feature = "redis")]
 mod redis;
@@ -46,6 +47,7 @@ pub use self::records::{Pages, Record, Records};
 
 use self::backend::{Backend, Draft, Insertion, RecordId, Stored};
 use self::backlog::Backlog;
+use self::quota::Quota;
 
 const PURGE_BATCH: usize = 500;
 const PURGE_INTERVAL: Duration = Duration::from_secs(1);
@@ -74,6 +76,7 @@ struct Shared {
     on_event: event::Hook,
     backlog: Backlog,
     next_purge: Mutex<Instant>,
+    quota: Quota,
 }
 
 impl Store {
@@ -136,6 +139,15 @@ impl Store {
     #[inline]
     pub(crate) fn namespace(&self) -> &str {
         &self.shared().namespace
+    }
+
+    pub(crate) fn quota(&self) -> &Quota {
+        &self.shared().quota
+    }
+
+    /// Names the store in messages.
+    pub(crate) fn label(&self) -> &str {
+        &self.shared().label
     }
 
     /// Writes a record that needs no lease, or returns the one that is in the way.

@@ -33,12 +33,15 @@ pub struct Anchor {
     pub site: TokenStream,
     /// A value whose type differs for each instantiation, `Self` and const parameters included.
     pub marker: TokenStream,
+    /// Under `persist`, a `&'static Function`.
+    pub persisted: Option<TokenStream>,
 }
 
 pub fn expand(plan: &Plan) -> TokenStream {
     let anchor = Anchor {
         site: new_site(plan),
         marker: quote!(|| ()),
+        persisted: (plan.persist.as_ref()).map(|persist| persist.function.clone()),
     };
     let mut body = call(plan, &anchor, Purpose::Value, &own_body(plan));
     if let Mode::ReturnsFuture(wrapper) = &plan.function.mode {
@@ -124,16 +127,35 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
     } = plan;
     let [outcome, engine, query, start, done, miss] =
         locals(["outcome", "engine", "query", "start", "done", "miss"]);
-    let pick = (purpose != Purpose::ValueAndStatus).then(|| quote!(.0));
+    let pick_hit = (purpose != Purpose::ValueAndStatus).then(|| quote!(.0));
+    // Under `persist` a miss takes the same steps, from another module.
+    let (slow, borrowed_engine, instance, pick) = match &plan.persist {
+        None => (private, quote!(&#engine), None, quote!(#pick_hit)),
+        Some(persist) => {
+            let instance = persist.instance(plan, anchor);
+            let pick = match purpose {
+                Purpose::Value => quote!(.0),
+                Purpose::ValueAndStatus => quote!(.with_status()),
+                Purpose::Refresh => quote!(.or_failure()),
+            };
+            (
+                &persist.path,
+                quote!(#engine),
+                Some(quote!(|| #instance)),
+                pick,
+            )
+        }
+    };
+    let arguments = quote!(#query, &#outcome, #instance);
     let begin = match purpose {
         Purpose::Refresh => {
             let others = other_threads(plan);
-            quote!(#others #private::start_refresh(&#engine, #query, &#outcome))
+            quote!(#others #slow::start_refresh(#borrowed_engine, #arguments))
         }
         _ => quote! {
             match #private::try_hit(&#engine, #query, &#outcome) {
-                ::core::result::Result::Ok(#done) => return #done #pick,
-                ::core::result::Result::Err(#miss) => #private::start(&#engine, #miss, #query, &#outcome),
+                ::core::result::Result::Ok(#done) => return #done #pick_hit,
+                ::core::result::Result::Err(#miss) => #slow::start(#borrowed_engine, #miss, #arguments),
             }
         },
     };
@@ -142,7 +164,7 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
         let (copies, bypass) = (pattern_copies(plan, condition), hidden("__memo_bypass"));
         lookup = quote!({
             let #bypass: ::core::primitive::bool = { #copies #condition };
-            if #bypass { #private::Start::Miss(#private::Miss::bypass()) } else { #lookup }
+            if #bypass { #slow::Start::Miss(#slow::Miss::bypass()) } else { #lookup }
         });
     }
 
@@ -154,10 +176,10 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
             #setup
             let mut #start = #lookup;
             match #start {
-                #private::Start::Done(#done) => #done #pick,
-                #private::Start::Miss(ref mut #miss) => {
+                #slow::Start::Done(#done) => #done #pick,
+                #slow::Start::Miss(ref mut #miss) => {
                     #before
-                    #private::run(#miss, &#outcome, move || -> #output { #inside }) #pick
+                    #slow::run(#miss, &#outcome, move || -> #output { #inside }) #pick
                 }
             }
         };
@@ -167,11 +189,11 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
     quote! {
         #setup
         let #miss = match #lookup {
-            #private::Start::Done(#done) => return #done #pick,
-            #private::Start::Miss(#miss) => #miss,
+            #slow::Start::Done(#done) => return #done #pick,
+            #slow::Start::Miss(#miss) => #miss,
         };
         #before
-        #private::run_async(#miss, #outcome, async move {
+        #slow::run_async(#miss, #outcome, async move {
             if let ::core::option::Option::Some(#done) = ::core::option::Option::None::<#output> {
                 return #done;
             }
@@ -196,7 +218,7 @@ pub fn other_threads(plan: &Plan) -> Option<TokenStream> {
 /// with those and the query. The key's temporaries end with that expression's statement.
 pub fn with_engine(
     plan: &Plan,
-    Anchor { site, marker }: &Anchor,
+    Anchor { site, marker, .. }: &Anchor,
     action: &TokenStream,
 ) -> (TokenStream, TokenStream) {
     let Plan { private, key, .. } = plan;

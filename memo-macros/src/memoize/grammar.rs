@@ -39,6 +39,8 @@ pub static GRAMMAR: Grammar = Grammar {
         Spec("handle", FlagOrValue, "handle = NAME"),
         Spec("cache", Value, "cache = self.cache"),
         Spec("thread_local", Flag, "thread_local"),
+        Spec("persist", FlagOrValue, "persist = STORE"),
+        Spec("version", Value, "version = 1"),
         Spec("name", Value, r#"name = "fees""#),
         Spec("crate", Value, "crate = memo"),
     ],
@@ -85,6 +87,16 @@ pub static GRAMMAR: Grammar = Grammar {
             "remove it: the attribute works on methods as it is",
         ),
         ("with_cached_flag", "write `handle`, and call `with_status`"),
+        ("disk", "write `persist`"),
+        (
+            "disk_dir",
+            "write `persist`, and set the environment variable MEMO_CACHE_DIR",
+        ),
+        ("redis", "write `persist = STORE, version = 1`"),
+        (
+            "map_error",
+            "remove it: if the store fails, the function computes its value",
+        ),
         ("ty", OWN_CACHE),
         ("create", OWN_CACHE),
         (
@@ -112,7 +124,9 @@ const CACHE_SETTINGS: [&str; 12] = [
 
 /// The options whose expressions do not see the arguments.
 pub fn evaluated_once() -> impl Iterator<Item = &'static str> {
-    CACHE_SETTINGS.into_iter().chain(["error_ttl", "cache_if"])
+    CACHE_SETTINGS
+        .into_iter()
+        .chain(["error_ttl", "cache_if", "persist"])
 }
 
 pub fn check(options: &Options) -> Result<()> {
@@ -125,6 +139,19 @@ pub fn check(options: &Options) -> Result<()> {
     }
     for setting in CACHE_SETTINGS {
         options.refuse_together("cache", setting, "that `Cache` is set up by its builder")?;
+    }
+    options.refuse_together(
+        "persist",
+        "cache",
+        "a store cannot tell one `Cache` from another",
+    )?;
+    options.refuse_together(
+        "persist",
+        "thread_local",
+        "stored results are shared by all threads",
+    )?;
+    if !options.has("persist") {
+        refuse("version", "`version` is for stored results; add `persist`")?;
     }
     match (options.has("cache"), options.expr("error_ttl")) {
         (true, Some(_)) => refuse(

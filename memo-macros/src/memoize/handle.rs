@@ -8,6 +8,7 @@ use syn::{FnArg, GenericParam, Meta, Pat, Signature, Type};
 use super::argument::Argument;
 use super::call::{self, Anchor, Body, Purpose, locals};
 use super::function::{bare, name_and_arguments};
+use super::persist::Persist;
 use super::plan::Plan;
 use super::storage::Storage;
 use super::tokens::{group, hidden, may_mention, with_static_lifetimes};
@@ -24,14 +25,18 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
 
     let (declared, passed) = type_parameters(generics);
     let site = quote!(#name::__memo_site());
-    let marker = format_ident!(
-        "__memo_marker_{}",
-        function.sig.ident,
-        span = Span::call_site()
-    );
+    // The runtime reads the function's name out of these two.
+    let [marker, persisted] = ["marker", "persisted"].map(|role| {
+        format_ident!(
+            "__memo_{role}_{}",
+            function.sig.ident,
+            span = Span::call_site()
+        )
+    });
     let anchor = Anchor {
         site: site.clone(),
         marker: quote!(#name::#marker::<#(#passed),*>),
+        persisted: (plan.persist.as_ref()).map(|_| quote!(#name::#persisted())),
     };
     let forwarded = plan.arguments.iter().map(|argument| {
         let (cfg, name) = (&argument.cfg, &argument.name);
@@ -61,18 +66,24 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
     let [outcome, engine, query] = locals(["outcome", "engine", "query"]);
     let [value, predicate, capacity] = ["value", "predicate", "capacity"].map(hidden);
     let others = call::other_threads(plan);
-    let [peek, insert, invalidate] = [
+    let mut actions = [
         quote!(#private::peek(&#engine, #query, &#outcome)),
         quote!(#others #private::insert(&#engine, #query, &#outcome, #value)),
         quote!(#others #private::invalidate(&#engine, #query, &#outcome)),
-    ]
-    .map(|action| {
-        let (setup, lookup) = call::with_engine(plan, &anchor, &action);
-        quote!(#uses #setup #lookup)
-    });
+    ];
+    if let Some(persist) = &plan.persist {
+        let (path, instance) = (&persist.path, persist.instance(plan, &anchor));
+        actions[1] = quote!(#path::insert(#engine, #query, &#outcome, #value, #instance));
+        actions[2] = quote!(#path::invalidate(#engine, #query, #instance));
+    }
+    let [
+        (peek_setup, peek),
+        (insert_setup, insert),
+        (invalidate_setup, invalidate),
+    ] = actions.map(|action| call::with_engine(plan, &anchor, &action));
 
     let value_type = value_type(plan, &passed);
-    let (whole, key_type, invalidate_if) = match (&plan.storage, &plan.key.stored) {
+    let (whole, key_type, mut invalidate_if) = match (&plan.storage, &plan.key.stored) {
         (Storage::Given { cache, .. }, Some(key)) => (
             quote!((#cache)),
             key.clone(),
@@ -94,6 +105,26 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
             quote!(#private::invalidate_if_any(#site, #predicate)),
         ),
     };
+    let mut clear = quote!(#whole.clear());
+    let mut persisted_accessor = None;
+    if let Some(persist) = &plan.persist {
+        let (path, declaration, function) = (&persist.path, &persist.function, &anchor.persisted);
+        let none = quote!(::core::option::Option::None);
+        clear = quote!(#path::clear(#function, #site));
+        invalidate_if = match plan.key.stored {
+            Some(_) => {
+                let key = quote!(#none::<::core::result::Result<#key_type, ()>>);
+                let value = quote!(#none::<::core::result::Result<#value_type, ()>>);
+                let serde = persist.serde(plan, key, value);
+                quote!(#path::invalidate_if(#function, #site, #serde, #predicate))
+            }
+            None => quote!(#path::invalidate_if_any(#function, #site, #predicate)),
+        };
+        persisted_accessor = Some(quote!(fn #persisted() -> &'static #path::Function #declaration));
+    }
+    let change = Change::new(plan);
+    let [insert, invalidate, invalidate_if, clear] =
+        [insert, invalidate, invalidate_if, clear].map(|operation| change.finish(operation));
     // A type parameter that is in neither the key nor the value could not be inferred.
     let names_a_parameter = passed
         .iter()
@@ -126,6 +157,9 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
     let docs = format!("Controls the cache of [`{}()`].", function.sig.ident);
     let usize = quote!(::core::primitive::usize);
     let bool = quote!(::core::primitive::bool);
+    let [refreshed, nothing, found, count] =
+        [quote!(#output), quote!(()), bool.clone(), usize.clone()].map(|ty| change.returns(ty));
+    let Change { waits, errors, .. } = &change;
     quote! {
         #(#attrs)* #vis #sig #call
 
@@ -137,6 +171,7 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
             #[inline]
             fn __memo_site() -> &'static #private::Site #new_site
             fn #marker<#(#declared),*>() {}
+            #persisted_accessor
 
             #uncached
 
@@ -147,19 +182,24 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
                 #with_status
             }
             /// Runs the body and keeps its result. Until then, other callers get the old value.
-            #vis #asyncness fn refresh #generics(#all) -> #output #bounds { #refresh }
+            #errors #vis #asyncness fn refresh #generics(#all) -> #refreshed #bounds { #refresh }
             /// The value that is kept for these arguments. Looking does not count as a use.
-            #vis fn peek #generics(#(#keyed),*) -> ::core::option::Option<#value_type> #bounds { #peek }
+            #vis fn peek #generics(#(#keyed),*) -> ::core::option::Option<#value_type> #bounds {
+                #uses #peek_setup #peek
+            }
             /// Keeps a value for these arguments. A run that is in progress will not overwrite it.
-            #vis fn insert #generics(#(#keyed,)* #value: #value_type) #bounds { #insert }
+            #errors #vis #waits fn insert #generics(#(#keyed,)* #value: #value_type) -> #nothing #bounds {
+                #uses #insert_setup #insert
+            }
             /// Forgets these arguments, and any run in progress for them. Says whether there was a value.
-            #vis fn invalidate #generics(#(#keyed),*) -> #bool #bounds { #invalidate }
+            #errors #vis #waits fn invalidate #generics(#(#keyed),*) -> #found #bounds {
+                #uses #invalidate_setup #invalidate
+            }
             /// Forgets the values that the predicate picks, and all runs in progress. Counts the values.
-            #vis fn invalidate_if #predicate_generics(
-                #predicate: impl ::core::ops::FnMut(&#key_type, &#value_type) -> #bool,
-            ) -> #usize #predicate_bounds { #invalidate_if }
+            #errors #vis #waits fn invalidate_if #predicate_generics(
+                #predicate: impl ::core::ops::FnMut(&#key_type, &#value_type) -> #bool) -> #count #predicate_bounds { #invalidate_if }
             /// Forgets everything, and all runs in progress.
-            #vis fn clear() { #whole.clear(); }
+            #errors #vis #waits fn clear() -> #nothing { #clear }
             /// How many entries are held.
             #vis fn len() -> #usize { #whole.len() }
             /// Whether no entry is held.
@@ -170,6 +210,53 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
             #vis fn purge_expired() -> #usize { #whole.purge_expired() }
             /// The counts so far.
             #vis fn stats() -> #runtime::Stats { #whole.stats() }
+        }
+    }
+}
+
+/// The form of the operations that change the cache. Under `persist` they reach the store, so they
+/// can fail, and wait as the function does.
+struct Change<'a> {
+    plan: &'a Plan<'a>,
+    waits: Option<TokenStream>,
+    errors: Option<TokenStream>,
+}
+
+impl<'a> Change<'a> {
+    fn new(plan: &'a Plan) -> Self {
+        let persist = plan.persist.as_ref();
+        let errors = quote! {
+            ///
+            /// # Errors
+            ///
+            /// The store failed. This process's memory has changed all the same.
+        };
+        Self {
+            plan,
+            waits: persist
+                .and(plan.function.sig.asyncness)
+                .map(|_| quote!(async)),
+            errors: persist.map(|_| errors),
+        }
+    }
+
+    fn returns(&self, ty: TokenStream) -> TokenStream {
+        let runtime = &self.plan.runtime;
+        match self.plan.persist {
+            Some(_) => quote!(::core::result::Result<#ty, #runtime::store::Error>),
+            None => ty,
+        }
+    }
+
+    /// Under `persist` the operation is a future, which no longer borrows the key.
+    fn finish(&self, operation: TokenStream) -> TokenStream {
+        let Some(Persist { path, .. }) = &self.plan.persist else {
+            return operation;
+        };
+        let future = hidden("__memo_future");
+        match self.waits {
+            Some(_) => quote!(let #future = #operation; #future.await),
+            None => quote!(#path::block(#operation)),
         }
     }
 }

@@ -12,6 +12,7 @@ mod function;
 mod grammar;
 mod handle;
 mod key;
+mod persist;
 mod plan;
 mod storage;
 mod tokens;

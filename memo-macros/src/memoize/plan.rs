@@ -9,6 +9,7 @@ use super::argument::Argument;
 use super::function::{Function, Mode, bare, name_and_arguments};
 use super::grammar;
 use super::key::{Key, has_impl_trait};
+use super::persist::Persist;
 use super::storage::{Storage, storage};
 use super::tokens::{blame, find_use, flatten, may_mention, with_static_lifetimes};
 use crate::options::{Options, nearest, ungrouped};
@@ -21,6 +22,7 @@ pub struct Plan<'a> {
     pub arguments: Vec<Argument>,
     pub key: Key,
     pub storage: Storage,
+    pub persist: Option<Persist>,
     pub handle: Option<Ident>,
     pub runtime: TokenStream,
     pub private: TokenStream,
@@ -56,6 +58,7 @@ impl<'a> Plan<'a> {
                 .try_for_each(check_hashes_as_owned)?;
         }
         let storage = storage(options, &arguments, &runtime)?;
+        let persist = Persist::new(options, &private)?;
         let handle = handle_name(options, &function, &arguments)?;
         Ok(Self {
             options,
@@ -64,6 +67,7 @@ impl<'a> Plan<'a> {
             arguments,
             key,
             storage,
+            persist,
             handle,
             runtime,
             private,

@@ -40,21 +40,30 @@ impl Core {
 }
 
 impl<K, V> Engine<K, V> {
+    /// Whether `cache_if` lets a computed value in.
+    #[inline]
+    pub(crate) fn accepts(&self, value: &V) -> bool {
+        self.hooks.cache_if.get().is_none_or(|test| test(value))
+    }
+
+    #[inline]
+    pub(crate) fn ttl_of(&self, value: &V) -> u64 {
+        let own = self.hooks.ttl_of.as_ref();
+        own.map_or(self.core.settings.ttl, |ttl_of| nanos(ttl_of(value)))
+    }
+
+    pub(super) fn weigh(&self, key: &K, value: &V) -> u64 {
+        let weigh = self.hooks.weigh.as_ref();
+        weigh.map_or(1, |weigh| weigh(key, value).max(1))
+    }
+
     /// The times of a value stored now, if it has any.
     #[inline]
     pub(super) fn times_for(&self, value: &V) -> Option<Times> {
-        let Core {
-            clock, settings, ..
-        } = &self.core;
-        let ttl = self
-            .hooks
-            .ttl_of
-            .as_ref()
-            .map_or(settings.ttl, |ttl_of| nanos(ttl_of(value)));
-        let lifetimes = &settings.lifetimes;
+        let (ttl, lifetimes) = (self.ttl_of(value), &self.core.settings.lifetimes);
         lifetimes
             .limit(ttl)
-            .then(|| Times::of_value(clock.now(), ttl, lifetimes))
+            .then(|| Times::of_value(self.core.clock.now(), ttl, lifetimes))
     }
 
     /// Stores a value in place of the key's entry and of any run in progress for it.
@@ -89,11 +98,7 @@ impl<K, V> Engine<K, V> {
         nanos: u64,
         same: fn(&K, &K) -> bool,
     ) {
-        let weight = self
-            .hooks
-            .weigh
-            .as_ref()
-            .map_or(1, |weigh| weigh(&key, &value).max(1));
+        let weight = self.weigh(&key, &value);
         let claim = Claim {
             weight,
             worth: Worth::new(nanos, weight),

@@ -78,9 +78,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
             return (result, Status::Computed);
         };
         match outcome.value(&result) {
-            Some(value) if engine.hooks.cache_if.get().is_none_or(|test| test(value)) => {
-                self.keep_value(engine, flight, run, value)
-            }
+            Some(value) if engine.accepts(value) => self.keep_value(engine, flight, run, value),
             Some(_) => self.discard(engine, flight),
             None => {
                 if let Some(stale) = self.fail(engine, flight, run, outcome.share_error(&result)) {
@@ -259,7 +257,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
 impl<K, V> Miss<'_, K, V> {
     /// `None` if the flight is gone; otherwise where the key's entry is, if it has one.
     #[inline]
-    fn older_entry(&self, shard: &Shard<K, V>, id: FlightId) -> Option<Option<Place>> {
+    pub(super) fn older_entry(&self, shard: &Shard<K, V>, id: FlightId) -> Option<Option<Place>> {
         let hash = self.hash.in_shard();
         let flight = shard.flights.get(hash, id)?;
         Some(
@@ -272,7 +270,7 @@ impl<K, V> Miss<'_, K, V> {
 
     /// Stops being a runner. The flight stays for as long as it has others. Returns its waiters if
     /// `dismiss` is set.
-    fn leave(
+    pub(super) fn leave(
         &mut self,
         shard: &mut Shard<K, V>,
         gone: &mut Departures<'_, K, V>,

@@ -249,7 +249,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
     }
 
     #[inline]
-    pub(super) fn is_waiting(&self) -> bool {
+    pub(crate) fn is_waiting(&self) -> bool {
         self.waiting.is_some()
     }
 

@@ -28,6 +28,8 @@ pub(super) use loan::Loan;
 pub use miss::{Miss, NoHit, Start};
 pub use running::{Running, run};
 use shard::Shard;
+#[cfg(feature = "store")]
+pub(crate) use tier::{Life, Recalled, Terms};
 
 mod admit;
 mod control;
@@ -40,6 +42,8 @@ mod plain;
 mod reclaim;
 mod running;
 mod shard;
+#[cfg(feature = "store")]
+mod tier;
 
 const DEFAULT_CAPACITY: usize = 10_000;
 /// Slot numbers have 32 bits.

@@ -114,7 +114,7 @@ impl<'a, K, V: Clone> Miss<'a, K, V> {
     }
 
     #[cold]
-    fn join<R, O: Outcome<R, Value = V>>(&mut self, outcome: &O) -> Option<(R, Status)> {
+    pub(crate) fn join<R, O: Outcome<R, Value = V>>(&mut self, outcome: &O) -> Option<(R, Status)> {
         let (answer, status) = self.block_for_answer(outcome.error_type())?;
         Some((deliver(outcome, answer), status))
     }
@@ -132,6 +132,24 @@ pin_project! {
         body: F,
         // Boxed, since a debug build's frames hold several copies of the future.
         task: Box<Task<'a, K, V, O>>,
+    }
+}
+
+/// For a tier, which acts between the wait and the body.
+#[cfg(feature = "store")]
+impl<'a, K, O: Outcome<F::Output>, F: Future> Running<'a, K, O::Value, O, F> {
+    /// Ready with an answer, or with none once the call has nobody left to wait for.
+    pub(crate) fn poll_join(
+        self: Pin<&mut Self>,
+        waker: &Waker,
+    ) -> Poll<Option<(F::Output, Status)>> {
+        let joined = self.project().task.wait(waker);
+        joined.map_or(Poll::Ready(None), |polled| polled.map(Some))
+    }
+
+    pub(crate) fn parts(self: Pin<&mut Self>) -> (&mut Miss<'a, K, O::Value>, &O) {
+        let task = self.project().task;
+        (&mut task.miss, &task.outcome)
     }
 }
 

@@ -59,6 +59,14 @@ pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>, Error
     Ok(encoder.bytes)
 }
 
+/// Appends a form that is the same in every process, whatever order its maps and sets are in.
+pub(crate) fn append_canonical(bytes: Vec<u8>, key: &impl Serialize) -> Result<Vec<u8>, Error> {
+    let mut encoder = ser::Encoder::<true>::new(bytes);
+    key.serialize(&mut encoder)
+        .map_err(|fault| fault.into_error(ErrorKind::InvalidInput, "cannot encode the key"))?;
+    Ok(encoder.bytes)
+}
+
 #[inline]
 pub(crate) fn decode<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Error> {
     let mut decoder = de::Decoder::new(bytes);

@@ -56,9 +56,9 @@ macro_rules! sql {
     };
     (@ each_draft) => { sql!("w2, w3, w4, " now " + w5, " now " + w6, w7, w8, w9") };
     (@ drafted) => { "state, owner, fingerprint, lease_until, expires_at, retain, note, value" };
-    (@ [expected $owner:literal $unknown:literal]) => {
-        sql!(" AND format = 1 AND owner = " $owner " AND CASE WHEN " $unknown
-            " THEN state = 2 OR (state = 0 AND lease_until <= " now ") ELSE state = 0 END
+    (@ [expected $owner:literal $state:literal]) => {
+        sql!(" AND format = 1 AND owner = " $owner " AND (state = " $state
+            " OR (" $state " = 2 AND state = 0 AND lease_until <= " now "))
             AND NOT " expired)
     };
     (@ $text:literal) => { $text };
@@ -167,9 +167,9 @@ pub(super) async fn replace_all(
     }
     let expected = writes
         .iter()
-        .map(|((_, expect), _)| (expect.owner.0, expect.unknown));
-    let (owners, unknown): (Vec<_>, Vec<_>) = expected.unzip();
-    let query = with_drafts(SQL, writes).bind(owners).bind(unknown);
+        .map(|((_, expect), _)| (expect.owner.0, expect.state as i16));
+    let (owners, states): (Vec<_>, Vec<_>) = expected.unzip();
+    let query = with_drafts(SQL, writes).bind(owners).bind(states);
     let mut answers = vec![Ok(false); writes.len()];
     for row in query.fetch_all(connection).await.map_err(failure)? {
         answers[column::<i64>(&row, 0)? as usize - 1] = Ok(true);
@@ -298,7 +298,7 @@ async fn write_if(
     query: Query,
     expect: Expect,
 ) -> Result<bool, Error> {
-    let query = query.bind(expect.owner.0).bind(expect.unknown);
+    let query = query.bind(expect.owner.0).bind(expect.state as i16);
     let done = query.execute(connection).await.map_err(failure)?;
     Ok(done.rows_affected() == 1)
 }

@@ -52,10 +52,12 @@ impl Backend for Redis {
                 .ignore();
             listing
         });
-        let server = Arc::clone(&self.0);
+        let (server, may_be_lost) = (Arc::clone(&self.0), id.is_cached());
         Reply::spawn(async move {
             let link = server.link().await?;
-            server.require_durable(&link).await?;
+            if !may_be_lost {
+                server.require_durable(&link).await?;
+            }
             let found = read(match listing {
                 None => server.run(&link, &command).await?,
                 Some(mut both) => server
@@ -162,7 +164,7 @@ fn script(operation: &str, id: &RecordId, expect: Option<Expect>, draft: Option<
     command.arg("EVALSHA").arg(SCRIPT.get_hash()).arg(1);
     command.arg(key).arg(operation);
     match expect {
-        Some(expect) => command.arg(&expect.owner.0[..]).arg(expect.unknown),
+        Some(expect) => command.arg(&expect.owner.0[..]).arg(expect.state as i16),
         None => command.arg("").arg(""),
     };
     if let Some(draft) = draft {

@@ -1,5 +1,5 @@
 -- One operation on the record in the hash KEYS[1]. Redis expires the key.
--- ARGV: the operation; the expected owner and whether it must be unknown; then the draft's state,
+-- ARGV: the operation; the expected owner and state; then the draft's state,
 -- owner, fingerprint, lease, expiry, retention, note and value. An empty span means none.
 -- Answers 1 if it wrote, 0 if it did not, or the record and the time.
 local key, operation = KEYS[1], ARGV[1]
@@ -13,11 +13,8 @@ if operation == 'replace' or operation == 'remove' then
   if format ~= '1' or owner ~= ARGV[2] then
     return 0
   end
-  local is_expected = state == '0'
-  if ARGV[3] == '1' then
-    is_expected = state == '2' or (state == '0' and tonumber(lease_until) <= now)
-  end
-  if not is_expected then
+  local is_unknown = state == '0' and tonumber(lease_until) <= now
+  if state ~= ARGV[3] and not (ARGV[3] == '2' and is_unknown) then
     return 0
   elseif operation == 'remove' then
     return redis.call('DEL', key)

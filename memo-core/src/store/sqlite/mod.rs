@@ -1,29 +1,77 @@
 //! The backend behind `sqlite://`.
 
+mod connection;
 pub(crate) mod statements;
 mod writer;
 
-use self::writer::Writer;
-use super::Error;
+use std::path::Path;
+use std::sync::Arc;
+
+use self::connection::{Link, Purpose};
+use self::writer::{Group, Writer};
 use super::backend::{
     Backend, Batch, Draft, Expect, Insertion, OwnedDraft, RecordId, Reply, Scan, Stored,
 };
+use super::{Error, Kind, background};
 
-pub(super) struct Sqlite(Writer);
+pub(super) struct Sqlite {
+    durable: Writer,
+    /// For what a cache can afford to lose.
+    quick: Writer,
+    is_cache_file: bool,
+}
 
 impl Sqlite {
-    pub(super) async fn open(path: String) -> Result<Sqlite, Error> {
-        Writer::start(path).await.map(Sqlite)
+    pub(super) async fn open(path: &Path) -> Result<Sqlite, Error> {
+        let sqlite = Sqlite {
+            durable: Writer::new(Link::new(path, Purpose::Records)?),
+            quick: Writer::new(Link::new(path, Purpose::Results)?),
+            is_cache_file: false,
+        };
+        let link = Arc::clone(&sqlite.durable.link);
+        background::unblock(move || link.create()).await?;
+        Ok(sqlite)
+    }
+
+    /// Blocks while it opens a file for memoized results alone.
+    pub(super) fn open_cache(path: &Path, max_bytes: u64) -> Result<Sqlite, Error> {
+        let sqlite = Sqlite {
+            durable: Writer::new(Link::new(path, Purpose::CacheFileInvalidations)?),
+            quick: Writer::new(Link::new(path, Purpose::CacheFile { max_bytes })?),
+            is_cache_file: true,
+        };
+        sqlite.quick.link.create()?;
+        Ok(sqlite)
+    }
+
+    fn run<T: Send + 'static>(
+        &self,
+        may_be_lost: bool,
+        job: impl FnOnce(&mut Group<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Reply<T> {
+        match may_be_lost {
+            true if background::may_block() => self.quick.run_here(job),
+            true => self.quick.run(job),
+            false => self.durable.run(job),
+        }
+    }
+
+    /// Where scans and purges run.
+    fn upkeep(&self) -> &Writer {
+        match self.is_cache_file {
+            true => &self.quick,
+            false => &self.durable,
+        }
     }
 }
 
 impl Backend for Sqlite {
     fn insert(&self, id: &RecordId, draft: &Draft<'_>) -> Reply<Insertion> {
         let (id, draft) = (id.clone(), OwnedDraft::from(draft));
-        self.0.run(move |group| {
+        self.run(id.is_cached(), move |group| {
             // A replay needs no write lock.
             if !group.is_writing()
-                && let Some(record) = statements::get(group.for_reading(), &id)?
+                && let Some(record) = statements::get(group.for_reading()?, &id)?
             {
                 return Ok(Insertion::Exists(record));
             }
@@ -33,32 +81,35 @@ impl Backend for Sqlite {
 
     fn replace(&self, id: &RecordId, expect: Expect, draft: &Draft<'_>) -> Reply<bool> {
         let (id, draft) = (id.clone(), OwnedDraft::from(draft));
-        self.0.run(move |group| {
+        // An invalidation ends by replacing a bulletin, which takes the commits before it to disk.
+        self.run(id.kind() == Some(Kind::Memoized), move |group| {
             statements::replace(group.for_writing()?, &id, expect, &draft.as_draft())
         })
     }
 
     fn remove(&self, id: &RecordId, expect: Expect) -> Reply<bool> {
         let id = id.clone();
-        self.0
-            .run(move |group| statements::remove(group.for_writing()?, &id, expect))
+        self.run(id.is_cached(), move |group| {
+            statements::remove(group.for_writing()?, &id, expect)
+        })
     }
 
     fn get(&self, id: &RecordId) -> Reply<Option<Stored>> {
         let id = id.clone();
-        self.0
-            .run(move |group| statements::get(group.for_reading(), &id))
+        self.run(id.is_cached(), move |group| {
+            statements::get(group.for_reading()?, &id)
+        })
     }
 
     fn scan(&self, scan: &Scan) -> Reply<Batch> {
         let scan = scan.clone();
-        self.0
-            .run(move |group| statements::scan(group.for_reading(), &scan))
+        self.upkeep()
+            .run(move |group| statements::scan(group.for_reading()?, &scan))
     }
 
     fn purge(&self, limit: usize) -> Reply<usize> {
-        self.0.run(move |group| {
-            if !statements::has_expired_records(group.for_reading())? {
+        self.upkeep().run(move |group| {
+            if !statements::has_expired_records(group.for_reading()?)? {
                 return Ok(0);
             }
             statements::purge(group.for_writing()?, limit)
@@ -67,12 +118,12 @@ impl Backend for Sqlite {
 
     fn clear(&self, prefix: &[u8], limit: usize) -> Reply<usize> {
         let prefix = prefix.to_vec();
-        self.0
+        self.durable
             .run(move |group| statements::clear(group.for_writing()?, &prefix, limit))
     }
 
     fn next_number(&self) -> Reply<u64> {
-        self.0
+        self.durable
             .run(|group| statements::next_number(group.for_writing()?))
     }
 }

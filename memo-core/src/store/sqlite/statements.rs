@@ -51,8 +51,7 @@ macro_rules! expected {
     () => {
         concat!(
             " WHERE id = ?2 AND format = 1 AND owner = ?3
-                AND CASE WHEN ?4 THEN state = 2 OR (state = 0 AND lease_until <= ?1)
-                    ELSE state = 0 END
+                AND (state = ?4 OR (?4 = 2 AND state = 0 AND lease_until <= ?1))
                 AND NOT ",
             expired!()
         )
@@ -105,7 +104,7 @@ fn write(
         system_time(),
         id.as_bytes(),
         expect.map(|expect| expect.owner.0),
-        expect.map(|expect| expect.unknown),
+        expect.map(|expect| expect.state as i16),
         draft.state as i16,
         draft.owner.0,
         draft.fingerprint,
@@ -124,7 +123,12 @@ pub(super) fn remove(
     expect: Expect,
 ) -> Result<bool, Error> {
     const SQL: &str = concat!("DELETE FROM memo_records", expected!());
-    let values = params![system_time(), id.as_bytes(), expect.owner.0, expect.unknown];
+    let values = params![
+        system_time(),
+        id.as_bytes(),
+        expect.owner.0,
+        expect.state as i16
+    ];
     Ok(execute(connection, SQL, values)? == 1)
 }
 

@@ -1,17 +1,14 @@
-//! The thread that owns a SQLite connection. Writes that wait together share one commit.
+//! The thread that works a SQLite connection. Writes that wait together share one commit.
 
-use std::path::Path;
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use rusqlite::Connection;
 
-use super::statements::{SCHEMA, execute, failure};
+use super::connection::Link;
+use super::statements::execute;
 use crate::store::backend::Reply;
 use crate::store::{Error, ErrorKind};
 
-const BUSY_TIMEOUT: Duration = Duration::from_secs(4);
-const BUSY_PAUSE: Duration = Duration::from_millis(1);
 /// Bounds how long other processes wait for the write lock.
 const MAX_JOBS_PER_COMMIT: usize = 256;
 /// Makes sure that a lock is tried again, however fast jobs arrive.
@@ -21,45 +18,43 @@ type Job = Box<dyn FnOnce(&mut Group<'_>) + Send>;
 /// Sends a job's answer, or the error that undid its work.
 type HeldAnswer = Box<dyn FnOnce(Result<(), Error>)>;
 
-/// The thread ends when this is dropped.
-pub(super) struct Writer(mpsc::Sender<Job>);
+/// The thread starts with the first job that needs it, and ends when this is dropped.
+pub(super) struct Writer {
+    pub link: Arc<Link>,
+    jobs: OnceLock<Result<mpsc::Sender<Job>, Error>>,
+}
 
 /// The jobs of one transaction, which begins with the first that writes.
 pub(super) struct Group<'a> {
-    connection: &'a Connection,
+    connection: Result<&'a Connection, &'a Error>,
     began: Option<Result<(), Error>>,
     held_answers: Vec<HeldAnswer>,
 }
 
 impl Writer {
-    pub(super) async fn start(path: String) -> Result<Writer, Error> {
-        let (jobs, queue) = mpsc::channel();
-        let (opened, reply) = Reply::channel();
-        let work = move || match connect(path.as_ref()) {
-            Ok(connection) => {
-                let _ = opened.send(Ok(()));
-                serve(&connection, &queue);
-            }
-            Err(error) => drop(opened.send(Err(error))),
-        };
-        let thread = std::thread::Builder::new().name("memo-sqlite".into());
-        let started = thread.spawn(work);
-        started.map_err(|error| Error::new(ErrorKind::Other, error))?;
-        reply.await.map(|()| Writer(jobs))
+    pub(super) fn new(link: Link) -> Writer {
+        Writer {
+            link: Arc::new(link),
+            jobs: OnceLock::new(),
+        }
     }
 
     pub(super) fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Group<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Reply<T> {
+        let jobs = match self.jobs.get_or_init(|| self.start()) {
+            Ok(jobs) => jobs,
+            Err(error) => return Reply::ready(Err(error.clone())),
+        };
         let (sender, reply) = Reply::channel();
         // If the thread has died, the reply says so.
-        let _ = self.0.send(Box::new(move |group| {
+        let _ = jobs.send(Box::new(move |group| {
             let answer = job(group);
             if !group.is_writing() {
                 drop(sender.send(answer));
             } else if let Err(error) = &answer
-                && group.connection.is_autocommit()
+                && group.connection.is_ok_and(Connection::is_autocommit)
             {
                 // Some errors, such as a full disk, roll back the other jobs' work too.
                 group.answer_all(&Err(error.clone()));
@@ -72,31 +67,60 @@ impl Writer {
         }));
         reply
     }
+
+    /// [`Writer::run`] on the caller's thread, in a transaction of its own.
+    pub(super) fn run_here<T>(
+        &self,
+        job: impl FnOnce(&mut Group<'_>) -> Result<T, Error>,
+    ) -> Reply<T> {
+        let (answer, commit) = Group::run(&self.link, job);
+        Reply::ready(answer.and_then(|answer| commit.map(|()| answer)))
+    }
+
+    fn start(&self) -> Result<mpsc::Sender<Job>, Error> {
+        let ((jobs, queue), link) = (mpsc::channel(), Arc::clone(&self.link));
+        let thread = std::thread::Builder::new().name("memo-sqlite".into());
+        let started = thread.spawn(move || serve(&link, &queue));
+        started.map_err(|error| Error::new(ErrorKind::Other, error))?;
+        Ok(jobs)
+    }
 }
 
 impl Group<'_> {
+    /// Gives what `jobs` did, and how the commit went.
+    fn run<T>(link: &Link, jobs: impl FnOnce(&mut Group<'_>) -> T) -> (T, Result<(), Error>) {
+        let connection = link.lock();
+        let mut group = Group {
+            connection: connection.as_deref(),
+            began: None,
+            held_answers: Vec::new(),
+        };
+        let done = jobs(&mut group);
+        let (true, Ok(connection)) = (group.is_writing(), group.connection) else {
+            return (done, Ok(()));
+        };
+        let commit = execute(connection, "COMMIT", &[]).map(drop);
+        if !connection.is_autocommit() {
+            let _ = execute(connection, "ROLLBACK", &[]);
+        }
+        link.shorten_log(connection);
+        group.answer_all(&commit);
+        (done, commit)
+    }
+
     pub(super) fn is_writing(&self) -> bool {
         matches!(self.began, Some(Ok(())))
     }
 
-    pub(super) fn for_reading(&self) -> &Connection {
-        self.connection
+    pub(super) fn for_reading(&self) -> Result<&Connection, Error> {
+        self.connection.map_err(Error::clone)
     }
 
     pub(super) fn for_writing(&mut self) -> Result<&Connection, Error> {
-        let begin = || execute(self.connection, "BEGIN IMMEDIATE", &[]).map(drop);
+        let connection = self.connection.map_err(Error::clone)?;
+        let begin = || execute(connection, "BEGIN IMMEDIATE", &[]).map(drop);
         self.began.get_or_insert_with(begin).clone()?;
-        Ok(self.connection)
-    }
-
-    fn commit(mut self) {
-        if self.is_writing() {
-            let outcome = execute(self.connection, "COMMIT", &[]).map(drop);
-            if !self.connection.is_autocommit() {
-                let _ = execute(self.connection, "ROLLBACK", &[]);
-            }
-            self.answer_all(&outcome);
-        }
+        Ok(connection)
     }
 
     fn answer_all(&mut self, outcome: &Result<(), Error>) {
@@ -107,67 +131,18 @@ impl Group<'_> {
     }
 }
 
-fn serve(connection: &Connection, queue: &mpsc::Receiver<Job>) {
+fn serve(link: &Link, queue: &mpsc::Receiver<Job>) {
     while let Ok(first) = queue.recv() {
-        let mut group = Group {
-            connection,
-            began: None,
-            held_answers: Vec::new(),
-        };
-        first(&mut group);
-        // If the lock could not be had, those that queued meanwhile fail without another wait.
-        for job in queue.try_iter().take(MAX_JOBS_PER_GROUP) {
-            job(&mut group);
-            if group.held_answers.len() >= MAX_JOBS_PER_COMMIT {
-                break;
+        // Each job is told how the commit went.
+        let _ = Group::run(link, |group| {
+            first(group);
+            // If the lock could not be had, those that queued meanwhile fail without another wait.
+            for job in queue.try_iter().take(MAX_JOBS_PER_GROUP) {
+                job(group);
+                if group.held_answers.len() >= MAX_JOBS_PER_COMMIT {
+                    break;
+                }
             }
-        }
-        group.commit();
+        });
     }
-}
-
-fn connect(path: &Path) -> Result<Connection, Error> {
-    // An absolute path is never taken for a `file:` URI.
-    let path = std::path::absolute(path).map_err(|e| Error::new(ErrorKind::InvalidUrl, e))?;
-    if path.parent().is_some_and(|folder| !folder.is_dir()) {
-        return Err(Error::new(ErrorKind::Unreachable, "no such folder"));
-    }
-    // SQLite takes a file of one byte for an empty one, and would overwrite it.
-    if path.metadata().is_ok_and(|file| file.len() == 1) {
-        return Err(Error::new(ErrorKind::Unreadable, "file is not a database"));
-    }
-    #[allow(unused_mut, reason = "only newer versions of rusqlite need it")]
-    let mut connection = Connection::open(path).map_err(failure)?;
-    connection
-        .busy_handler(Some(pause_while_busy))
-        .map_err(failure)?;
-    // While another process switches the file to WAL, SQLite says busy without waiting.
-    let start = Instant::now();
-    loop {
-        match set_up(&connection).map_err(failure) {
-            Err(error) if error.kind() == ErrorKind::Busy && start.elapsed() < BUSY_TIMEOUT => {
-                std::thread::sleep(BUSY_PAUSE);
-            }
-            outcome => return outcome.map(|()| connection),
-        }
-    }
-}
-
-fn set_up(connection: &Connection) -> rusqlite::Result<()> {
-    // Without `fullfsync`, macOS acknowledges writes that are still in the drive's cache.
-    connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;",
-    )?;
-    // Looking first lets a store open while someone else holds the write lock.
-    let find_table = "SELECT 1 FROM sqlite_master WHERE name = 'memo_counter'";
-    if !connection.prepare(find_table)?.exists([])? {
-        connection.execute_batch(SCHEMA)?;
-    }
-    Ok(())
-}
-
-/// SQLite's own handler backs off to 100 ms, which starves a process beside a busy one.
-fn pause_while_busy(pauses: i32) -> bool {
-    std::thread::sleep(BUSY_PAUSE);
-    BUSY_PAUSE * pauses.unsigned_abs() < BUSY_TIMEOUT
 }

@@ -1,0 +1,139 @@
+//! One record for each function, which holds its generation and its latest invalidations.
+
+use std::time::Duration;
+
+use super::entry::{KEEP_UNUSED, finished};
+use super::health::in_time;
+use super::identity::Identity;
+use super::shelf::write_if;
+use crate::store::backend::{Expect, RecordId, Stored, millis, random_bytes};
+
+use crate::store::codec::{self, Blob};
+use crate::store::{Error, ErrorKind, Kind, Owner, Store};
+
+/// A reader that has missed more than this holds empties its memory.
+const MAX_NOTICES: usize = 256;
+const MAX_BYTES: usize = 16 << 10;
+/// Every reader that is in touch has seen notices this old.
+const NOTICES_LAST: Duration = Duration::from_secs(10);
+const MAX_TRIES: usize = 100;
+
+/// What other processes are to forget.
+#[derive(Clone)]
+pub(super) enum Notice {
+    Key(Vec<u8>),
+    /// All that they have in memory. The store may still hold some of it.
+    Memory,
+    /// All results, by a move to a new generation.
+    Everything,
+}
+
+/// How far a reader has come.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Position {
+    /// Random, so that results never come back when a store loses the bulletin.
+    pub generation: u64,
+    /// How many notices there have been.
+    count: u64,
+}
+
+pub(super) struct Bulletin {
+    pub position: Position,
+    /// The keys of the last few notices, oldest first.
+    keys: Vec<Blob<Vec<u8>>>,
+}
+
+impl Bulletin {
+    fn new() -> Result<Bulletin, Error> {
+        let generation = u128::from_le_bytes(random_bytes()?) as u64;
+        let position = Position {
+            generation,
+            count: 0,
+        };
+        let keys = Vec::new();
+        Ok(Bulletin { position, keys })
+    }
+
+    fn decode(record: &Stored) -> Option<Bulletin> {
+        let (generation, count, keys) = codec::decode(&record.value).ok()?;
+        let position = Position { generation, count };
+        Some(Bulletin { position, keys })
+    }
+
+    fn encode(&self) -> Result<Vec<u8>, Error> {
+        let Position { generation, count } = self.position;
+        codec::encode(&(generation, count, &self.keys))
+    }
+
+    /// The keys to forget since `seen`, or `None` for all of them.
+    pub fn keys_since(mut self, seen: Position) -> Option<Vec<Vec<u8>>> {
+        let missed = self.position.count.checked_sub(seen.count);
+        let missed = missed.filter(|_| seen.generation == self.position.generation)?;
+        let first = self.keys.len().checked_sub(missed.try_into().ok()?)?;
+        Some(self.keys.drain(first..).map(|key| key.0).collect())
+    }
+
+    fn with(mut self, notice: &Notice) -> Result<Bulletin, Error> {
+        match notice {
+            Notice::Key(key) => self.keys.push(Blob(key.clone())),
+            Notice::Memory => self.keys.clear(),
+            Notice::Everything => return Bulletin::new(),
+        }
+        self.position.count += 1;
+        let mut bytes = 0;
+        let newest_first = self.keys.iter().rev().take(MAX_NOTICES);
+        let kept = newest_first.take_while(|key| {
+            bytes += key.0.len();
+            bytes <= MAX_BYTES
+        });
+        let dropped = self.keys.len() - kept.count();
+        self.keys.drain(..dropped);
+        Ok(self)
+    }
+}
+
+/// Reads the function's bulletin, which is made if there is none, and adds `notice` to it. Returns
+/// it as it was, and the position after the notice.
+pub(super) async fn exchange(
+    store: &Store,
+    identity: &Identity,
+    notice: Option<&Notice>,
+) -> Result<(Bulletin, Position), Error> {
+    let id = RecordId::new(
+        store.namespace(),
+        Kind::Bulletin,
+        "bulletin",
+        &identity.digest,
+    )?;
+    for _ in 0..MAX_TRIES {
+        let record = in_time(store.get(&id)).await?;
+        let found = record.as_ref().and_then(Bulletin::decode);
+        let age = record.as_ref().map_or(0, |r| r.read_at - r.lease_until);
+        let before = match found {
+            // It must outlast the results that depend on it.
+            Some(before) if notice.is_none() && age < millis(KEEP_UNUSED) => {
+                let position = before.position;
+                return Ok((before, position));
+            }
+            Some(before) => before,
+            None => Bulletin::new()?,
+        };
+        let is_recent = |_: &_| age < millis(NOTICES_LAST);
+        let recent = before.keys.iter().filter(is_recent);
+        let mut after = Bulletin {
+            position: before.position,
+            keys: recent.map(|key| Blob(key.0.clone())).collect(),
+        };
+        if let Some(notice) = notice {
+            after = after.with(notice)?;
+        }
+        let bytes = after.encode()?;
+        let draft = finished(Owner::unique()?, &bytes, millis(KEEP_UNUSED * 2));
+        let expect = record.as_ref().map(Expect::unchanged);
+        if write_if(store, &id, expect, &draft).await? {
+            return Ok((before, after.position));
+        }
+    }
+    let message = "too many processes are invalidating this function at once";
+    Err(Error::new(ErrorKind::Busy, message))
+}

@@ -1,0 +1,234 @@
+//! A handle's operations on a persisted function. Each is a future, which a plain function's handle
+//! passes to [`block`].
+//!
+//! Each changes the store, then tells other processes, then changes memory. In another order, a
+//! reader could bring the old value back.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::bulletin::Notice;
+use super::entry::Entry;
+use super::function::Function;
+use super::health::PATIENCE;
+use super::instance::{Instance, Memory, Serde, key_in};
+use super::shelf::Shelf;
+use super::task::Boxed;
+use super::trim;
+use crate::cache::engine::{Engine, Life, Recalled, Start};
+use crate::cache::expiry::nanos;
+use crate::cache::outcome::SharedOutcome;
+use crate::function::call as in_memory;
+use crate::function::site::Site;
+use crate::key::query::Query;
+use crate::scoped::current_sandbox;
+use crate::store::backend::{Expect, RecordId, Stored};
+use crate::store::background::{block_here, spawn, unblock, within};
+use crate::store::{Error, Owner, State};
+
+pub fn block<T>(operation: impl Future<Output = T>) -> T {
+    block_here(operation)
+}
+
+impl Function {
+    /// Unlike a call, this tries a store that was last seen failing. It blocks.
+    fn shelf_now(&'static self) -> Result<Arc<Shelf>, Error> {
+        match self.known_shelf() {
+            Some(Ok(shelf)) => Ok(shelf),
+            _ => self.contact(None),
+        }
+    }
+
+    /// Changes one key's record and tells other processes. This blocks.
+    fn change<T>(
+        &'static self,
+        name: &[u8],
+        change: impl AsyncFn(&Shelf, &RecordId) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut shelf = self.shelf_now()?;
+        loop {
+            let changed = block_here(change(&shelf, &shelf.id(name)?));
+            let changed = changed.map_err(|error| self.failed(&self.writes, &shelf, error))?;
+            let current = self.contact(Some(&Notice::Key(name.into())))?;
+            if current.generation == shelf.generation {
+                return Ok(changed);
+            }
+            // Another process had cleared the function, and this one had yet to hear.
+            shelf = current;
+        }
+    }
+}
+
+pub fn invalidate<Q: Query, V: Send + Sync>(
+    engine: &'static Engine<Q::Stored, V>,
+    query: &Q,
+    instance: Option<&'static Instance<Q::Stored, V>>,
+) -> Boxed<Result<bool, Error>> {
+    let was_in_memory = engine.invalidate(query);
+    let named = instance.map(|instance| (instance, instance.name(&query.store())));
+    Box::pin(async move {
+        let Some((instance, name)) = named else {
+            return Ok(was_in_memory);
+        };
+        let function = instance.function;
+        let removed = unblock(move || match name {
+            Ok(name) => {
+                let removed = function.change(&name, async |shelf, id| shelf.empty(id).await);
+                instance.forget(&name);
+                removed
+            }
+            // It was never stored, but other processes may have it in memory.
+            Err(_) => function.contact(Some(&Notice::Memory)).map(|_| None),
+        });
+        let is_result = |record: Stored| record.state == State::Done;
+        Ok(removed.await?.is_some_and(is_result) || was_in_memory)
+    })
+}
+
+/// It takes a flight, so that an invalidation while it writes keeps the value out of memory.
+pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
+    engine: &'static Engine<Q::Stored, O::Value>,
+    query: &Q,
+    outcome: &O,
+    value: O::Value,
+    instance: Option<&'static Instance<Q::Stored, O::Value>>,
+) -> Boxed<Result<(), Error>> {
+    let (key, life) = (query.store(), Life::at_age(engine.ttl_of(&value), 0));
+    let encoded = instance.map(|instance| (instance, instance.name(&key), instance.encode(&value)));
+    let flight = match engine.start_refresh(query, outcome) {
+        Start::Miss(flight) => Some(flight),
+        Start::Done(_) => None,
+    };
+    let (started, rest) = (Instant::now(), 0);
+    let keep = move || {
+        let life = Life::at_age(life.ttl, nanos(started.elapsed()));
+        flight.is_some_and(|mut flight| flight.answer_with(key, Recalled { value, life, rest }))
+    };
+    Box::pin(async move {
+        let Some((instance, name, value)) = encoded else {
+            keep();
+            return Ok(());
+        };
+        unblock(move || {
+            let stored = put(instance, &name, value, life);
+            if let (false, Ok(name)) = (keep(), name) {
+                instance.forget(&name);
+            }
+            stored
+        })
+        .await
+    })
+}
+
+fn put<K, V>(
+    instance: &Instance<K, V>,
+    name: &Result<Vec<u8>, Error>,
+    value: Result<Vec<u8>, Error>,
+    life: Life,
+) -> Result<(), Error> {
+    let (function, lifetimes) = (instance.function, instance.engine.terms().lifetimes);
+    let key = match name {
+        Ok(key) => key,
+        Err(error) => {
+            return function
+                .contact(Some(&Notice::Memory))
+                .and(Err(error.clone()));
+        }
+    };
+    // If the value cannot be stored, the one that it replaces must still go.
+    function.change(key, async |shelf, id| {
+        let entry = |value| Entry { key, value, life };
+        let value = value.as_deref().map_err(Error::clone);
+        let sealed = value.and_then(|value| entry(value).seal(id, &lifetimes));
+        let sealed = match sealed.and_then(|sealed| shelf.admit(sealed)) {
+            Ok(sealed) => sealed,
+            Err(error) => return shelf.empty(id).await.map(|_| Err(error)),
+        };
+        loop {
+            let expect = shelf.get(id).await?.as_ref().map(Expect::unchanged);
+            if shelf.write(id, expect, Owner::unique()?, &sealed).await? {
+                return trim::charge(&shelf.store, sealed.size()).await.map(Ok);
+            }
+        }
+    })?
+}
+
+pub async fn clear(function: &'static Function, site: &'static Site) -> Result<(), Error> {
+    if current_sandbox().is_some() {
+        site.clear();
+        return Ok(());
+    }
+    let cleared = unblock(move || {
+        let cleared = function.contact(Some(&Notice::Everything));
+        site.clear();
+        cleared
+    });
+    // The new generation has made the old records unreachable, and this gives their room back.
+    let old = cleared.await?;
+    let removal = spawn(async move { old.walk().remove_if(|_, _| true).await });
+    match within(PATIENCE, removal).await {
+        Some(Ok(removed)) => removed,
+        _ => Ok(()),
+    }
+}
+
+/// Counts the values that were removed from the store, or from memory if those were more.
+pub async fn invalidate_if<K: 'static, V: 'static>(
+    function: &'static Function,
+    site: &'static Site,
+    (keys, values): (Serde<K>, Serde<V>),
+    mut predicate: impl FnMut(&K, &V) -> bool,
+) -> Result<usize, Error> {
+    let from_store = sift(function, |entry| {
+        let key = (keys.decode)(key_in(entry.key)).ok()?;
+        Some(predicate(&key, &(values.decode)(entry.value).ok()?))
+    });
+    let from_store = from_store.await;
+    let from_memory = in_memory::invalidate_if(site, predicate);
+    Ok(from_store?.max(from_memory))
+}
+
+/// For a key whose type the macro cannot name. Only an instantiation that has run knows it.
+pub async fn invalidate_if_any<V: 'static>(
+    function: &'static Function,
+    site: &'static Site,
+    mut predicate: impl FnMut(&dyn Any, &V) -> bool,
+) -> Result<usize, Error> {
+    let memories = function.memories();
+    let from_store = sift(function, |entry| {
+        let [key, value] = memories.iter().find_map(|memory| memory.decode(entry))?;
+        Some(predicate(&*key, value.downcast_ref()?))
+    });
+    let from_store = from_store.await;
+    let from_memory = in_memory::invalidate_if_any(site, predicate);
+    Ok(from_store?.max(from_memory))
+}
+
+/// Removes and counts the results that `is_picked`. What it cannot test goes too, as claims do.
+async fn sift(
+    function: &'static Function,
+    mut is_picked: impl FnMut(&Entry<'_>) -> Option<bool>,
+) -> Result<usize, Error> {
+    if current_sandbox().is_some() {
+        return Ok(0);
+    }
+    let shelf = unblock(|| function.contact(None)).await?;
+    let (mut walk, mut removed) = (shelf.walk(), 0);
+    while let Some(batch) = walk.next_batch().await? {
+        for (id, _) in batch {
+            while let Some(record) = shelf.get(&id).await? {
+                let verdict = Entry::open(&id, &record)
+                    .ok()
+                    .and_then(|entry| is_picked(&entry));
+                if verdict == Some(false) || shelf.remove(&id, Expect::unchanged(&record)).await? {
+                    removed += usize::from(verdict == Some(true));
+                    break;
+                }
+            }
+        }
+    }
+    unblock(|| function.contact(Some(&Notice::Memory))).await?;
+    Ok(removed)
+}

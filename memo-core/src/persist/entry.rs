@@ -1,0 +1,102 @@
+//! A result as a record holds it.
+//!
+//! The record's value is the tuple (key, value, ttl, age when written). Its fingerprint is that
+//! tuple's length, which scans can see, and a checksum. It is written with a lease of zero, so
+//! `lease_until` is the store's time of the write, which stands for the last use.
+
+use std::time::Duration;
+
+use twox_hash::XxHash3_128;
+
+use crate::cache::engine::Life;
+use crate::cache::expiry::{Lifetimes, nanos};
+use crate::store::backend::{Draft, RecordId, Stored, millis};
+use crate::store::codec::{self, Blob};
+use crate::store::{Error, ErrorKind, Owner, State};
+
+pub(super) const KEEP_UNUSED: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// About what a backend needs for a record beside its value, indexes included.
+const OVERHEAD_BYTES: u64 = 320;
+
+pub(super) struct Entry<'a> {
+    /// The record's id holds only a short hash of it.
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+    pub life: Life,
+}
+
+/// An [`Entry`] that is ready to be written.
+pub(super) struct Sealed {
+    bytes: Vec<u8>,
+    seal: [u8; 16],
+    expires_in: i64,
+}
+
+impl<'a> Entry<'a> {
+    pub fn open(id: &RecordId, record: &'a Stored) -> Result<Entry<'a>, Error> {
+        if record.fingerprint != seal(id, &record.value) {
+            let message = "a stored result was damaged";
+            return Err(Error::new(ErrorKind::Unreadable, message));
+        }
+        let (key, value, ttl, age): (_, _, _, u64) = codec::decode(&record.value)?;
+        // If the store's clock was set back, the value must not become younger.
+        let unused_for = record.read_at.abs_diff(record.lease_until);
+        let unused_for = nanos(Duration::from_millis(unused_for));
+        let age = age.saturating_add(unused_for);
+        let life = Life {
+            ttl,
+            age,
+            unused_for,
+        };
+        Ok(Entry { key, value, life })
+    }
+
+    pub fn seal(&self, id: &RecordId, lifetimes: &Lifetimes) -> Result<Sealed, Error> {
+        let Life { ttl, age, .. } = self.life;
+        let bytes = codec::encode(&(Blob(self.key), Blob(self.value), ttl, age))?;
+        let remaining = Duration::from_nanos(self.life.remaining(lifetimes));
+        Ok(Sealed {
+            seal: seal(id, &bytes),
+            bytes,
+            expires_in: millis(remaining.min(KEEP_UNUSED)),
+        })
+    }
+}
+
+impl Sealed {
+    pub fn draft(&self, owner: Owner) -> Draft<'_> {
+        Draft {
+            fingerprint: self.seal,
+            ..finished(owner, &self.bytes, self.expires_in)
+        }
+    }
+
+    pub fn size(&self) -> u64 {
+        size_of(&self.seal)
+    }
+}
+
+/// A record that needs no lease.
+pub(super) fn finished(owner: Owner, value: &[u8], expires_in: i64) -> Draft<'_> {
+    Draft {
+        state: State::Done,
+        owner,
+        fingerprint: [0; 16],
+        lease: 0,
+        expires_in: Some(expires_in),
+        retain: None,
+        value,
+        note: "",
+    }
+}
+
+/// The room that the record with this fingerprint takes.
+pub(super) fn size_of(seal: &[u8; 16]) -> u64 {
+    u64::from(u128::from_le_bytes(*seal) as u32) + OVERHEAD_BYTES
+}
+
+/// It covers the id too, since a damaged index can lead to another function's record.
+fn seal(id: &RecordId, bytes: &[u8]) -> [u8; 16] {
+    let checksum = XxHash3_128::oneshot(bytes) ^ XxHash3_128::oneshot(id.as_bytes());
+    (checksum << 32 | bytes.len() as u128).to_le_bytes()
+}

@@ -1,0 +1,195 @@
+//! The program's own file: `CACHE_FOLDER/memo/PROGRAM-DIGEST/results.db`.
+
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
+#[cfg(unix)]
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{env, io};
+
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
+
+use super::entry::KEEP_UNUSED;
+use super::identity::digest;
+use crate::store::{Error, ErrorKind, Store, quota};
+
+const DATABASE: &str = "results.db";
+/// SQLite's files beside the database, which must never be paired with another.
+const COMPANIONS: [&str; 2] = ["results.db-wal", "results.db-shm"];
+/// Held to make or remove the database. Its time says when the program last ran.
+const LOCK: &str = "memo.lock";
+const DIGITS: usize = 16;
+
+static FOLDER: Lazy<Result<PathBuf, Error>> = Lazy::new(folder);
+static OPENED: Mutex<Option<Opened>> = Mutex::new(None);
+
+struct Opened {
+    file: FileId,
+    /// `None` if the file would not open.
+    store: Option<Store>,
+}
+
+/// Tells a file from one that has taken its path. Only Unix lets an open file be removed.
+#[derive(PartialEq)]
+struct FileId(#[cfg(unix)] u64);
+
+impl FileId {
+    fn at(path: &Path) -> io::Result<FileId> {
+        #[cfg_attr(not(unix), expect(unused_variables))]
+        let id = |file: Metadata| {
+            FileId(
+                #[cfg(unix)]
+                file.ino(),
+            )
+        };
+        path.metadata().map(id)
+    }
+}
+
+/// The store in the file, opened again if the file has been removed or replaced.
+pub(super) fn open() -> Result<Store, Error> {
+    let folder = FOLDER.as_ref().map_err(Error::clone)?;
+    let (path, mut opened) = (folder.join(DATABASE), OPENED.lock());
+    if let Some(Opened {
+        file,
+        store: Some(store),
+    }) = &*opened
+        && FileId::at(&path).is_ok_and(|current| current == *file)
+    {
+        return Ok(store.clone());
+    }
+    *opened = None;
+    let max_bytes = max_bytes()?;
+    let (_lock, file) = prepare(folder).map_err(|error| {
+        let message = format_args!("cannot use {}: {error}", folder.display());
+        Error::new(ErrorKind::Unreachable, message)
+    })?;
+    let store = Store::builder().cache_file(&path, max_bytes);
+    *opened = Some(Opened {
+        file,
+        store: store.as_ref().ok().cloned(),
+    });
+    store
+}
+
+/// Removes the file that was last opened, unless another process has replaced it already.
+pub(super) fn discard(failed: Option<&Store>) -> bool {
+    let mut opened = OPENED.lock();
+    let has_failed = |opened: &mut Opened| {
+        let both = failed.zip(opened.store.as_ref());
+        both.is_none_or(|(failed, current)| std::ptr::eq(failed.quota(), current.quota()))
+    };
+    let (Ok(folder), Some(Opened { file, .. })) = (&*FOLDER, opened.take_if(has_failed)) else {
+        return false;
+    };
+    let path = folder.join(DATABASE);
+    lock(folder).is_ok_and(|_lock| match FileId::at(&path) {
+        Ok(current) if current == file => fs::remove_file(path).is_ok(),
+        _ => true,
+    })
+}
+
+/// Makes the folder and an empty database, for their owner alone, and returns with the lock held.
+fn prepare(folder: &Path) -> io::Result<(File, FileId)> {
+    let mut folders = DirBuilder::new();
+    #[cfg(unix)]
+    folders.mode(0o700);
+    folders.recursive(true).create(folder)?;
+    let (lock, path) = (lock(folder)?, folder.join(DATABASE));
+    lock.set_modified(SystemTime::now())?;
+    if !path.try_exists()? {
+        remove(folder, &COMPANIONS);
+        // SQLite gives the companions the same permissions.
+        private_file().create_new(true).open(&path)?;
+        let all_programs = folder.with_file_name("");
+        let _ = std::thread::Builder::new().spawn(move || remove_abandoned(&all_programs));
+    }
+    Ok((lock, FileId::at(&path)?))
+}
+
+fn lock(folder: &Path) -> io::Result<File> {
+    let file = private_file().create(true).open(folder.join(LOCK))?;
+    // Not `lock`, which would wait for as long as its holder is stopped.
+    for _ in 0..1000 {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(fs::TryLockError::Error(error)) => return Err(error),
+            Err(fs::TryLockError::WouldBlock) => {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+        }
+    }
+    Err(io::Error::other("another process keeps it locked"))
+}
+
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    options.mode(0o600);
+    options.write(true);
+    options
+}
+
+fn remove(folder: &Path, files: &[&str]) {
+    for file in files {
+        let _ = fs::remove_file(folder.join(file));
+    }
+}
+
+/// A program that has moved or gone never opens its folder again, so the next new one clears up.
+fn remove_abandoned(all_programs: &Path) {
+    for entry in all_programs.read_dir().into_iter().flatten().flatten() {
+        let folder = entry.path();
+        let idle = |file| {
+            folder
+                .join(file)
+                .metadata()
+                .ok()?
+                .modified()
+                .ok()?
+                .elapsed()
+                .ok()
+        };
+        let is_abandoned = idle(LOCK).is_some_and(|idle| idle > KEEP_UNUSED)
+            && idle(COMPANIONS[0]).is_none_or(|idle| idle > KEEP_UNUSED);
+        if is_abandoned {
+            remove(&folder, &[DATABASE, COMPANIONS[0], COMPANIONS[1], LOCK]);
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}
+
+/// A program is its executable's path, since two may well have one name.
+fn folder() -> Result<PathBuf, Error> {
+    let failure = |cause: &dyn std::fmt::Display| Error::new(ErrorKind::Unreachable, cause);
+    let chosen = env::var_os("MEMO_CACHE_DIR").filter(|folder| !folder.is_empty());
+    let all_programs = chosen
+        .map(PathBuf::from)
+        .or_else(|| Some(dirs::cache_dir()?.join("memo")))
+        .ok_or_else(|| failure(&"this user has no cache folder; set MEMO_CACHE_DIR"))?;
+    let all_programs = std::path::absolute(all_programs).map_err(|error| failure(&error))?;
+    let program = env::current_exe()
+        .map_err(|error| failure(&error).context("cannot find the executable"))?;
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    // Linux adds this once the executable has been replaced.
+    let name = name.trim_end_matches(" (deleted)");
+    let path = program.with_file_name(name);
+    let digest = digest(&[path.as_os_str().as_encoded_bytes()], DIGITS);
+    Ok(all_programs.join(format!("{name:.50}-{digest}")))
+}
+
+fn max_bytes() -> Result<u64, Error> {
+    const VARIABLE: &str = "MEMO_CACHE_MAX_MIB";
+    let text = env::var_os(VARIABLE).unwrap_or_default();
+    match text.to_string_lossy().trim() {
+        "" => Ok(quota::DEFAULT_BYTES),
+        text => match text.parse::<std::num::NonZeroU32>() {
+            Ok(mebibytes) => Ok(u64::from(mebibytes.get()) << 20),
+            Err(_) => Err(Error::new(
+                ErrorKind::InvalidInput,
+                format_args!("{VARIABLE} is {text:?}; give a whole number above 0, such as 500"),
+            )),
+        },
+    }
+}

@@ -1,0 +1,153 @@
+//! What a stored result belongs to: a function, its version or build, and its instantiation.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::any::{TypeId, type_name};
+use std::collections::BTreeMap;
+
+use findshlibs::{IterationControl, Segment, SharedLibrary, TargetSharedLibrary};
+use parking_lot::Mutex;
+
+use super::source::Source;
+use crate::function::site::path_of;
+use crate::store::{Error, ErrorKind};
+
+/// The name of the static that the macro declares.
+const STATIC: &str = "::__MEMO_PERSISTED";
+/// The family of all results that are bound to a build.
+const BUILDS: &str = "build";
+
+/// The attribute's options.
+pub struct Definition {
+    pub place: fn() -> Place,
+    pub name: Option<&'static str>,
+    pub version: Option<&'static str>,
+    pub source: Source,
+}
+
+/// A place in the program, known by the type of a closure there.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub(super) id: TypeId,
+    name: &'static str,
+}
+
+impl Place {
+    pub fn of<Marker>(_: Marker) -> Place {
+        Place {
+            id: typeid::of::<Marker>(),
+            name: type_name::<Marker>(),
+        }
+    }
+
+    /// Tells this place from every other, in this build and in all others.
+    fn in_this_build(self) -> Result<[String; 2], Error> {
+        // The name is a constant of the executable or library that the closure was compiled into.
+        let build = build_holding(self.name.as_ptr().addr()).ok_or_else(|| {
+            unnameable("this build has no identity; link it with --build-id, or give a `version`")
+        })?;
+        Ok([build, format!("{:?}", self.id)])
+    }
+}
+
+/// Read from the headers in memory, so it is quick, and right though the file has been replaced.
+fn build_holding(address: usize) -> Option<String> {
+    let mut build = None;
+    TargetSharedLibrary::each(|library| {
+        let mut loaded = library.segments().filter(Segment::is_load);
+        if !loaded.any(|segment| segment.contains_avma(library, address.into())) {
+            return IterationControl::Continue;
+        }
+        build = library.debug_id().map(|id| id.to_string());
+        IterationControl::Break
+    });
+    build
+}
+
+pub(super) fn unnameable(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidInput, cause)
+}
+
+/// The first `digits` of a digest in which the parts cannot run into each other.
+pub(super) fn digest(parts: &[impl AsRef<[u8]>], digits: usize) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts.iter().map(AsRef::as_ref) {
+        hasher.update(&(part.len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hasher.finalize().to_hex()[..digits].into()
+}
+
+/// A function as stores know it.
+pub(super) struct Identity {
+    /// Names the function at this version or build, without doubt.
+    pub digest: String,
+    /// Of the editions of one family, only the latest is still wanted. These two guide eviction.
+    pub family: String,
+    pub edition: String,
+}
+
+impl Definition {
+    /// The `name` option, or else the function's path.
+    pub(super) fn name(&self) -> String {
+        let path = || path_of(&(self.place)().name.replace(STATIC, ""));
+        self.name.map_or_else(path, String::from)
+    }
+
+    pub(super) fn identity(&self) -> Result<Identity, Error> {
+        let place = (self.place)();
+        let Some(version) = self.version else {
+            let parts = place.in_this_build()?;
+            return Ok(Identity {
+                digest: digest(&[BUILDS, &parts[0], &parts[1]], 32),
+                family: BUILDS.into(),
+                edition: digest(&parts[..1], 8),
+            });
+        };
+        let name = self.name();
+        let identity = Identity {
+            digest: digest(&[&name, version], 32),
+            family: digest(&[&name], 8),
+            edition: digest(&[version], 8),
+        };
+        // A path leaves out blocks and crate versions. A `name` is shared on purpose.
+        if self.name.is_none() {
+            reserve(
+                identity.digest.clone(),
+                place.id,
+                "give one of them a `name`",
+            )?;
+        }
+        Ok(identity)
+    }
+
+    /// What the keys of the instantiation that holds `marker` begin with.
+    pub(super) fn instantiation(&self, marker: Place) -> Result<String, Error> {
+        let Some((start, end)) = marker.name.find('<').zip(marker.name.rfind('>')) else {
+            return Ok(String::new());
+        };
+        let types = &marker.name[start..=end];
+        if types.contains("{{") {
+            let cause = "has a closure in it, and closures have no names";
+            return Err(unnameable(format_args!(
+                "the instantiation {types} {cause}"
+            )));
+        }
+        if self.version.is_none() {
+            return Ok(digest(&marker.in_this_build()?, 32));
+        }
+        let here = format!("{:?}{types}", (self.place)().id);
+        reserve(here, marker.id, "rename one of the types")?;
+        Ok(digest(&[types], 32))
+    }
+}
+
+/// Refuses a name that something else in this program has taken.
+fn reserve(name: String, id: TypeId, advice: &str) -> Result<(), Error> {
+    static TAKEN: Mutex<BTreeMap<String, TypeId>> = Mutex::new(BTreeMap::new());
+    match *TAKEN.lock().entry(name).or_insert(id) == id {
+        true => Ok(()),
+        false => Err(unnameable(format_args!(
+            "two functions in this program have this path; {advice}"
+        ))),
+    }
+}

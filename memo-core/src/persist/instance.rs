@@ -1,0 +1,188 @@
+//! One instantiation of a persisted function: its cache, and how its keys and values become bytes.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::any::Any;
+use std::hash::Hasher;
+use std::marker::PhantomData;
+
+use once_cell::sync::OnceCell;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::entry::Entry;
+use super::function::Function;
+use super::identity::{Place, unnameable};
+use crate::cache::engine::{Control, Engine};
+use crate::cache::meter::StoreCount;
+use crate::idempotency::__private::Likeness;
+use crate::key::query::{Lookup, Query};
+use crate::raw::TypeKey;
+use crate::scoped::current_sandbox;
+use crate::store::{Error, codec};
+
+/// Ends the instantiation's digest in a stored key.
+const SEPARATOR: u8 = b':';
+
+#[diagnostic::on_unimplemented(
+    message = "`persist` cannot store `{Self}`",
+    label = "keys and values need `Serialize` and `Deserialize`, and cannot borrow",
+    note = "derive both with serde, or leave out an argument that does not affect the result with `skip(...)`"
+)]
+pub trait Storable: Sized {
+    const SERDE: Serde<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned> Storable for T {
+    const SERDE: Serde<T> = Serde {
+        canonical: codec::append_canonical,
+        encode: Likeness::encode,
+        decode: |bytes| codec::decode(bytes),
+    };
+}
+
+/// A type's serde impls as values, so that their absence is reported once.
+pub struct Serde<T> {
+    canonical: fn(Vec<u8>, &T) -> Result<Vec<u8>, Error>,
+    encode: fn(&Likeness<T>, &T) -> Result<Vec<u8>, Error>,
+    pub(super) decode: fn(&[u8]) -> Result<T, Error>,
+}
+
+pub fn storable<T: Storable>(_: Option<Result<T, ()>>) -> Serde<T> {
+    T::SERDE
+}
+
+pub fn key_of<K, V>(_: &Engine<K, V>) -> Option<Result<K, ()>> {
+    None
+}
+
+pub fn value_of<K, V>(_: &Engine<K, V>) -> Option<Result<V, ()>> {
+    None
+}
+
+pub struct Instance<K: 'static, V: 'static> {
+    pub(super) function: &'static Function,
+    pub(super) engine: &'static Engine<K, V>,
+    /// What its stored keys begin with.
+    prefix: Result<Vec<u8>, Error>,
+    keys: Serde<K>,
+    same: fn(&K, &K) -> bool,
+    invalidate: fn(&Engine<K, V>, &K),
+    pub(super) values: Serde<V>,
+    likeness: Likeness<V>,
+}
+
+/// `None` in a test's sandbox, which starts empty and leaves nothing behind.
+pub fn instance<Marker, Q: Query, V: Send + Sync + 'static>(
+    function: &'static Function,
+    marker: Marker,
+    engine: &'static Engine<Q::Stored, V>,
+    _: &Q,
+    (keys, values): (Serde<Q::Stored>, Serde<V>),
+    likeness: Likeness<V>,
+) -> Option<&'static Instance<Q::Stored, V>> {
+    if current_sandbox().is_some() {
+        return None;
+    }
+    let cell: &OnceCell<_> = function.instances.get(TypeKey::of::<Marker>());
+    let make = || {
+        let digest = function.definition.instantiation(Place::of(marker));
+        let instance: &Instance<_, _> = Box::leak(Box::new(Instance {
+            function,
+            engine,
+            prefix: digest.map(|digest| [digest.as_bytes(), &[SEPARATOR]].concat()),
+            keys,
+            same: Q::same,
+            invalidate: |engine, key| _ = engine.invalidate(&Owned::<Q>(key, PhantomData)),
+            values,
+            likeness,
+        }));
+        function.memories.lock().push(instance);
+        instance
+    };
+    Some(*cell.get_or_init(make))
+}
+
+/// A key that came from the store, looked up as the function's own queries are.
+struct Owned<'a, Q: Query>(&'a Q::Stored, PhantomData<Q>);
+
+impl<Q: Query> Lookup for Owned<'_, Q> {
+    type Stored = Q::Stored;
+
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        Q::hash_stored(self.0, hasher);
+    }
+    fn matches(&self, stored: &Q::Stored) -> bool {
+        Q::same(self.0, stored)
+    }
+}
+
+impl<K, V> Instance<K, V> {
+    /// The key's stored form. Since that must decode to an equal key, no other key has the same.
+    pub(super) fn name(&self, key: &K) -> Result<Vec<u8>, Error> {
+        let prefix = self.prefix.as_ref().map_err(Error::clone)?;
+        let mut bytes = Vec::with_capacity(128);
+        bytes.extend_from_slice(prefix);
+        let bytes = (self.keys.canonical)(bytes, key)?;
+        match (self.keys.decode)(&bytes[prefix.len()..]) {
+            Ok(decoded) if (self.same)(key, &decoded) => Ok(bytes),
+            _ => Err(unnameable(format_args!(
+                "a key of type `{}` does not decode back to itself; look for a field that serde \
+                 skips, or an untagged enum",
+                std::any::type_name::<K>()
+            ))),
+        }
+    }
+
+    /// `None` for another instantiation's.
+    fn decode_key(&self, name: &[u8]) -> Option<Result<K, Error>> {
+        let prefix = self.prefix.as_ref().ok()?;
+        name.strip_prefix(&prefix[..]).map(self.keys.decode)
+    }
+
+    pub(super) fn encode(&self, value: &V) -> Result<Vec<u8>, Error> {
+        (self.values.encode)(&self.likeness, value)
+    }
+}
+
+/// The key in a stored name, of whichever instantiation.
+pub(super) fn key_in(name: &[u8]) -> &[u8] {
+    let mut parts = name.splitn(2, |&byte| byte == SEPARATOR);
+    parts.nth(1).unwrap_or_default()
+}
+
+/// An [`Instance`] without its types.
+pub(super) trait Memory: Sync {
+    /// Forgets the key with this stored form, if it is one of this instantiation's.
+    fn forget(&self, name: &[u8]);
+    fn clear(&self);
+    /// The key and value of an entry, if it is one of this instantiation's.
+    fn decode(&self, entry: &Entry<'_>) -> Option<[Box<dyn Any>; 2]>;
+    /// Counts and reports a failure.
+    fn fail(&self, error: &Error);
+}
+
+impl<K: Send + Sync, V: Send + Sync> Memory for Instance<K, V> {
+    fn forget(&self, name: &[u8]) {
+        match self.decode_key(name) {
+            Some(Ok(key)) => (self.invalidate)(self.engine, &key),
+            Some(Err(_)) => self.clear(),
+            None => {}
+        }
+    }
+
+    fn decode(&self, entry: &Entry<'_>) -> Option<[Box<dyn Any>; 2]> {
+        let key = self.decode_key(entry.key)?.ok()?;
+        let value = (self.values.decode)(entry.value).ok()?;
+        Some([Box::new(key), Box::new(value)])
+    }
+
+    fn clear(&self) {
+        self.engine.clear();
+    }
+
+    fn fail(&self, error: &Error) {
+        self.engine.core.meter.count_store(StoreCount::Errors);
+        self.function.report(error);
+    }
+}

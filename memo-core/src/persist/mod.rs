@@ -1,0 +1,36 @@
+//! `#[memoize(persist)]`: a store behind a function's cache.
+//!
+//! A hit never comes here. The caller that leads a miss asks the store first (`inquiry`), and runs
+//! the body on a `ticket` that any invalidation makes void. Other processes learn of invalidations
+//! from the function's `bulletin`, which each of them reads four times a second (`function`).
+
+mod bulletin;
+mod call;
+mod control;
+mod entry;
+#[cfg(feature = "sqlite")]
+mod file;
+mod function;
+mod health;
+mod identity;
+mod inquiry;
+mod instance;
+mod shelf;
+mod source;
+mod task;
+mod ticket;
+mod trim;
+
+pub use health::{PersistError, on_error};
+
+/// For the macro's output alone.
+pub mod private {
+    pub use super::call::*;
+    pub use super::control::*;
+    pub use super::function::Function;
+    pub use super::identity::{Definition, Place};
+    pub use super::instance::{instance, key_of, storable, value_of};
+    pub use super::source::{Source, StoreSource};
+    pub use super::task::run_async;
+    pub use crate::idempotency::__private::Probe;
+}

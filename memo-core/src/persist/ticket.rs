@@ -1,0 +1,79 @@
+//! The right to store the result of a run.
+//!
+//! A ticket is a record as it was before the body began: a claim, or an old result. The new result
+//! replaces that very record or nothing, so removing the record beats a run in any process.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::entry::Sealed;
+use super::shelf::Shelf;
+use super::trim;
+use crate::store::backend::{Expect, RecordId, Stored, millis};
+use crate::store::lease::{Attempt, Lease};
+use crate::store::{Error, Owner, State};
+
+/// How long others wait for a process that has died. A living one renews its claim.
+const LEASE: Duration = Duration::from_secs(3);
+
+pub(super) struct Ticket {
+    pub shelf: Arc<Shelf>,
+    pub id: RecordId,
+    pub expect: Expect,
+    /// This call's own claim, on the record or beside it. Dropping it releases the claim.
+    pub lease: Option<Lease>,
+}
+
+/// Claims an id, or returns the record that is in the way. `mark` tells the function's own claims.
+pub(super) async fn claim(
+    shelf: &Shelf,
+    id: &RecordId,
+    mark: [u8; 16],
+) -> Result<Result<Lease, Stored>, Error> {
+    let try_once = || async {
+        let attempt = Attempt {
+            is_lock: true,
+            fingerprint: mark,
+            ..Attempt::new(id.clone(), Owner::unique()?, millis(LEASE))
+        };
+        let mut lease = Lease::new(shelf.store.clone(), attempt);
+        let in_the_way = lease.claim(Duration::ZERO, true).await?;
+        Ok(in_the_way.map_or(Ok(lease), Err))
+    };
+    trim::with_room(&shelf.store, try_once).await
+}
+
+impl Ticket {
+    /// Stores the result, and says whether the ticket was still good.
+    pub async fn redeem(mut self, sealed: &Sealed) -> Result<bool, Error> {
+        let (shelf, expect) = (&self.shelf, Some(self.expect));
+        let was_stored = shelf
+            .write(&self.id, expect, Owner::unique()?, sealed)
+            .await?;
+        if let Some(mut lease) = self.lease.take_if(|lease| lease.attempt.id == self.id) {
+            lease.forget();
+        }
+        let store = self.shelf.store.clone();
+        self.release().await?;
+        trim::charge(&store, sealed.size()).await?;
+        Ok(was_stored)
+    }
+
+    /// There is a new result, but not one to store.
+    pub async fn discard(self) -> Result<(), Error> {
+        if self.expect.state == State::Done {
+            self.shelf.remove(&self.id, self.expect).await?;
+        }
+        self.release().await
+    }
+
+    /// There is no new result, so an old one stays.
+    pub async fn release(self) -> Result<(), Error> {
+        if let Some(mut lease) = self.lease {
+            let Attempt { id, .. } = &lease.attempt;
+            self.shelf.remove(id, lease.attempt.held()).await?;
+            lease.forget();
+        }
+        Ok(())
+    }
+}

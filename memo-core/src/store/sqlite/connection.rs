@@ -1,0 +1,148 @@
+//! Connections to a file, each set up for how much its writes matter.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use rusqlite::{Connection, OpenFlags};
+
+use super::statements::{SCHEMA, failure};
+use crate::store::{Error, ErrorKind};
+
+const BUSY_PAUSE: Duration = Duration::from_millis(1);
+/// How many pauses a connection waits for the write lock. A cache has better things to do.
+const RECORD_PAUSES: i32 = 4000;
+const RESULT_PAUSES: i32 = 1000;
+const PAGE_BYTES: u64 = 4096;
+/// The first process to open a file reads its whole log, so a cache keeps that short.
+const MAX_CACHE_LOG_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    /// Each commit is on the disk before it is answered.
+    Records,
+    /// Memoized results beside records. A power failure may undo commits, but harms nothing else.
+    Results,
+    /// Results in a file of their own, which a power failure may ruin.
+    CacheFile { max_bytes: u64 },
+    /// Invalidations in such a file. Each commit forces all before it to the disk.
+    CacheFileInvalidations,
+}
+
+impl Purpose {
+    fn pragmas(self) -> String {
+        // Without `fullfsync`, macOS acknowledges writes that are still in the drive's cache.
+        let durable = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;";
+        match self {
+            Purpose::Records => durable.into(),
+            Purpose::Results => "PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;".into(),
+            Purpose::CacheFile { max_bytes } => format!(
+                "PRAGMA synchronous = OFF; PRAGMA max_page_count = {};
+                PRAGMA wal_autocheckpoint = {};",
+                (max_bytes / PAGE_BYTES).min(i32::MAX as u64),
+                MAX_CACHE_LOG_BYTES / PAGE_BYTES / 2,
+            ),
+            Purpose::CacheFileInvalidations => format!("{durable} PRAGMA wal_autocheckpoint = 1;"),
+        }
+    }
+
+    fn pause_while_busy(self) -> fn(i32) -> bool {
+        match self {
+            Purpose::Records => pause_up_to::<RECORD_PAUSES>,
+            _ => pause_up_to::<RESULT_PAUSES>,
+        }
+    }
+}
+
+/// SQLite's own handler backs off to 100 ms, which starves a process beside a busy one.
+fn pause_up_to<const PAUSES: i32>(pauses: i32) -> bool {
+    std::thread::sleep(BUSY_PAUSE);
+    pauses < PAUSES
+}
+
+/// A connection that is made when it is first needed, and that threads take turns at.
+pub(super) struct Link {
+    path: PathBuf,
+    log: PathBuf,
+    purpose: Purpose,
+    connection: Mutex<Option<Connection>>,
+}
+
+impl Link {
+    pub(super) fn new(path: &Path, purpose: Purpose) -> Result<Link, Error> {
+        // An absolute path is never taken for a `file:` URI.
+        let path = std::path::absolute(path).map_err(|e| Error::new(ErrorKind::InvalidUrl, e))?;
+        let mut log = path.clone().into_os_string();
+        log.push("-wal");
+        Ok(Link {
+            path,
+            log: log.into(),
+            purpose,
+            connection: Mutex::new(None),
+        })
+    }
+
+    /// Connects now, and makes the file and its tables if there are none.
+    pub(super) fn create(&self) -> Result<(), Error> {
+        if self.path.parent().is_some_and(|folder| !folder.is_dir()) {
+            return Err(Error::new(ErrorKind::Unreachable, "no such folder"));
+        }
+        // SQLite takes a file of one byte for an empty one, and would overwrite it.
+        if self.path.metadata().is_ok_and(|file| file.len() == 1) {
+            return Err(Error::new(ErrorKind::Unreadable, "file is not a database"));
+        }
+        let connection = self.connect(OpenFlags::default())?;
+        // While another process switches the file to WAL, SQLite says busy without waiting.
+        let (start, patience) = (Instant::now(), BUSY_PAUSE * RECORD_PAUSES.unsigned_abs());
+        while let Err(error) = set_up(&connection).map_err(failure) {
+            if error.kind() != ErrorKind::Busy || start.elapsed() > patience {
+                return Err(error);
+            }
+            std::thread::sleep(BUSY_PAUSE);
+        }
+        *self.connection.lock() = Some(connection);
+        Ok(())
+    }
+
+    pub(super) fn lock(&self) -> Result<MappedMutexGuard<'_, Connection>, Error> {
+        let patience = BUSY_PAUSE * RESULT_PAUSES.unsigned_abs();
+        let busy = || Error::new(ErrorKind::Busy, "SQLite: the connection is busy");
+        let mut held = self.connection.try_lock_for(patience).ok_or_else(busy)?;
+        let connection = match held.take() {
+            Some(connection) => connection,
+            None => self.connect(OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE)?,
+        };
+        Ok(MutexGuard::map(held, |held| held.insert(connection)))
+    }
+
+    /// Follows a commit. SQLite's own checkpoints leave a long log in place.
+    pub(super) fn shorten_log(&self, connection: &Connection) {
+        let is_long = |log: std::fs::Metadata| log.len() > MAX_CACHE_LOG_BYTES;
+        if matches!(self.purpose, Purpose::CacheFile { .. })
+            && self.log.metadata().is_ok_and(is_long)
+        {
+            // If it fails, the next commit tries again.
+            let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        }
+    }
+
+    fn connect(&self, flags: OpenFlags) -> Result<Connection, Error> {
+        #[allow(unused_mut, reason = "only newer versions of rusqlite need it")]
+        let mut connection = Connection::open_with_flags(&self.path, flags).map_err(failure)?;
+        let handler = connection.busy_handler(Some(self.purpose.pause_while_busy()));
+        handler.map_err(failure)?;
+        let pragmas = connection.execute_batch(&self.purpose.pragmas());
+        pragmas.map_err(failure)?;
+        Ok(connection)
+    }
+}
+
+fn set_up(connection: &Connection) -> rusqlite::Result<()> {
+    connection.execute_batch("PRAGMA journal_mode = WAL")?;
+    // Looking first lets a store open while someone else holds the write lock.
+    let find_table = "SELECT 1 FROM sqlite_master WHERE name = 'memo_counter'";
+    if !connection.prepare(find_table)?.exists([])? {
+        connection.execute_batch(SCHEMA)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! `persist` and `version`: the static that ties a function to its store.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Error, Expr, ExprLit, Lit, Result};
+
+use super::call::{Anchor, locals};
+use super::plan::Plan;
+use super::tokens::{blame, blamed_on, ends};
+use crate::options::{Options, ungrouped};
+
+pub struct Persist {
+    /// The runtime's module for it.
+    pub path: TokenStream,
+    /// Declares the function's static, and gives a reference to it.
+    pub function: TokenStream,
+    option: Span,
+}
+
+impl Persist {
+    pub fn new(options: &Options, private: &TokenStream) -> Result<Option<Self>> {
+        let Some(given) = options.get("persist") else {
+            return Ok(None);
+        };
+        let (path, option) = (quote!(#private::persist), given.name.span());
+        let refuse = |message: &str| Err(Error::new(option, message));
+        let source = match given.value.as_ref().map(ungrouped) {
+            None if !cfg!(feature = "sqlite") => {
+                return refuse("`persist` needs the `sqlite` feature of memo-core");
+            }
+            None => quote!(#path::Source::File),
+            Some(Expr::Lit(ExprLit {
+                lit: Lit::Bool(_), ..
+            })) => return refuse("write `persist` alone, or `persist = STORE`"),
+            Some(_) if !cfg!(feature = "store") => {
+                return refuse(
+                    "`persist = STORE` needs the `sqlite`, `postgres`, `redis` or `store` feature of memo-core",
+                );
+            }
+            Some(_) if !options.has("version") => {
+                return refuse(
+                    "other builds and programs share this store, so add `version = 1`, and raise it whenever the function's results change",
+                );
+            }
+            Some(store) => {
+                let open = quote_spanned!(blame(ends(store).0)=> (&(#store)).memo_store());
+                quote!(#path::Source::Given(|| { use #path::StoreSource as _; #open }))
+            }
+        };
+        let name = optional(options.string("name")?);
+        let version = optional(options.expr("version").map(version).transpose()?);
+        let function = quote!({
+            static __MEMO_PERSISTED: #path::Function = #path::Function::new(#path::Definition {
+                place: || #path::Place::of(|| ()),
+                name: #name,
+                version: #version,
+                source: #source,
+            });
+            &__MEMO_PERSISTED
+        });
+        Ok(Some(Self {
+            path,
+            function,
+            option,
+        }))
+    }
+
+    /// The serde impls of the key and the value. Their types are those of `key` and `value`.
+    pub fn serde(&self, plan: &Plan, key: TokenStream, value: TokenStream) -> TokenStream {
+        let path = &self.path;
+        let option = syn::Ident::new("persist", self.option);
+        let (key, value) = (
+            blamed_on(option, key),
+            blamed_on(&plan.function.output, value),
+        );
+        quote!((#path::storable(#key), #path::storable(#value)))
+    }
+
+    /// The running instantiation, where the engine and the query are in scope.
+    pub fn instance(&self, plan: &Plan, anchor: &Anchor) -> TokenStream {
+        let (path, function, marker) = (&self.path, &anchor.persisted, &anchor.marker);
+        let [engine, query] = locals(["engine", "query"]);
+        let value = quote!(#path::value_of(#engine));
+        let serde = self.serde(plan, quote!(#path::key_of(#engine)), value.clone());
+        let likeness = quote!(#path::Probe::of(#value).equal().debug());
+        quote!(#path::instance(#function, #marker, #engine, #query, #serde, #likeness))
+    }
+}
+
+fn optional(value: Option<impl ToTokens>) -> TokenStream {
+    match value {
+        Some(value) => quote!(::core::option::Option::Some(#value)),
+        None => quote!(::core::option::Option::None),
+    }
+}
+
+/// As text, so that `2` and `"2"` are one version.
+fn version(expr: &Expr) -> Result<TokenStream> {
+    let text = match ungrouped(expr) {
+        Expr::Lit(ExprLit { lit, .. }) => match lit {
+            Lit::Int(number) => Some(number.base10_digits().to_owned()),
+            Lit::Float(number) => Some(number.base10_digits().to_owned()),
+            Lit::Str(text) => Some(text.value()),
+            _ => None,
+        },
+        // Such as `env!("CARGO_PKG_VERSION")`, which becomes a literal.
+        Expr::Macro(call) => return Ok(call.to_token_stream()),
+        _ => None,
+    };
+    let message = r#"write a number or some text, as in `version = 2` or `version = "2024-rates"`"#;
+    let text = text.ok_or_else(|| Error::new_spanned(expr, message))?;
+    Ok(text.to_token_stream())
+}
