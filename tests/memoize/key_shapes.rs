@@ -2,7 +2,7 @@
 //! their arguments are equal, and the stored key is the argument, to be found by hand as well.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -73,6 +73,8 @@ macro_rules! shapes {
     )*};
 }
 
+type Id = u32;
+
 shapes! {
     borrowed_text: &str => String, |r| text(r), |key| &key;
     owned_text: String => String, |r| text(r), |key| key.clone();
@@ -85,11 +87,34 @@ shapes! {
     slice_of_text: &[&str] => Vec<String>, |r| list(r, word), |key| &strs(&key);
     vec_of_text: Vec<&str> => Vec<String>, |r| list(r, word), |key| strs(&key);
     array_of_text: [&str; 2] => [String; 2], |r| [word(r), word(r)], |key| [&key[0], &key[1]];
+    slice_of_borrowed_integers: &[&Id] => Vec<u32>,
+        |r| text(r).repeat(2).chars().map(u32::from).collect(), |key| &key.iter().collect::<Vec<_>>();
+    array_of_borrowed_integers: [&u8; 2] => [u8; 2], |r| [r.u8(..4), r.u8(..4)], |key| key.each_ref();
     tuple_of_text: (&str, &str) => (String, String), |r| (word(r), word(r)), |key| (&key.0, &key.1);
     floats: &[f64] => Vec<f64>, |r| list(r, float), |key| &key;
     borrowed_floats: &[&f64] => Vec<f64>, |r| list(r, float), |key| &key.iter().collect::<Vec<_>>();
     float_beside_text: (&str, Option<f32>) => (String, Option<f32>),
         |r| (word(r), maybe(r, |r| float(r) as f32)), |key| (&key.0, key.1);
+    floats_in_a_map: &BTreeMap<u8, f64> => BTreeMap<u8, f64>,
+        |r| list(r, |r| (r.u8(..2), float(r))).into_iter().collect(), |key| &key;
     floats_deep_inside: &Arc<Vec<(bool, Box<[f64; 1]>)>> => Arc<Vec<(bool, Box<[f64; 1]>)>>,
         |r| Arc::new(list(r, |r| (r.bool(), Box::new([float(r)])))), |key| &key;
+}
+
+#[test]
+fn hash_maps_share_an_entry_in_whatever_order_they_were_filled() {
+    fn sorted(map: &HashMap<u8, f64>) -> String {
+        format!("{:?}", BTreeMap::from_iter(map))
+    }
+    #[memoize(handle, unbounded)]
+    fn describe(map: &HashMap<u8, f64>) -> String {
+        sorted(map)
+    }
+    let (random, mut distinct) = (&mut Rng::with_seed(8), HashSet::new());
+    for _ in 0..3_000 {
+        let map = HashMap::from_iter(list(random, |r| (r.u8(..4), float(r))));
+        assert_eq!(describe(&map), sorted(&map));
+        distinct.insert(sorted(&map));
+    }
+    assert_eq!(describe::stats().misses, distinct.len() as u64);
 }

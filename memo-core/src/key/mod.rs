@@ -4,6 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+mod block;
 pub(crate) mod infer;
 mod maps;
 pub(crate) mod query;

@@ -127,7 +127,7 @@ macro_rules! tuple {
             fn same(a: &Self::Stored, b: &Self::Stored) -> bool {
                 $($T::same(&a.$index, &b.$index))&&*
             }
-                        fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H) {
+            fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H) {
                 $($T::hash_stored(&stored.$index, hasher);)*
             }
         }

@@ -10,6 +10,7 @@ use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::ops::Deref;
 
+use super::block::{Block, is_integer};
 use super::{Key, all_pairs, for_each_tuple};
 
 /// How a `T` is hashed, compared with a stored key, and copied into one.
@@ -145,6 +146,20 @@ impl<T, S: Shape<T>> Shape<Option<T>> for Maybe<S> {
     }
 }
 
+/// Hashes as `[S::Stored]` does. A macro, since the items go to one of two types of hasher.
+macro_rules! hash_list {
+    ($items:ident, $hash:path, $hasher:ident) => {
+        $hasher.write_usize($items.len());
+        if is_integer::<S::Stored>() {
+            let mut block = Block::new();
+            $items.iter().for_each(|item| $hash(item, &mut block));
+            $hasher.write(block.bytes());
+        } else {
+            $items.iter().for_each(|item| $hash(item, $hasher));
+        }
+    };
+}
+
 macro_rules! sequence {
     ([$($generics:tt)*] $type:ty => $stored:ty, |$value:ident| $store:expr) => {
         impl<T, S: Shape<T>, $($generics)*> Shape<$type> for Each<S> {
@@ -152,8 +167,7 @@ macro_rules! sequence {
 
             #[inline]
             fn hash<H: Hasher>(value: &$type, hasher: &mut H) {
-                hasher.write_usize(value.len());
-                value.iter().for_each(|item| S::hash(item, hasher));
+                hash_list!(value, S::hash, hasher);
             }
             #[inline]
             fn matches(value: &$type, stored: &$stored) -> bool {
@@ -168,8 +182,7 @@ macro_rules! sequence {
                 all_pairs(a, b, S::same)
             }
             fn hash_stored<H: Hasher>(stored: &$stored, hasher: &mut H) {
-                hasher.write_usize(stored.len());
-                stored.iter().for_each(|item| S::hash_stored(item, hasher));
+                hash_list!(stored, S::hash_stored, hasher);
             }
         }
     };

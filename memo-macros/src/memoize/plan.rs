@@ -51,12 +51,6 @@ impl<'a> Plan<'a> {
                 Key::of_arguments(arguments.iter().filter(keyed), &private)?
             }
         };
-        if options.has("cache") {
-            arguments
-                .iter()
-                .filter(|argument| !argument.skipped)
-                .try_for_each(check_hashes_as_owned)?;
-        }
         let storage = storage(options, &arguments, &runtime)?;
         let persist = Persist::new(options, &private)?;
         let handle = handle_name(options, &function, &arguments)?;
@@ -146,33 +140,6 @@ fn check_output(output: &Type) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-/// `Vec<u32>` hashes its items as one block, which a list of references to them cannot do without
-/// allocating. So a `Cache` used by hand would not find the function's entries.
-fn check_hashes_as_owned(argument: &Argument) -> Result<()> {
-    let words: Vec<_> = flatten(&argument.ty)
-        .iter()
-        .map(TokenTree::to_string)
-        .collect();
-    let is_integer = |word: &str| {
-        word.strip_prefix(['u', 'i'])
-            .is_some_and(|bits| bits == "size" || bits.parse::<u8>().is_ok())
-    };
-    let in_list = |before: &[String]| before[1].starts_with('[') || before == ["Vec", "<"];
-    match words
-        .windows(4)
-        .find(|words| in_list(&words[..2]) && words[2] == "&" && is_integer(&words[3]))
-    {
-        Some(words) => Err(Error::new_spanned(
-            &argument.written,
-            format!(
-                "with `cache`, take a list of `{}` itself, not of references",
-                words[3]
-            ),
-        )),
-        None => Ok(()),
-    }
 }
 
 fn handle_name(

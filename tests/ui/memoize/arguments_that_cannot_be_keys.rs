@@ -26,10 +26,3 @@ fn computed(cell: &std::cell::Cell<u8>) -> u8 {
 }
 
 fn main() {}
-
-static SUMS: memo_core::Cache<Vec<u32>, u32> = memo_core::Cache::new(1);
-
-#[memoize(cache = SUMS)]
-fn sum(numbers: &[&u32]) -> u32 {
-    numbers.iter().copied().sum()
-}
