@@ -15,6 +15,8 @@ mod keys;
 mod real_clock;
 mod recursion;
 #[cfg(feature = "test-util")]
+mod reference;
+#[cfg(feature = "test-util")]
 mod sandbox;
 mod signatures;
 mod single_flight;

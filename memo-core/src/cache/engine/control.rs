@@ -2,7 +2,8 @@
 
 use std::any::Any;
 use std::mem;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 
 use super::departures::Departures;
 use super::shard::{Place, Shard};
@@ -81,6 +82,7 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
     fn set_capacity(&self, capacity: usize) {
         let entries = &self.core.meter.room.entries;
         entries.set_limit((capacity as u64).min(MAX_CAPACITY));
+        // It takes each lock, so insertions that read the old limit have ended after it.
         self.call_in_loans();
         self.reclaim_all();
         let mut backoff = Backoff::default();
@@ -117,7 +119,9 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
                                 usize::from(gone.supersede(&mut shard, place, Cause::Invalidated));
                         }
                         // Like a run in progress, it has no value to test.
-                        Slot::Error { .. } => gone.remove(&mut shard, place, Cause::Invalidated),
+                        Slot::Error { .. } => {
+                            _ = gone.supersede(&mut shard, place, Cause::Invalidated)
+                        }
                         _ => {}
                     }
                 }
@@ -128,6 +132,8 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
 
     fn pause(&self) {
         self.core.pauses.fetch_add(1, Relaxed);
+        // Unused shards are skipped, so what the caller has changed must be visible before that.
+        fence(SeqCst);
     }
 
     fn resume(&self) {
@@ -203,9 +209,8 @@ impl<K, V> Engine<K, V> {
     /// Says whether the key had a value.
     pub(crate) fn invalidate(&self, query: &impl Lookup<Stored = K>) -> bool {
         let hash = self.core.hash(query);
-        let Some(lock) = self.shards[self.shard_of(hash)].get() else {
-            return false;
-        };
+        // Even a shard that looks unused: only its lock orders this with a run that is starting.
+        let lock = self.shard(self.shard_of(hash));
         let mut gone = Departures::new(self);
         let matches = |key: &K| query.matches(key);
         Self::forget(

@@ -203,9 +203,14 @@ impl<K, V> Engine<K, V> {
 
     pub(super) fn use_live_value<'a>(&self, shard: &'a Shard<K, V>, place: Place) -> Option<&'a V> {
         self.live_entry(shard, place)?;
+        self.touch(shard, place);
+        shard.use_value(place)
+    }
+
+    /// Starts an entry's `idle` time again.
+    pub(super) fn touch(&self, shard: &Shard<K, V>, place: Place) {
         if let Some(times) = shard.times(place) {
             times.touch(self.core.clock.now(), &self.core.settings.lifetimes);
         }
-        shard.use_value(place)
     }
 }

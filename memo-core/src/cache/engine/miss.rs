@@ -160,8 +160,11 @@ impl<K, V: Clone> Engine<K, V> {
     ) -> Found<V> {
         let age = self.age(shard, place);
         if let Slot::Error { error, .. } = shard.slot(place) {
-            let usable = age == Age::Fresh && error.is(error_type);
-            return usable.then(|| (Answer::Error(error.clone()), Status::Hit));
+            return (age == Age::Fresh && error.is(error_type)).then(|| {
+                self.touch(shard, place);
+                shard.record_use(place);
+                (Answer::Error(error.clone()), Status::Hit)
+            });
         }
         let resting = || {
             shard

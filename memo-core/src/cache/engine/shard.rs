@@ -88,14 +88,20 @@ impl<K, V> Shard<K, V> {
     /// The value at a place, of any age, telling the policy of the use.
     #[inline]
     pub fn use_value(&self, place: Place) -> Option<&V> {
-        let Slot::Value { mark, value, .. } = self.slot(place) else {
-            return None;
-        };
-        mark.hit();
+        let (_, value) = self.value(place)?;
+        self.record_use(place);
+        Some(value)
+    }
+
+    /// An error has no mark, so only the exact order learns of its use.
+    #[inline]
+    pub fn record_use(&self, place: Place) {
+        if let Slot::Value { mark, .. } = self.slot(place) {
+            mark.hit();
+        }
         if let Place::Kept(slot) = place {
             self.order.hit(slot);
         }
-        Some(value)
     }
 
     #[inline]
