@@ -23,6 +23,7 @@ pub mod leased;
 mod raw;
 #[path = "../../memo-core/src/scoped.rs"]
 mod scoped;
+mod tier;
 
 pub use cache::{Builder, Cache, Cause, Policy, Stats, Status};
 pub use key::Key;

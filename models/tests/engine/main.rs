@@ -6,3 +6,4 @@ mod invalidation;
 mod leases;
 mod single_flight;
 mod support;
+mod tier;

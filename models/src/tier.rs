@@ -1,0 +1,26 @@
+//! A call as `persist` makes it, with no store: the engine's side of that is private.
+
+use crate::Cache;
+use crate::cache::engine::{Life, Recalled, Start};
+use crate::cache::expiry::NEVER;
+use crate::cache::outcome::Plain;
+use crate::key::query::{Part, Shaped};
+use crate::key::shape::Whole;
+
+impl Cache<u32, u32> {
+    /// On a miss, `read_store` answers in place of a body.
+    pub fn get_or_recall(&self, key: u32, read_store: impl FnOnce() -> u32) -> u32 {
+        let (engine, query) = (self.engine(), &Part::<_, Shaped<Whole<_>>>::new(&key));
+        let start = engine.try_hit(query);
+        let mut miss = match start.map_err(|no_hit| engine.start(no_hit, query, &Plain)) {
+            Ok(value) | Err(Start::Done((value, _))) => return value,
+            Err(Start::Miss(miss)) => miss,
+        };
+        if let Some((value, _)) = miss.join(&Plain) {
+            return value;
+        }
+        let (value, life, rest) = (read_store(), Life::at_age(NEVER, 0), 0);
+        miss.answer_with(key, Recalled { value, life, rest });
+        value
+    }
+}
