@@ -58,7 +58,7 @@ impl<T: Serialize + DeserializeOwned> Likeness<T> {
 
 #[cold]
 fn would_change<T>() -> Error {
-    let message = format_args!(
+    let message = format!(
         "this `{}` would be replayed as another value; look for a field that serde skips or \
          rounds, or an untagged enum",
         std::any::type_name::<T>()

@@ -105,7 +105,7 @@ impl Definition {
         };
         let name = self.name();
         let identity = Identity {
-            digest: digest(&[&name, version], 32),
+            digest: digest(&[name.as_str(), version], 32),
             family: digest(&[&name], 8),
             edition: digest(&[version], 8),
         };
