@@ -25,6 +25,8 @@ on_every_store![
     a_future_dropped_in_the_body_is_unknown,
     a_future_dropped_anywhere_strands_no_key,
     rerun_unknown_runs_again,
+    a_rerun_dropped_before_its_body_leaves_the_outcome_unknown,
+    a_rerun_that_does_nothing_leaves_the_outcome_unknown,
     a_slow_call_keeps_its_lease,
     a_result_that_cannot_be_stored_is_not_made_again,
     a_result_that_no_longer_decodes_is_not_made_again,
@@ -180,6 +182,39 @@ fn rerun_unknown_runs_again(place: &Place) {
     ledger.time_out(call(&store, "a")).unwrap_err();
     let answers = together(8, || ledger.pay(call(&store, "a").rerun_unknown()).unwrap());
     assert_eq!((answers, ledger.charges()), (vec![2; 8], 2));
+}
+
+fn a_rerun_that_does_nothing_leaves_the_outcome_unknown(place: &Place) {
+    let (store, ledger) = (place.open(), Ledger::default());
+    let of = |cents: u32| call(&store, "a").arguments(&cents).rerun_unknown();
+    ledger.time_out(of(1)).unwrap_err();
+    let declined = of(1).run(Failure::is_declined, || Err::<u32, _>(Failure::Declined));
+    assert_eq!(declined, Err(Failure::Declined));
+
+    let unknown = record(&store, "a").expect("the first run may have charged");
+    assert_eq!(unknown.state(), State::Unknown);
+    assert!(unknown.cause().unwrap().contains("TimedOut"));
+    assert_eq!(ledger.pay(of(2)), refused(Error::Mismatch));
+    assert_eq!(ledger.pay(of(1)), Ok(2));
+}
+
+fn a_rerun_dropped_before_its_body_leaves_the_outcome_unknown(place: &Place) {
+    let (store, ledger) = (place.open(), Ledger::default());
+    for key in 0..20 {
+        ledger.time_out(call(&store, key)).unwrap_err();
+        let rerun = call(&store, key).rerun_unknown();
+        let mut rerun = Box::pin(rerun.run_async(Failure::is_declined, pending::<Result<u32, _>>));
+        for _ in 0..=key % 3 {
+            assert!(block_on(poll_once(&mut rerun)).is_none());
+            std::thread::sleep(Duration::from_millis(key / 3));
+        }
+        drop(rerun);
+        store.drain(PATIENCE).unwrap();
+        assert_eq!(
+            ledger.pay(call(&store, key)),
+            refused(Error::OutcomeUnknown)
+        );
+    }
 }
 
 fn a_slow_call_keeps_its_lease(place: &Place) {

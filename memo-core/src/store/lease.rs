@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::backend::{Draft, Expect, Insertion, LONGEST_SPAN, RecordId, Reply, Stored};
+use super::backend::{Backend, Draft, Expect, Insertion, LONGEST_SPAN, RecordId, Reply, Stored};
 use super::background::{self, Retries};
 use super::{Error, ErrorKind, EventKind, Owner, Shared, State, Store};
 
@@ -30,6 +30,9 @@ pub(crate) struct Attempt {
     pub retain: Option<i64>,
     /// A lock's record expires with its lease, and is released however the attempt ends.
     pub is_lock: bool,
+    /// The unknown record that this attempt takes over. A release puts it back, since a run that
+    /// did nothing says nothing about the one before it.
+    pub displaced: Option<Box<Stored>>,
 }
 
 /// How an attempt ended.
@@ -88,6 +91,7 @@ impl Attempt {
             lease,
             retain: None,
             is_lock: false,
+            displaced: None,
         }
     }
 
@@ -130,6 +134,22 @@ impl Attempt {
 
     pub(super) fn lease_span(&self) -> Duration {
         Duration::from_millis(self.lease.unsigned_abs())
+    }
+
+    fn release(&self, backend: &dyn Backend) -> Reply<bool> {
+        let Some(record) = &self.displaced else {
+            return backend.remove(&self.id, self.held());
+        };
+        let restored = Draft {
+            state: record.state,
+            owner: record.owner,
+            lease: 0,
+            retain: record.retain,
+            value: &record.value,
+            note: &record.note,
+            ..self.running()
+        };
+        backend.replace(&self.id, self.held(), &restored)
     }
 
     #[inline]
@@ -190,10 +210,18 @@ impl Lease {
         take_over_unknown: bool,
     ) -> Result<Option<Stored>, Error> {
         let mut retries = Retries::default();
-        let mut waiting_since = None;
+        let (mut waiting_since, mut to_displace) = (None, None);
         loop {
-            let record = match self.insert().await {
-                Ok(Insertion::Inserted) => break,
+            let is_insertion = to_displace.is_none();
+            let reply = match to_displace.take() {
+                None => self.insert(),
+                Some(record) => self.displace(record),
+            };
+            let record = match self.answer(reply).await {
+                Ok(Insertion::Inserted) => {
+                    self.attempt.displaced.take_if(|_| is_insertion);
+                    break;
+                }
                 Ok(Insertion::Exists(record)) => record,
                 Ok(Insertion::Contended) => continue,
                 Err(error) => {
@@ -224,8 +252,12 @@ impl Lease {
                     if !take_over_unknown {
                         return Ok(Some(record));
                     }
-                    let unknown = Expect::left_unknown_by(record.owner);
-                    Retries::run(|| backend.remove(&attempt.id, unknown)).await?;
+                    if attempt.is_lock {
+                        let unknown = Expect::left_unknown_by(record.owner);
+                        Retries::run(|| backend.remove(&attempt.id, unknown)).await?;
+                    } else {
+                        to_displace = Some(Box::new(record));
+                    }
                 }
                 State::Running => {
                     let waited = waiting_since.get_or_insert_with(Instant::now).elapsed();
@@ -241,11 +273,36 @@ impl Lease {
         Ok(None)
     }
 
+    #[inline]
+    fn insert(&self) -> Reply<Insertion> {
+        let Lease { store, attempt, .. } = self;
+        store.backend().insert(&attempt.id, &attempt.running())
+    }
+
+    /// In one write, so that the key is never free for a call with other arguments.
+    #[cold]
+    fn displace(&mut self, record: Box<Stored>) -> Reply<Insertion> {
+        let Lease { store, attempt, .. } = self;
+        let unknown = Expect::left_unknown_by(record.owner);
+        attempt.displaced = Some(record);
+        let replaced = store
+            .backend()
+            .replace(&attempt.id, unknown, &attempt.running());
+        Reply::spawn(async {
+            Ok(match replaced.await? {
+                true => Insertion::Inserted,
+                false => Insertion::Contended,
+            })
+        })
+    }
+
     /// Keeps the reply in `self`, so that a drop can wait for it before it releases the claim.
     #[inline]
-    fn insert(&mut self) -> impl Future<Output = Result<Insertion, Error>> {
-        let draft = self.attempt.running();
-        self.stage = Stage::Claiming(self.store.backend().insert(&self.attempt.id, &draft));
+    fn answer(
+        &mut self,
+        reply: Reply<Insertion>,
+    ) -> impl Future<Output = Result<Insertion, Error>> {
+        self.stage = Stage::Claiming(reply);
         std::future::poll_fn(|cx| {
             let Stage::Claiming(reply) = &mut self.stage else {
                 unreachable!("a claim was polled after its answer")
@@ -431,7 +488,7 @@ async fn write_ending(
 ) -> Result<bool, Error> {
     let (backend, id) = (&shared.backend, &attempt.id);
     let is_lost = match attempt.ended(ending) {
-        None => !backend.remove(id, attempt.held()).await? && !is_repeat,
+        None => !attempt.release(&**backend).await? && !is_repeat,
         Some(draft) if backend.replace(id, attempt.held(), &draft).await? => false,
         // If the record is gone, what happened here must still keep a retry from running.
         Some(draft) => match backend.insert(id, &draft).await? {
