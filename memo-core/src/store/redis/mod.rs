@@ -1,4 +1,5 @@
 //! The backend behind `redis://`. A record is a hash, and an operation is a script on one key.
+//! Scans and clearing use plain commands, because starting a script costs more than their work.
 //!
 //! A set for each job lists the keys of its steps. It is written first and cleared last, so it may
 //! name a key that is gone but never misses one.
@@ -7,19 +8,30 @@ mod server;
 
 use std::sync::Arc;
 
-use redis::{Cmd, FromRedisValue, Value};
+use redis::{Cmd, FromRedisValue, Pipeline, Value};
 use url::Url;
 
-use self::server::{SCRIPT, Server};
+use self::server::{Link, SCRIPT, Server};
 use super::backend::{
-    self, Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored,
+    self, Backend, Batch, Draft, Expect, FORMAT, Insertion, RecordId, Reply, Scan, Stored,
 };
 use super::id::group_of;
-use super::{Error, Owner};
+use super::{Error, Owner, State};
 
 const KEY_PREFIX: &[u8] = b"memo:";
 const GROUP_PREFIX: &[u8] = b"memo-group:";
 const COUNTER_KEY: &str = "memo-counter";
+/// The fields that come before the value in the script's answer.
+const HEAD: [&str; 8] = [
+    "format",
+    "state",
+    "owner",
+    "fingerprint",
+    "started_at",
+    "lease_until",
+    "retain",
+    "note",
+];
 
 pub(super) struct Redis(Arc<Server>);
 
@@ -82,33 +94,29 @@ impl Backend for Redis {
     }
 
     fn scan(&self, scan: &Scan) -> Reply<Batch> {
-        // Every byte is escaped, so none is a wildcard.
-        let literal = KEY_PREFIX.iter().chain(&scan.prefix);
-        let pattern: Vec<_> = literal.flat_map(|&b| [b'\\', b]).chain([b'*']).collect();
+        let cursor = scan.cursor.as_deref().unwrap_or(b"0");
         let mut command = Cmd::new();
         match group_of(&scan.prefix) {
-            Some(group) => command.arg("SSCAN").arg(group_key(group)),
-            None => command.arg("SCAN"),
+            Some(group) => command.arg("SSCAN").arg(group_key(group)).arg(cursor),
+            None => command
+                .arg("SCAN")
+                .arg(cursor)
+                .arg("MATCH")
+                .arg(pattern(&scan.prefix)),
         };
-        command.arg(scan.cursor.as_deref().unwrap_or(b"0"));
-        command
-            .arg("MATCH")
-            .arg(pattern)
-            .arg("COUNT")
-            .arg(scan.size);
-        let (server, unfinished_only) = (Arc::clone(&self.0), scan.unfinished_only);
+        command.arg("COUNT").arg(scan.size);
+        let (server, scan) = (Arc::clone(&self.0), scan.clone());
         Reply::spawn(async move {
             let link = server.link().await?;
-            let (cursor, keys): (Vec<u8>, Vec<Vec<u8>>) = server.run(&link, &command).await?;
-            let mut heads = redis::pipe();
-            for key in &keys {
-                heads.add_command(script("head", &id(key), None, None));
+            let (cursor, mut keys): (Vec<u8>, Vec<Vec<u8>>) = server.run(&link, &command).await?;
+            let prefix = [KEY_PREFIX, &scan.prefix].concat();
+            keys.retain(|key| key.starts_with(&prefix));
+            if scan.unfinished_only {
+                let states = server.run_all(&link, &fields_of(&keys, &HEAD[..2])).await?;
+                let done = [FORMAT, State::Done as i16].map(number);
+                keys = select(keys, &states, |state| *state != done);
             }
-            let mut records = Vec::new();
-            for (key, head) in keys.iter().zip(server.run_all(&link, &heads).await?) {
-                let is_wanted = |r: &Stored| !(unfinished_only && r.state == backend::State::Done);
-                records.extend(read(head)?.filter(is_wanted).map(|head| (id(key), head)));
-            }
+            let records = heads(&server, &link, &keys).await?;
             let next = (cursor != b"0").then_some(cursor);
             Ok(Batch { records, next })
         })
@@ -124,18 +132,19 @@ impl Backend for Redis {
             let link = server.link().await?;
             let mut pick = redis::cmd("SRANDMEMBER");
             let keys: Vec<Vec<u8>> = server.run(&link, pick.arg(&group).arg(limit)).await?;
-            if !keys.is_empty() {
-                let mut removals = redis::pipe();
-                for key in &keys {
-                    removals.add_command(script("clear", &id(key), None, None));
-                }
-                server.run_all::<Value>(&link, &removals).await?;
-                let mut unlist = redis::cmd("SREM");
-                server
-                    .run::<Value>(&link, unlist.arg(&group).arg(&keys))
-                    .await?;
+            if keys.is_empty() {
+                return Ok(0);
             }
-            Ok(keys.len())
+            let (count, mut unlist) = (keys.len(), redis::cmd("SREM"));
+            unlist.arg(&group).arg(&keys);
+            let formats = server.run_all(&link, &fields_of(&keys, &HEAD[..1])).await?;
+            let (ours, mut removals) = ([number(FORMAT)], redis::pipe());
+            for key in select(keys, &formats, |format| *format == ours) {
+                removals.cmd("DEL").arg(key);
+            }
+            server.run_all::<Value>(&link, &removals).await?;
+            server.run::<Value>(&link, &unlist).await?;
+            Ok(count)
         })
     }
 
@@ -144,6 +153,60 @@ impl Backend for Redis {
         command.arg(COUNTER_KEY);
         self.start(command, parse)
     }
+}
+
+/// Reads records without their values.
+async fn heads(
+    server: &Server,
+    link: &Arc<Link>,
+    keys: &[Vec<u8>],
+) -> Result<Vec<(RecordId, Stored)>, Error> {
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
+    // Asked first, so that no lease seems to have run out before it has.
+    let (seconds, micros): (i64, i64) = server.run(link, &redis::cmd("TIME")).await?;
+    let now = seconds * 1000 + micros / 1000;
+    let heads: Vec<Vec<Value>> = server.run_all(link, &fields_of(keys, &HEAD)).await?;
+    let mut records = Vec::with_capacity(keys.len());
+    for (key, mut head) in keys.iter().zip(heads) {
+        if head.iter().any(|field| *field != Value::Nil) {
+            head.extend([Value::BulkString(Vec::new()), Value::Int(now)]);
+            records.extend(read(Value::Array(head))?.map(|head| (id(key), head)));
+        }
+    }
+    Ok(records)
+}
+
+fn fields_of(keys: &[Vec<u8>], fields: &[&str]) -> Pipeline {
+    let mut reads = Pipeline::with_capacity(keys.len());
+    for key in keys {
+        reads.cmd("HMGET").arg(key).arg(fields);
+    }
+    reads
+}
+
+/// The keys whose answers to [`fields_of`] are wanted.
+fn select(
+    keys: Vec<Vec<u8>>,
+    fields: &[Vec<Value>],
+    is_wanted: impl Fn(&[Value]) -> bool,
+) -> Vec<Vec<u8>> {
+    let wanted = keys
+        .into_iter()
+        .zip(fields)
+        .filter(|(_, fields)| is_wanted(fields));
+    wanted.map(|(key, _)| key).collect()
+}
+
+fn number(number: i16) -> Value {
+    Value::BulkString(number.to_string().into())
+}
+
+/// Every byte is escaped, so none is a wildcard.
+fn pattern(prefix: &[u8]) -> Vec<u8> {
+    let literal = KEY_PREFIX.iter().chain(prefix);
+    literal.flat_map(|&b| [b'\\', b]).chain([b'*']).collect()
 }
 
 fn key(id: &RecordId) -> Vec<u8> {

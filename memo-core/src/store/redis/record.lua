@@ -19,12 +19,10 @@ if operation == 'replace' or operation == 'remove' then
   elseif operation == 'remove' then
     return redis.call('DEL', key)
   end
-elseif operation == 'clear' then
-  return redis.call('HGET', key, 'format') == '1' and redis.call('DEL', key) or 0
 elseif exists then
   local record = redis.call('HMGET', key, 'format', 'state', 'owner', 'fingerprint', 'started_at',
     'lease_until', 'retain', 'note')
-  record[9] = operation == 'head' and '' or redis.call('HGET', key, 'value')
+  record[9] = redis.call('HGET', key, 'value')
   record[10] = now
   return record
 elseif operation == 'insert' then
