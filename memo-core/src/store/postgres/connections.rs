@@ -20,12 +20,15 @@ const MAX_IDLE: Duration = Duration::from_secs(120);
 
 /// The server's defaults must not weaken a commit, and it should give up before the client does.
 /// Each statement is planned once, and a plan made for a small table must suit a large one.
+/// The default compression takes longer than all the rest of writing a large value.
 const SESSION: &str = "
     SELECT set_config('statement_timeout', '4s', false),
         set_config('default_transaction_isolation', 'read committed', false),
         set_config('plan_cache_mode', 'force_generic_plan', false),
         set_config('enable_seqscan', 'off', false),
         set_config('search_path', coalesce($1, current_setting('search_path')), false),
+        (SELECT set_config(name, 'lz4', false) FROM pg_settings
+            WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)),
         CASE current_setting('synchronous_commit')
             WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END";
 
