@@ -146,3 +146,19 @@ fn times_and_rerun_unknown_reach_the_call() {
     eventually(|| state(&bank.store, "a").is_none());
     assert!(state(&bank.store, "kept").is_some());
 }
+
+#[test]
+fn a_set_that_is_serialised_through_its_iterator_has_no_order() {
+    struct Tags(HashSet<u8>);
+    impl serde::Serialize for Tags {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.collect_seq(self.0.iter())
+        }
+    }
+    let Bank { store, ledger } = Bank::new();
+    let pay = |last| ledger.pay(call(&store, "a").arguments(&Tags((0..last).collect())));
+    assert_eq!(
+        [pay(99), pay(99), pay(98)],
+        [Ok(1), Ok(1), refused(Error::Mismatch)]
+    );
+}

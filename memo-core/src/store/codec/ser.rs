@@ -55,6 +55,8 @@ impl<const CANONICAL: bool> Encoder<CANONICAL> {
     #[inline]
     fn with_length(&mut self, tag: u8, bytes: &[u8]) -> Written {
         self.check_size(bytes.len())?;
+        // With room for what follows, or the next tag would copy a long text again.
+        self.bytes.reserve(bytes.len() + 32);
         self.number(tag, bytes.len() as u128)?;
         self.bytes.extend_from_slice(bytes);
         Ok(())
@@ -131,10 +133,15 @@ impl<const CANONICAL: bool> Items<'_, CANONICAL> {
     }
 }
 
-/// Serde hands over a hash set as a plain sequence, so only the type's name gives it away.
+/// Serde hands over a hash set, or an iterator over a hash table, as a plain sequence, so only the
+/// type's name gives it away.
 fn is_unordered<Collection>() -> bool {
     let path = std::any::type_name::<Collection>().split('<').next();
-    path.is_some_and(|path| path.ends_with("HashSet") || path.ends_with("BinaryHeap"))
+    path.is_some_and(|path| {
+        path.ends_with("HashSet")
+            || path.ends_with("BinaryHeap")
+            || path.starts_with("std::collections::hash")
+    })
 }
 
 macro_rules! widen {
