@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use memo_core::idempotency::Call;
-use memo_core::store::{ErrorKind, State};
+use memo_core::store::{ErrorKind, Kind, State};
 
 use crate::support::*;
 
@@ -98,4 +98,15 @@ fn a_resolution_applies_only_to_the_listed_attempt(place: &Place) {
     let as_it_is_now = || assert_left_alone(record(&store, "b").unwrap());
     ledger.pay_during(call(&store, "b"), as_it_is_now).unwrap();
     as_it_is_now();
+}
+
+#[test]
+fn a_record_that_stands_for_no_effect_is_not_resolved() {
+    let store = Place::memory().open();
+    let _lock = store.lock("account", PATIENCE).unwrap();
+    let locks = store.records().kind(Kind::Lock);
+    let held = &locks.pages(1).next().unwrap().unwrap()[0];
+    for refusal in [locks.resolve_done(held, &1), locks.resolve_not_done(held)] {
+        assert_eq!(refusal.unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
 }

@@ -17,6 +17,9 @@ use super::id::Kind;
 use super::lease::{Attempt, Ending};
 use super::{Error, ErrorKind, State, Store, codec};
 
+/// The kinds that stand for an effect, and so have an outcome to resolve.
+const EFFECTS: [Kind; 3] = [Kind::Call, Kind::Request, Kind::Step];
+
 /// The records of idempotent calls, HTTP requests and job steps in a store, with filters for
 /// counting and listing them.
 ///
@@ -56,7 +59,7 @@ impl Records {
     pub(super) fn new(store: Store) -> Records {
         Records {
             store,
-            kinds: vec![Kind::Call, Kind::Request, Kind::Step],
+            kinds: EFFECTS.into(),
             name: None,
             group: None,
             states: vec![State::Running, State::Done, State::Unknown],
@@ -199,6 +202,10 @@ impl Records {
 
     /// Not repeated after a lost reply, since a repeat could not tell its own work from another's.
     async fn resolve(&self, Record { id, stored }: &Record, ending: Ending) -> Result<(), Error> {
+        if !id.kind().is_some_and(|kind| EFFECTS.contains(&kind)) {
+            let message = "only a call, a request or a step can be resolved";
+            return Err(Error::new(ErrorKind::InvalidInput, message).context(id));
+        }
         let attempt = Attempt {
             fingerprint: stored.fingerprint,
             retain: stored.retain,
