@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::likeness::Likeness;
 use super::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, ending, lease_millis, replay};
 use super::{Error, Tickets};
 use crate::store::backend::{RecordId, millis};
 use crate::store::background::block_on;
+use crate::store::codec::Likeness;
 use crate::store::id::Kind;
 use crate::store::lease::{Attempt, Lease};
 use crate::store::{self, Owner, Store, codec};

@@ -4,7 +4,6 @@
 mod call;
 mod error;
 mod job;
-mod likeness;
 pub(crate) mod terms;
 mod tickets;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -82,11 +81,11 @@ pub use memo_macros::idempotent;
 #[doc(hidden)]
 pub mod __private {
     pub use super::call::{run, run_async};
-    pub use super::likeness::{Likeness, Probe};
     #[cfg(feature = "postgres")]
     pub use super::transaction::postgres::run_in_savepoint;
     #[cfg(feature = "sqlite")]
     pub use super::transaction::sqlite::run_in;
+    pub use crate::store::codec::Probe;
 
     /// Gives a `retry_if` closure its parameter's type, which an `.await` hides from inference.
     #[inline]

@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::likeness::Likeness;
 use super::tickets::Ticket;
 use super::{Error, Tickets};
 use crate::store::backend::{Stored, millis};
+use crate::store::codec::Likeness;
 use crate::store::lease::{Attempt, Ending, Lease};
 use crate::store::{State, Store, codec};
 

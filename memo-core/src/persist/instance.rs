@@ -14,10 +14,10 @@ use super::function::Function;
 use super::identity::{Place, unnameable};
 use crate::cache::engine::{Control, Engine};
 use crate::cache::meter::StoreCount;
-use crate::idempotency::__private::Likeness;
 use crate::key::query::{Lookup, Query};
 use crate::raw::TypeKey;
 use crate::scoped::current_sandbox;
+use crate::store::codec::Likeness;
 use crate::store::{Error, codec};
 
 /// Ends the instantiation's digest in a stored key.

@@ -8,11 +8,11 @@ use serde::de::DeserializeOwned;
 
 use super::Job;
 use crate::idempotency::Error;
-use crate::idempotency::likeness::Likeness;
 use crate::idempotency::terms::{decode, ending, lease_millis, replay};
 use crate::store::EventKind;
 use crate::store::backend::{RecordId, Stored};
 use crate::store::background::block_on;
+use crate::store::codec::Likeness;
 use crate::store::lease::{Attempt, Ending, Lease};
 
 impl Job {

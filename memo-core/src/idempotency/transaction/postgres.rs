@@ -8,11 +8,11 @@ use serde::de::DeserializeOwned;
 use sqlx::{Connection, PgConnection, PgTransaction};
 
 use super::{claim_failure, done, require_recorded};
-use crate::idempotency::likeness::Likeness;
 use crate::idempotency::terms::replay;
 use crate::idempotency::tickets::Ticket;
 use crate::idempotency::{Call, Error};
 use crate::store::backend::{Draft, Insertion, RecordId, Stored, millis};
+use crate::store::codec::Likeness;
 use crate::store::lease::{Attempt, Ending};
 use crate::store::postgres::statements::{self, failure};
 use crate::store::{ErrorKind, Store};

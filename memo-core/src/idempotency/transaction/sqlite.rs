@@ -8,10 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{claim_failure, done, require_recorded};
-use crate::idempotency::likeness::Likeness;
 use crate::idempotency::terms::replay;
 use crate::idempotency::{Call, Error};
 use crate::store::backend::{Draft, Insertion, RecordId, Stored};
+use crate::store::codec::Likeness;
 use crate::store::lease::poll_interval;
 use crate::store::sqlite::statements::{self, execute, failure};
 use crate::store::{self, ErrorKind};

@@ -7,6 +7,7 @@
 
 mod blob;
 mod de;
+mod likeness;
 #[cfg(test)]
 mod properties;
 mod ser;
@@ -20,6 +21,7 @@ use serde::de::Deserialize;
 use serde::ser::{Serialize, SerializeTuple, Serializer};
 
 pub(crate) use self::blob::Blob;
+pub use self::likeness::{Likeness, Probe};
 use super::{Error, ErrorKind};
 
 const MAX_VALUE_BYTES: usize = 16 << 20;

@@ -10,7 +10,7 @@ use std::ops::Deref;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::store::{Error, ErrorKind, codec};
+use crate::store::{Error, ErrorKind};
 
 /// What a type offers for comparing its values, beside serde.
 pub struct Likeness<T> {
@@ -20,7 +20,7 @@ pub struct Likeness<T> {
 
 impl<T> Likeness<T> {
     /// All that generic code can know.
-    pub(super) const SERDE_ONLY: Self = Likeness {
+    pub(crate) const SERDE_ONLY: Self = Likeness {
         equal: None,
         debug: None,
     };
@@ -30,8 +30,8 @@ impl<T: Serialize + DeserializeOwned> Likeness<T> {
     /// Encodes `first`, unless a replay would be another value.
     #[inline]
     pub(crate) fn encode(&self, first: &T) -> Result<Vec<u8>, Error> {
-        let bytes = codec::encode(first)?;
-        match codec::decode(&bytes) {
+        let bytes = super::encode(first)?;
+        match super::decode(&bytes) {
             Ok(replay) if !self.are_alike(first, &bytes, &replay) => Err(would_change::<T>()),
             // What does not decode gives repeats an error, until a release mends the type.
             _ => Ok(bytes),
@@ -51,7 +51,7 @@ impl<T: Serialize + DeserializeOwned> Likeness<T> {
         };
         let same_bytes = |again: Vec<u8>| again == bytes || Tally::of(&again) == Tally::of(bytes);
         discriminant(first) == discriminant(replay)
-            && codec::encode(replay).is_ok_and(same_bytes)
+            && super::encode(replay).is_ok_and(same_bytes)
             && self.debug.is_none_or(same_text)
     }
 }
