@@ -3,6 +3,9 @@
 //! Every write after the claim checks the owner, so each can be repeated, and none can touch
 //! another attempt's record.
 
+mod attempt;
+mod writes;
+
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,153 +13,14 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::backend::{Backend, Draft, Expect, Insertion, LONGEST_SPAN, RecordId, Reply, Stored};
+pub(crate) use self::attempt::{Attempt, Ending};
+use self::writes::{keep_renewing, repeat_ending, write_ending};
+use super::backend::{Expect, Insertion, LONGEST_SPAN, RecordId, Reply, Stored};
 use super::background::{self, Retries};
-use super::{Error, ErrorKind, EventKind, Owner, Shared, State, Store};
+use super::{Error, ErrorKind, EventKind, State, Store};
 
 /// How long a call holds back its result while the store refuses to record it.
 const WAIT_FOR_BACKLOG: Duration = Duration::from_secs(2);
-/// How long the backlog repeats a write.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(60 * 60);
-const MAX_NOTE_CHARS: usize = 500;
-
-/// One try at owning a record. Spans are in milliseconds.
-#[derive(Clone)]
-pub(crate) struct Attempt {
-    pub id: RecordId,
-    pub owner: Owner,
-    pub fingerprint: [u8; 16],
-    pub lease: i64,
-    pub retain: Option<i64>,
-    /// A lock's record expires with its lease, and is released however the attempt ends.
-    pub is_lock: bool,
-    /// The unknown record that this attempt takes over. A release puts it back, since a run that
-    /// did nothing says nothing about the one before it.
-    pub displaced: Option<Box<Stored>>,
-}
-
-/// How an attempt ended.
-pub(crate) enum Ending {
-    /// Nothing happened, so no record is left.
-    Released,
-    Recorded {
-        state: State,
-        value: Vec<u8>,
-        note: String,
-    },
-}
-
-impl Ending {
-    /// Done, with the encoded result or the reason why there is none.
-    #[inline]
-    pub(crate) fn done(value: Result<Vec<u8>, Error>) -> Ending {
-        match value {
-            Ok(value) => Ending::Recorded {
-                state: State::Done,
-                value,
-                note: String::new(),
-            },
-            Err(error) => Ending::noted(State::Done, &error.to_string()),
-        }
-    }
-
-    pub(crate) fn unknown(cause: &str) -> Ending {
-        Ending::noted(State::Unknown, cause)
-    }
-
-    /// Unknown, with an answer that repeats get until the record is resolved.
-    #[cfg(feature = "tower")]
-    pub(crate) fn unknown_with(value: Vec<u8>, note: String) -> Ending {
-        let state = State::Unknown;
-        Ending::Recorded { state, value, note }
-    }
-
-    fn noted(state: State, note: &str) -> Ending {
-        // PostgreSQL refuses NUL in text, and a line end would forge a line in a log.
-        let printable = |c: char| if c.is_control() { ' ' } else { c };
-        let note = note.chars().take(MAX_NOTE_CHARS).map(printable).collect();
-        let value = Vec::new();
-        Ending::Recorded { state, value, note }
-    }
-}
-
-impl Attempt {
-    /// With no fingerprint, and a record that is kept for good.
-    #[inline]
-    pub(crate) fn new(id: RecordId, owner: Owner, lease: i64) -> Attempt {
-        Attempt {
-            id,
-            owner,
-            fingerprint: [0; 16],
-            lease,
-            retain: None,
-            is_lock: false,
-            displaced: None,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn running(&self) -> Draft<'static> {
-        Draft {
-            state: State::Running,
-            owner: self.owner,
-            fingerprint: self.fingerprint,
-            lease: self.lease,
-            expires_in: self.is_lock.then_some(self.lease),
-            retain: self.retain,
-            value: &[],
-            note: "",
-        }
-    }
-
-    /// The record that `ending` leaves, if any. Only one that is done expires.
-    #[inline]
-    pub(crate) fn ended<'a>(&self, ending: &'a Ending) -> Option<Draft<'a>> {
-        let Ending::Recorded { state, value, note } = ending else {
-            return None;
-        };
-        Some(Draft {
-            state: *state,
-            lease: 0,
-            expires_in: self.retain.filter(|_| *state == State::Done),
-            value,
-            note,
-            ..self.running()
-        })
-    }
-
-    /// Nobody need look into the claim of a cache, which soon expires.
-    fn report(&self, shared: &Arc<Shared>, kind: EventKind, cause: impl ToString) {
-        if !self.id.is_cached() {
-            shared.report(kind, &self.id, cause);
-        }
-    }
-
-    pub(super) fn lease_span(&self) -> Duration {
-        Duration::from_millis(self.lease.unsigned_abs())
-    }
-
-    fn release(&self, backend: &dyn Backend) -> Reply<bool> {
-        let Some(record) = &self.displaced else {
-            return backend.remove(&self.id, self.held());
-        };
-        let restored = Draft {
-            state: record.state,
-            owner: record.owner,
-            lease: 0,
-            retain: record.retain,
-            value: &record.value,
-            note: &record.note,
-            ..self.running()
-        };
-        backend.replace(&self.id, self.held(), &restored)
-    }
-
-    #[inline]
-    pub(crate) fn held(&self) -> Expect {
-        Expect::held_by(self.owner)
-    }
-}
 
 /// Sees an attempt through. Wherever it is dropped, the record is left telling the truth.
 pub(crate) struct Lease {
@@ -442,78 +306,4 @@ impl Store {
 /// Waiting adds at most about an eighth to the time that the other call takes.
 pub(crate) fn poll_interval(waited: Duration) -> Duration {
     (waited / 8).clamp(Duration::from_millis(1), Duration::from_millis(200))
-}
-
-async fn keep_renewing(
-    shared: Arc<Shared>,
-    attempt: Attempt,
-    held_until: Option<watch::Sender<Instant>>,
-) {
-    let lease = attempt.lease_span();
-    let interval = lease / 3;
-    let publish = |until| held_until.as_ref().map(|shown| shown.send_replace(until));
-    let mut is_failing = false;
-    loop {
-        tokio::time::sleep(if is_failing { interval / 4 } else { interval }).await;
-        let (draft, asked_at) = (attempt.running(), Instant::now());
-        match shared
-            .backend
-            .renew(&attempt.id, attempt.held(), &draft)
-            .await
-        {
-            Ok(true) => {
-                is_failing = false;
-                publish(asked_at + lease);
-            }
-            // Ended or lost: whoever writes the ending finds out which.
-            Ok(false) => {
-                publish(asked_at);
-                return;
-            }
-            Err(error) => {
-                if !mem::replace(&mut is_failing, true) {
-                    let cause = error.context("the lease was not renewed");
-                    attempt.report(&shared, EventKind::WriteFailed, cause);
-                }
-            }
-        }
-    }
-}
-
-async fn write_ending(
-    shared: &Arc<Shared>,
-    attempt: &Attempt,
-    ending: &Ending,
-    is_repeat: bool,
-) -> Result<bool, Error> {
-    let (backend, id) = (&shared.backend, &attempt.id);
-    let is_lost = match attempt.ended(ending) {
-        None => !attempt.release(&**backend).await? && !is_repeat,
-        Some(draft) if backend.replace(id, attempt.held(), &draft).await? => false,
-        // If the record is gone, what happened here must still keep a retry from running.
-        Some(draft) => match backend.insert(id, &draft).await? {
-            Insertion::Inserted => true,
-            Insertion::Exists(record) => record.owner != draft.owner || record.note != draft.note,
-            Insertion::Contended => {
-                return Err(Error::new(ErrorKind::Busy, "another attempt is writing"));
-            }
-        },
-    };
-    if is_lost {
-        let cause = "the record was resolved or taken over while the call was running";
-        shared.report(EventKind::LeaseLost, id, cause);
-    }
-    Ok(!is_lost)
-}
-
-async fn repeat_ending(shared: &Arc<Shared>, attempt: &Attempt, ending: &Ending) {
-    let start = Instant::now();
-    while let Err(error) = write_ending(shared, attempt, ending, true).await {
-        if error.kind() == ErrorKind::Unreadable || start.elapsed() > GIVE_UP_AFTER {
-            let cause = error.context("gave up");
-            return attempt.report(shared, EventKind::WriteFailed, cause);
-        }
-        let pause = (start.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(2));
-        background::sleep(pause).await;
-    }
 }

@@ -1,0 +1,147 @@
+//! An attempt, its endings, and the records that they leave.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::store::backend::{Backend, Draft, Expect, RecordId, Reply, Stored};
+use crate::store::{Error, EventKind, Owner, Shared, State};
+
+const MAX_NOTE_CHARS: usize = 500;
+
+/// One try at owning a record. Spans are in milliseconds.
+#[derive(Clone)]
+pub(crate) struct Attempt {
+    pub id: RecordId,
+    pub owner: Owner,
+    pub fingerprint: [u8; 16],
+    pub lease: i64,
+    pub retain: Option<i64>,
+    /// A lock's record expires with its lease, and is released however the attempt ends.
+    pub is_lock: bool,
+    /// The unknown record that this attempt takes over. A release puts it back, since a run that
+    /// did nothing says nothing about the one before it.
+    pub displaced: Option<Box<Stored>>,
+}
+
+/// How an attempt ended.
+pub(crate) enum Ending {
+    /// Nothing happened, so no record is left.
+    Released,
+    Recorded {
+        state: State,
+        value: Vec<u8>,
+        note: String,
+    },
+}
+
+impl Ending {
+    /// Done, with the encoded result or the reason why there is none.
+    #[inline]
+    pub(crate) fn done(value: Result<Vec<u8>, Error>) -> Ending {
+        match value {
+            Ok(value) => Ending::Recorded {
+                state: State::Done,
+                value,
+                note: String::new(),
+            },
+            Err(error) => Ending::noted(State::Done, &error.to_string()),
+        }
+    }
+
+    pub(crate) fn unknown(cause: &str) -> Ending {
+        Ending::noted(State::Unknown, cause)
+    }
+
+    /// Unknown, with an answer that repeats get until the record is resolved.
+    #[cfg(feature = "tower")]
+    pub(crate) fn unknown_with(value: Vec<u8>, note: String) -> Ending {
+        let state = State::Unknown;
+        Ending::Recorded { state, value, note }
+    }
+
+    fn noted(state: State, note: &str) -> Ending {
+        // PostgreSQL refuses NUL in text, and a line end would forge a line in a log.
+        let printable = |c: char| if c.is_control() { ' ' } else { c };
+        let note = note.chars().take(MAX_NOTE_CHARS).map(printable).collect();
+        let value = Vec::new();
+        Ending::Recorded { state, value, note }
+    }
+}
+
+impl Attempt {
+    /// With no fingerprint, and a record that is kept for good.
+    #[inline]
+    pub(crate) fn new(id: RecordId, owner: Owner, lease: i64) -> Attempt {
+        Attempt {
+            id,
+            owner,
+            fingerprint: [0; 16],
+            lease,
+            retain: None,
+            is_lock: false,
+            displaced: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn running(&self) -> Draft<'static> {
+        Draft {
+            state: State::Running,
+            owner: self.owner,
+            fingerprint: self.fingerprint,
+            lease: self.lease,
+            expires_in: self.is_lock.then_some(self.lease),
+            retain: self.retain,
+            value: &[],
+            note: "",
+        }
+    }
+
+    /// The record that `ending` leaves, if any. Only one that is done expires.
+    #[inline]
+    pub(crate) fn ended<'a>(&self, ending: &'a Ending) -> Option<Draft<'a>> {
+        let Ending::Recorded { state, value, note } = ending else {
+            return None;
+        };
+        Some(Draft {
+            state: *state,
+            lease: 0,
+            expires_in: self.retain.filter(|_| *state == State::Done),
+            value,
+            note,
+            ..self.running()
+        })
+    }
+
+    /// Nobody need look into the claim of a cache, which soon expires.
+    pub(super) fn report(&self, shared: &Arc<Shared>, kind: EventKind, cause: impl ToString) {
+        if !self.id.is_cached() {
+            shared.report(kind, &self.id, cause);
+        }
+    }
+
+    pub(in crate::store) fn lease_span(&self) -> Duration {
+        Duration::from_millis(self.lease.unsigned_abs())
+    }
+
+    pub(super) fn release(&self, backend: &dyn Backend) -> Reply<bool> {
+        let Some(record) = &self.displaced else {
+            return backend.remove(&self.id, self.held());
+        };
+        let restored = Draft {
+            state: record.state,
+            owner: record.owner,
+            lease: 0,
+            retain: record.retain,
+            value: &record.value,
+            note: &record.note,
+            ..self.running()
+        };
+        backend.replace(&self.id, self.held(), &restored)
+    }
+
+    #[inline]
+    pub(crate) fn held(&self) -> Expect {
+        Expect::held_by(self.owner)
+    }
+}
