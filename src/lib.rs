@@ -30,3 +30,8 @@ mod safety {
     #[doc = include_str!("../docs/jobs.md")]
     struct Jobs;
 }
+
+/// Runs the snippets in the page on persistence.
+#[cfg(all(doctest, feature = "sqlite"))]
+#[doc = include_str!("../docs/persistence.md")]
+struct Persistence;
