@@ -1,9 +1,12 @@
 //! Memory stays flat while keys, threads and caches come and go. `scripts/soak` runs it.
+#![cfg(feature = "test-util")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, fs};
+
+use memo_core::test_util::Sandbox;
 
 use traffic::{CAPACITY, caches, call_function, give_up, on_threads, use_cache};
 
@@ -12,6 +15,8 @@ mod traffic;
 
 const PERIODS: u32 = 20;
 const STEPS_PER_WAVE: u64 = 24_000;
+/// On the real clock, a machine that got faster would have more entries that had yet to expire.
+const TIME_PER_STEP: Duration = Duration::from_micros(1);
 /// How much higher the last quarter may be than the second. The first is for warming up.
 const TOLERANCE: f64 = 1.1;
 
@@ -52,7 +57,7 @@ fn median(mut samples: Vec<usize>) -> usize {
 fn memory_is_flat() {
     let seconds = env::var("MEMO_SOAK_SECONDS").map_or(Ok(600), |seconds| seconds.parse());
     let length = Duration::from_secs(seconds.expect("the length is a whole number of seconds"));
-    let caches = caches();
+    let (sandbox, caches) = (Sandbox::new(), caches());
     let (mut waves, mut threads) = (0, 0);
     // New threads, on keys of which half are new. The heap is measured once they have exited.
     let mut run_wave = || {
@@ -62,11 +67,12 @@ fn memory_is_flat() {
         on_threads(crowd, waves, |random| {
             for _ in 0..STEPS_PER_WAVE / crowd {
                 let cache = &caches[random.usize(..caches.len())];
-                match random.u8(..32) {
+                sandbox.advance(TIME_PER_STEP);
+                sandbox.run(|| match random.u8(..32) {
                     0 => give_up(cache, random, &keys),
                     1..8 => call_function(random, &keys),
                     _ => _ = use_cache(cache, random, &keys),
-                }
+                });
             }
         });
         (waves, threads) = (waves + 1, threads + crowd);
