@@ -18,6 +18,7 @@ mod traces;
 enum Part {
     Speed,
     Sizes,
+    Options,
     Recursion,
     Control,
     Memory,
@@ -67,6 +68,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     if wanted(Part::Sizes) {
         speed::sizes::run(&mut track);
         track.report("Sizes");
+    }
+    if wanted(Part::Options) {
+        speed::wide::run(&mut track);
+        track.report("Options");
     }
     if wanted(Part::Recursion) {
         recursion::time(&mut track);

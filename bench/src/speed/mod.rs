@@ -10,6 +10,7 @@ pub mod misses;
 pub mod options;
 pub mod shapes;
 pub mod sizes;
+pub mod wide;
 
 const CAPACITY: usize = 16_384;
 /// So few that every call hits.

@@ -1,8 +1,10 @@
 //! The `static` in a persisted function: its contact with the store, for all its instantiations.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 use std::time::Duration;
 
 use once_cell::sync::OnceCell;
@@ -14,8 +16,8 @@ use super::identity::{Definition, Identity};
 use super::instance::Memory;
 use super::shelf::Shelf;
 use crate::raw::TypeMap;
-use crate::store::background::{block_here, sleep, spawn, unblock, within};
-use crate::store::{Error, Store};
+use crate::store::background::{block_here, unblock, within};
+use crate::store::{Error, ErrorKind, Store};
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -60,6 +62,7 @@ impl Function {
             is_watching: AtomicBool::new(false),
             reads: Breaker::new(),
             writes: Breaker::new(),
+
             has_reported: AtomicBool::new(false),
         }
     }
@@ -133,20 +136,27 @@ impl Function {
         Ok((old, news))
     }
 
-    /// Keeps in contact from now on. It is also how calls learn that a store is back.
+    /// Keeps in contact from now on. It is also how calls learn that a store is back. A thread for
+    /// each function keeps one slow store, or the user's `on_evict`, from delaying the others.
     fn watch(&'static self) {
         if self.is_watching.swap(true, Relaxed) {
             return;
         }
-        spawn(async move {
-            loop {
-                let is_well = matches!(self.known_shelf(), Some(Ok(_)));
-                sleep(if is_well { POLL_INTERVAL } else { FIRST_PAUSE }).await;
-                let poll = move || self.contact(None).inspect_err(|error| self.report(error));
-                // A panic in the user's `on_evict` has been printed, and must not end the watch.
-                let _ = tokio::task::spawn_blocking(poll).await;
-            }
-        });
+        let watch = move || loop {
+            let is_well = matches!(self.known_shelf(), Some(Ok(_)));
+            thread::sleep(if is_well { POLL_INTERVAL } else { FIRST_PAUSE });
+            let poll = || self.contact(None).inspect_err(|error| self.report(error));
+            // A panic in the user's code has been printed, and must not end the watch.
+            let _ = catch_unwind(AssertUnwindSafe(poll));
+        };
+        if let Err(error) = thread::Builder::new()
+            .name("memo-watch".into())
+            .spawn(watch)
+        {
+            self.is_watching.store(false, Relaxed);
+            let error = Error::new(ErrorKind::Other, error);
+            self.report(&error.context("cannot listen for invalidations"));
+        }
     }
 
     /// A copy, since forgetting runs the user's code.

@@ -16,6 +16,7 @@ const RESULT_PAUSES: i32 = 1000;
 const PAGE_BYTES: u64 = 4096;
 /// The first process to open a file reads its whole log, so a cache keeps that short.
 const MAX_CACHE_LOG_BYTES: u64 = 1 << 20;
+const USUAL_CACHE_LOG_PAGES: u64 = 48;
 
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
@@ -38,9 +39,8 @@ impl Purpose {
             Purpose::Results => "PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;".into(),
             Purpose::CacheFile { max_bytes } => format!(
                 "PRAGMA synchronous = OFF; PRAGMA max_page_count = {};
-                PRAGMA wal_autocheckpoint = {};",
+                PRAGMA wal_autocheckpoint = {USUAL_CACHE_LOG_PAGES}; PRAGMA cache_size = -8192;",
                 (max_bytes / PAGE_BYTES).min(i32::MAX as u64),
-                MAX_CACHE_LOG_BYTES / PAGE_BYTES / 2,
             ),
             Purpose::CacheFileInvalidations => format!("{durable} PRAGMA wal_autocheckpoint = 1;"),
         }
