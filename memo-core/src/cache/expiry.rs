@@ -12,6 +12,9 @@ pub(crate) const NEVER: u64 = u64::MAX;
 /// most, or by a few if the processor that keeps time stalls.
 const COARSE_MARGIN: u64 = 250_000_000;
 
+/// A tick is at most a thousandth of this.
+const LONG_SPAN: u64 = 10_000_000_000;
+
 /// A clock starts 36 years in, so that a value from a store can be older than the machine's uptime.
 pub(super) const ORIGIN: u64 = 1 << 60;
 
@@ -52,6 +55,15 @@ impl Clock {
     pub fn coarse_now(&self) -> u64 {
         self.read(raw::coarse_now)
     }
+
+    /// The time from which a new value's spans count. Long ones can start a tick early.
+    #[inline]
+    pub fn start_of(&self, ttl: u64, lifetimes: &Lifetimes) -> u64 {
+        match lifetimes.shortest(ttl) >= LONG_SPAN {
+            true => self.coarse_now(),
+            false => self.now(),
+        }
+    }
 }
 
 /// The spans that are the same for all of a cache's entries.
@@ -72,7 +84,12 @@ impl Lifetimes {
     /// Whether a value with this `ttl` ever stops being fresh.
     #[inline]
     pub fn limit(&self, ttl: u64) -> bool {
-        ttl.min(self.idle).min(self.refresh_after) != NEVER
+        self.shortest(ttl) != NEVER
+    }
+
+    #[inline]
+    fn shortest(&self, ttl: u64) -> u64 {
+        ttl.min(self.idle).min(self.refresh_after)
     }
 }
 
@@ -115,8 +132,13 @@ impl Times {
     }
 
     #[inline]
+    pub fn last_used(&self) -> u64 {
+        self.last_used.load(Relaxed)
+    }
+
+    #[inline]
     fn idle_at(&self, lifetimes: &Lifetimes) -> u64 {
-        self.last_used.load(Relaxed).saturating_add(lifetimes.idle)
+        self.last_used().saturating_add(lifetimes.idle)
     }
 
     pub fn dead_at(&self, lifetimes: &Lifetimes) -> u64 {
@@ -148,7 +170,7 @@ impl Times {
     #[inline]
     pub fn is_surely_fresh(&self, coarse_now: u64, lifetimes: &Lifetimes) -> bool {
         let is_recorded = lifetimes.idle == NEVER
-            || (lifetimes.idle > COARSE_MARGIN && self.last_used.load(Relaxed) >= coarse_now);
+            || (lifetimes.idle > COARSE_MARGIN && self.last_used() >= coarse_now);
         is_recorded && coarse_now < self.fresh_until.saturating_sub(COARSE_MARGIN)
     }
 
@@ -171,7 +193,7 @@ impl Times {
     /// With the coarse clock a busy entry is written once a tick, not once a hit.
     #[inline]
     pub fn touch(&self, now: u64, lifetimes: &Lifetimes) {
-        if lifetimes.idle != NEVER && now > self.last_used.load(Relaxed) {
+        if lifetimes.idle != NEVER && now > self.last_used() {
             self.last_used.fetch_max(now, Relaxed);
         }
     }

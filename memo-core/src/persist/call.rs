@@ -197,8 +197,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
             miss.hold_meanwhile(key, stored);
             return None;
         }
-        let value = stored.value.clone();
-        miss.answer_with(key, stored);
+        let (value, _) = miss.answer_with(key, stored);
         let meter = &self.instance.engine.core.meter;
         meter.count_store(StoreCount::Hits);
         Some(Done(outcome.wrap(value), Status::Stored, self.account()))

@@ -104,7 +104,7 @@ pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
     let (started, rest) = (Instant::now(), 0);
     let keep = move || {
         let life = Life::at_age(life.ttl, nanos(started.elapsed()));
-        flight.is_some_and(|mut flight| flight.answer_with(key, Recalled { value, life, rest }))
+        flight.is_some_and(|mut flight| flight.answer_with(key, Recalled { value, life, rest }).1)
     };
     Box::pin(async move {
         let Some((instance, name, value)) = encoded else {

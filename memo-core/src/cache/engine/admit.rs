@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::departures::{Departures, Held};
-use super::shard::{Claim, Shard};
+use super::shard::{Claim, Place, Shard};
 use super::{Core, Engine, Hash};
 use crate::cache::Cause;
 use crate::cache::expiry::{Times, nanos};
@@ -63,7 +63,7 @@ impl<K, V> Engine<K, V> {
         let (ttl, lifetimes) = (self.ttl_of(value), &self.core.settings.lifetimes);
         lifetimes
             .limit(ttl)
-            .then(|| Times::of_value(self.core.clock.now(), ttl, lifetimes))
+            .then(|| Times::of_value(self.core.clock.start_of(ttl, lifetimes), ttl, lifetimes))
     }
 
     /// Stores a value in place of the key's entry and of any run in progress for it.
@@ -78,11 +78,25 @@ impl<K, V> Engine<K, V> {
                 recursive: false,
             };
             let shard = self.shard(number).write();
-            if shard.flights.is_empty()
-                && shard.find(hash, |stored| same(&key, stored)).is_none()
-                && let Some(way) = self.plain_way(&shard, false)
-            {
-                return self.place_plainly(number, shard, way, hash, (key, value), claim);
+            if shard.flights.is_empty() {
+                match shard.find(hash, |stored| same(&key, stored)) {
+                    None => {
+                        if let Some(way) = self.plain_way(&shard, false) {
+                            return self.place_plainly(
+                                number,
+                                shard,
+                                way,
+                                hash,
+                                (key, value),
+                                claim,
+                            );
+                        }
+                    }
+                    Some(place @ Place::Kept(slot)) if shard.value(place).is_some() => {
+                        return self.overwrite_plainly(shard, slot, (key, value));
+                    }
+                    Some(_) => {}
+                }
             }
         }
         self.insert_slowly(number, hash, key, value, nanos, same);
@@ -168,7 +182,8 @@ impl<K, V> Engine<K, V> {
         gone: &mut Departures<'_, K, V>,
         prepare: &mut Prepare<'_, K, V>,
     ) -> Option<(WriteGuard<'_, Shard<K, V>>, Fit)> {
-        let now = (times.is_some() || self.core.can_expire()).then(|| self.core.clock.now());
+        let now = times.map(Times::last_used);
+        let now = now.or_else(|| self.core.can_expire().then(|| self.core.clock.now()));
         let lifetimes = &self.core.settings.lifetimes;
         let stillborn = times
             .zip(now)

@@ -2,10 +2,10 @@
 
 use super::shard::{Place, Shard};
 use super::{Core, Engine, Hash};
-use crate::cache::Policy;
+
 use crate::cache::expiry::Age;
 use crate::cache::meter::Tally;
-use crate::cache::table::{Mark, Slot, Table};
+use crate::cache::table::{Mark, Slot};
 use crate::cache::telemetry::{Telemetry, event};
 use crate::hint::cold_path;
 use crate::key::query::Lookup;
@@ -35,17 +35,27 @@ impl<K, V: Clone> Engine<K, V> {
         let Core {
             clock, settings, ..
         } = &self.core;
-        if self.core.checks_hits && settings.policy != Policy::Lru {
-            let now = clock.coarse_now();
-            let is_fresh = |table: &Table<K, V>, slot, mark: &Mark| {
-                mark.is_used()
-                    && table
-                        .times(slot)
-                        .is_some_and(|times| times.is_surely_fresh(now, &settings.lifetimes))
+        if self.core.checks_hits {
+            let mut now = 0;
+            let is_simple = |shard: &Shard<K, V>, slot, mark: &Mark| {
+                let is_fresh = !mark.is_checked() || {
+                    now = clock.coarse_now();
+                    let times = shard.kept.times(slot);
+                    times.is_some_and(|times| times.is_surely_fresh(now, &settings.lifetimes))
+                };
+                if is_fresh {
+                    mark.hit();
+                    shard.order.hit(slot);
+                }
+                is_fresh
             };
-            if let Glance::Hit(value, hits) = self.glance(hash, query, is_fresh) {
-                self.reclaim_now_and_then(hits, || now);
-                return Some(value);
+            match self.glance(hash, query, is_simple) {
+                Glance::Hit(value, hits) => {
+                    self.reclaim_now_and_then(hits, || now);
+                    return Some(value);
+                }
+                Glance::Absent => return None,
+                Glance::Unsure => {}
             }
         }
         self.search(hash, query)
@@ -57,7 +67,7 @@ impl<K, V: Clone> Engine<K, V> {
         &self,
         hash: Hash,
         query: &impl Lookup<Stored = K>,
-        is_simple: impl FnOnce(&Table<K, V>, u32, &Mark) -> bool,
+        is_simple: impl FnOnce(&Shard<K, V>, u32, &Mark) -> bool,
     ) -> Glance<V> {
         if let Some(shard) = self.shards[self.shard_of(hash)]
             .get()
@@ -70,7 +80,7 @@ impl<K, V: Clone> Engine<K, V> {
                 },
             )) = shard.kept.guess(hash.in_shard())
                 && query.matches(key)
-                && is_simple(&shard.kept, slot, mark)
+                && is_simple(&shard, slot, mark)
                 && let Some(tally) = self.core.meter.existing_tally(shard.thread())
             {
                 let value = value.clone();
@@ -100,12 +110,10 @@ impl<K, V: Clone> Engine<K, V> {
         }
         let (slot, mark, value) = found?;
         let mut now = 0;
-        if mark.is_checked() {
-            if let Some(times) = table.times(slot) {
-                now = times.use_if_fresh(&self.core.clock, &self.core.settings.lifetimes)?;
-            }
-            order.inspect(|order| order.hit(slot));
+        if let Some(times) = table.times(slot) {
+            now = times.use_if_fresh(&self.core.clock, &self.core.settings.lifetimes)?;
         }
+        order.inspect(|order| order.hit(slot));
         mark.hit();
         let (value, tally) = (value.clone(), self.core.meter.tally(shard.thread()));
         drop(shard);

@@ -79,6 +79,7 @@ pub(crate) struct Core {
     shard_mask: usize,
     /// Every hit has a deadline to check or an order to keep.
     checks_hits: bool,
+    values_expire: bool,
     /// See `plain.rs`.
     is_plain: bool,
     pub meter: Arc<Meter>,
@@ -98,12 +99,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    fn new(
-        settings: Settings,
-        has_ttl_hook: bool,
-        has_listener: bool,
-        control: Weak<SharedControl>,
-    ) -> Self {
+    fn new(settings: Settings, has_ttl_hook: bool, control: Weak<SharedControl>) -> Self {
         let Settings {
             ttl,
             lifetimes,
@@ -111,7 +107,7 @@ impl Core {
             max_weight,
             ..
         } = settings;
-        let checks_hits = has_ttl_hook || lifetimes.limit(ttl) || policy == Policy::Lru;
+        let values_expire = has_ttl_hook || lifetimes.limit(ttl);
         let stated = settings
             .capacity
             .or(settings.max_weight.map(|_| usize::MAX));
@@ -130,11 +126,9 @@ impl Core {
         Self {
             seed: SEED.clone(),
             shard_mask: (1 << shards.max(1).ilog2()) - 1,
-            checks_hits,
-            is_plain: !checks_hits
-                && settings.error_ttl == 0
-                && !has_listener
-                && max_weight.is_none(),
+            checks_hits: values_expire || policy == Policy::Lru,
+            values_expire,
+            is_plain: !values_expire && max_weight.is_none(),
             meter,
             clock: Clock::new(),
             settings,
@@ -205,15 +199,8 @@ pub struct Engine<K, V> {
 impl<K, V> Engine<K, V> {
     /// `control` must lead to this engine from the thread that runs a recursion in it.
     pub(crate) fn new(options: &Builder<K, V>, control: Weak<SharedControl>) -> Self {
-        let Hooks {
-            ttl_of, on_evict, ..
-        } = &options.hooks;
-        let core = Core::new(
-            options.settings.clone(),
-            ttl_of.is_some(),
-            on_evict.is_some(),
-            control,
-        );
+        let has_ttl_hook = options.hooks.ttl_of.is_some();
+        let core = Core::new(options.settings.clone(), has_ttl_hook, control);
         let shards = [const { OnceBox::new() }; MAX_SHARDS];
         Self {
             shards,

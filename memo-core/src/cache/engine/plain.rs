@@ -1,8 +1,9 @@
-//! Admission in the commonest case: a new key, in a cache with no weights, times, listener or exact
-//! order. It needs no list of departures and no second lock, which halves the cost of a miss.
+//! Admission in the commonest case: a cache with no weights and no times. It needs no list of
+//! departures and no second lock, which halves the cost of a miss.
 
 use super::Engine;
-use super::shard::{Claim, Shard};
+use super::shard::{Claim, Place, Shard};
+use crate::cache::Cause;
 use crate::cache::table::Slot;
 use crate::raw::WriteGuard;
 
@@ -24,7 +25,9 @@ impl<K, V> Engine<K, V> {
         } else if entries.hold(&mut 0, 1) {
             Some(PlainWay::Add)
         } else {
-            (entries.used() == entries.limit() && !self.is_starved(shard)).then_some(PlainWay::Swap)
+            // A kept error has times, and is no entry to swap.
+            let can_swap = entries.used() == entries.limit() && !self.core.can_expire();
+            (can_swap && !self.is_starved(shard)).then_some(PlainWay::Swap)
         }
     }
 
@@ -60,6 +63,29 @@ impl<K, V> Engine<K, V> {
         shard.order.insert(slot, hash, claim.worth, claim.recursive);
         drop(shard);
         self.core.meter.publish_own();
-        drop(evicted);
+        if let Some(evicted) = evicted {
+            self.see_off(evicted, Cause::Evicted);
+        }
+    }
+
+    /// Overwrites the value in a slot of `kept`, which counts as a use of it.
+    #[inline]
+    pub(super) fn overwrite_plainly(
+        &self,
+        mut shard: WriteGuard<'_, Shard<K, V>>,
+        slot: u32,
+        (key, value): (K, V),
+    ) {
+        let replaced = shard.kept.overwrite(slot, key, value);
+        shard.record_use(Place::Kept(slot));
+        drop(shard);
+        self.see_off(replaced, Cause::Replaced);
+    }
+
+    #[inline(always)]
+    fn see_off(&self, (key, value): (K, V), cause: Cause) {
+        if let Some(listener) = &self.hooks.on_evict {
+            listener(&key, &value, cause);
+        }
     }
 }

@@ -111,10 +111,7 @@ impl<K, V> Shard<K, V> {
     }
 
     /// Adds an entry for which room is held.
-    pub fn keep(&mut self, mut entry: Entry<K, V>, claim: Claim, lifetimes: &Lifetimes) {
-        if self.order.is_exact() {
-            entry.slot.check_hits();
-        }
+    pub fn keep(&mut self, entry: Entry<K, V>, claim: Claim, lifetimes: &Lifetimes) {
         let slot = self.kept.insert_entry(entry, lifetimes);
         self.order
             .insert(slot, self.kept.hash_of(slot), claim.worth, claim.recursive);

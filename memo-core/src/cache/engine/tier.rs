@@ -82,20 +82,20 @@ impl<K, V: Clone> Miss<'_, K, V> {
         self.flight.is_some()
     }
 
-    /// Ends the flight with `recalled` in place of a run. False if it had been cancelled.
-    pub(crate) fn answer_with(&mut self, key: K, recalled: Recalled<V>) -> bool {
-        let Some(engine) = self.engine else {
-            return false;
-        };
+    /// Ends the flight with `recalled` in place of a run. Returns the value, and whether the flight
+    /// had not been cancelled.
+    pub(crate) fn answer_with(&mut self, key: K, recalled: Recalled<V>) -> (V, bool) {
         let value = recalled.value.clone();
         let was_in_flight = self.hold_meanwhile(key, recalled);
-        let mut gone = Departures::new(engine);
-        let lock = engine.shard(engine.shard_of(self.hash));
-        let audience = self.leave(&mut lock.write(), &mut gone, true);
-        if let Some(audience) = audience {
-            audience.end(Ending::Served(Answer::Value(value)));
+        if let Some(engine) = self.engine {
+            let mut gone = Departures::new(engine);
+            let lock = engine.shard(engine.shard_of(self.hash));
+            let audience = self.leave(&mut lock.write(), &mut gone, true);
+            if let Some(audience) = audience {
+                audience.end(Ending::Served(Answer::Value(value.clone())));
+            }
         }
-        was_in_flight
+        (value, was_in_flight)
     }
 
     /// Makes `recalled` the entry that this call's run is to replace. False if it was cancelled.
@@ -111,7 +111,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
             recursive: false,
         };
         let lifetimes = &engine.core.settings.lifetimes;
-        let times = (engine.core.checks_hits && lifetimes.limit(life.ttl)).then(|| {
+        let times = (engine.core.values_expire && lifetimes.limit(life.ttl)).then(|| {
             let now = engine.core.clock.now();
             let times = life.times(now, lifetimes);
             times.rest_until(now.saturating_add(rest));

@@ -36,11 +36,6 @@ impl Order {
     }
 
     #[inline]
-    pub fn is_exact(&self) -> bool {
-        matches!(self, Self::Lru(_))
-    }
-
-    #[inline]
     pub fn hit(&self, slot: u32) {
         if let Self::Lru(order) = self {
             order.hit(slot);

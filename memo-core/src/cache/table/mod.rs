@@ -41,7 +41,7 @@ pub(super) struct Mark(AtomicU8);
 
 impl Mark {
     const UNUSED: u8 = 1;
-    /// A hit has more to do: check a deadline, or keep an exact order.
+    /// A hit has a deadline to check.
     const CHECKED: u8 = 2;
 
     /// Records a hit, if there is nothing else to do for it.
@@ -56,11 +56,6 @@ impl Mark {
             self.0.store(0, Relaxed);
         }
         mark == Self::UNUSED
-    }
-
-    #[inline]
-    pub fn is_used(&self) -> bool {
-        self.0.load(Relaxed) & Self::UNUSED == 0
     }
 
     #[inline]
@@ -104,7 +99,7 @@ impl<K, V> Slot<K, V> {
     }
 
     /// Sends every hit on it down the checked path.
-    pub fn check_hits(&mut self) {
+    fn check_hits(&mut self) {
         if let Self::Value { mark, .. } = self {
             *mark.0.get_mut() |= Mark::CHECKED;
         }
@@ -270,6 +265,15 @@ impl<K, V> Table<K, V> {
         self.index.remove(mem::replace(hash, new_hash), slot);
         self.index.insert(new_hash, slot);
         *mark.0.get_mut() = Mark::UNUSED;
+        (mem::replace(key, new_key), mem::replace(value, new_value))
+    }
+
+    /// Swaps a value for another of an equal key. It must have no times.
+    #[inline]
+    pub fn overwrite(&mut self, slot: u32, new_key: K, new_value: V) -> (K, V) {
+        let Slot::Value { key, value, .. } = &mut self.slots[slot as usize] else {
+            unreachable!("the slot holds a value");
+        };
         (mem::replace(key, new_key), mem::replace(value, new_value))
     }
 
