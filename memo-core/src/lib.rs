@@ -56,6 +56,8 @@ pub use memo_macros::idempotent;
 pub use memo_macros::memoize;
 #[cfg(feature = "store")]
 pub use persist::{PersistError, on_error};
+#[cfg(feature = "sqlite")]
+pub use persist::{cache_file, clear_cache_file};
 
 /// For the macro's output alone. It may change in any release.
 #[doc(hidden)]

@@ -1,6 +1,7 @@
 //! Never a wrong value: what tells results apart, and what survives the store.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Once};
 
 use memo_core::Status::{Computed, Hit, Stored};
@@ -117,6 +118,24 @@ fn keys_that_serde_cannot_tell_apart_stay_in_memory() {
     restart("doubtful");
     assert_eq!(call(0, Id::Order), ((0, false), Stored));
     assert_eq!(call(0, Id::Refund), ((0, true), Computed));
+}
+
+#[test]
+fn equal_paths_are_one_key_however_they_are_spelt() {
+    #[memoize(persist = STORE, version = 1, capacity = 0, handle)]
+    fn alone(path: &Path) -> usize {
+        path.components().count()
+    }
+    #[memoize(persist = STORE, version = 1, capacity = 0, handle)]
+    fn among_others(paths: Option<Vec<PathBuf>>, text: &str) -> usize {
+        paths.into_iter().count() + text.len()
+    }
+    alone("a/b".as_ref());
+    assert_eq!(alone::invalidate("a//./b/".as_ref()), Ok(true));
+    let status = |path: &str, text| among_others::with_status(Some(vec![path.into()]), text).1;
+    let statuses = [status("a/b", "c"), status("a/b/", "c"), status("a/b", "c/")];
+    assert_eq!(statuses, [Computed, Stored, Computed]);
+    assert_eq!(among_others::stats().store_errors, 0);
 }
 
 #[test]

@@ -158,6 +158,22 @@ fn removing_the_folder_clears_a_running_program_too() {
 }
 
 #[test]
+fn a_program_can_name_its_file_and_clear_it() {
+    let place = Place::memory();
+    let fleet = Fleet::new(&place);
+    let (mut member, mut other) = (fleet.start("file"), fleet.start("file"));
+    assert_eq!(member.ask("clear_file"), "done");
+    member.comes_to_see("a", "old Hit");
+    other.comes_to_see("a", "old Hit");
+    assert_eq!(PathBuf::from(member.ask("file")), database(&fleet));
+    fleet.set_truth("new");
+    assert_eq!(member.ask("clear_file"), "done");
+    assert_eq!(member.ask("call a"), "new Computed");
+    other.comes_to_see("a", "new");
+    assert_eq!(fleet.runs(), 2);
+}
+
+#[test]
 fn a_result_goes_after_thirty_days_unused() {
     let place = Place::memory();
     let fleet = Fleet::new(&place);
@@ -193,11 +209,14 @@ fn the_file_stays_under_its_cap_though_no_process_lives_long() {
     let mut reader = fleet.start("file");
     assert!(reader.ask("call large39").ends_with("Stored"));
     assert!(reader.ask("call large0").ends_with("Computed"));
+
+    with_variable(&fleet, "MEMO_CACHE_MAX_MIB", "1").ask("call a");
+    assert!(database(&fleet).metadata().unwrap().len() <= 1 << 20);
 }
 
 /// The calls get their values, and one line tells why nothing was stored.
 #[track_caller]
-fn goes_on_without_the_file(mut member: Member, key: &str, cause: &str) {
+fn goes_on_without_the_file(member: &mut Member, key: &str, cause: &str) {
     for number in 0..50 {
         assert!(
             member
@@ -220,15 +239,15 @@ fn goes_on_without_the_file(mut member: Member, key: &str, cause: &str) {
 fn a_folder_that_cannot_be_made_costs_only_time() {
     let place = Place::memory();
     let fleet = Fleet::new(&place);
-    let member = with_variable(&fleet, "MEMO_CACHE_DIR", place.ledger());
-    goes_on_without_the_file(member, "a", "ledger");
+    let mut member = with_variable(&fleet, "MEMO_CACHE_DIR", place.ledger());
+    goes_on_without_the_file(&mut member, "a", "ledger");
 }
 
 #[test]
 fn a_mistyped_cap_is_named() {
     let place = Place::memory();
-    let member = with_variable(&Fleet::new(&place), "MEMO_CACHE_MAX_MIB", "1G");
-    goes_on_without_the_file(member, "a", "MEMO_CACHE_MAX_MIB");
+    let mut member = with_variable(&Fleet::new(&place), "MEMO_CACHE_MAX_MIB", "1G");
+    goes_on_without_the_file(&mut member, "a", "MEMO_CACHE_MAX_MIB");
 }
 
 #[test]
@@ -236,8 +255,8 @@ fn a_disk_with_no_room_costs_only_time() {
     let place = Place::memory();
     let limited = r#"trap '' XFSZ; ulimit -f 128; exec "$0" "$@""#;
     let mut command = Command::new("bash");
-    let member = Fleet::new(&place).start_with(command.args(["-c", limited, WORKER]), "file");
-    goes_on_without_the_file(member, "large", "SQLite");
+    let mut member = Fleet::new(&place).start_with(command.args(["-c", limited, WORKER]), "file");
+    goes_on_without_the_file(&mut member, "large", "SQLite");
 }
 
 #[test]
@@ -249,9 +268,18 @@ fn a_file_that_another_process_keeps_locked_still_answers() {
     locker.execute_batch("BEGIN IMMEDIATE").unwrap();
     let (mut member, start) = (fleet.start("file"), std::time::Instant::now());
     assert_eq!(member.ask("call stored"), "old Stored");
-    goes_on_without_the_file(member, "a", "locked");
+    goes_on_without_the_file(&mut member, "a", "SQLite");
     assert!(
         start.elapsed() < Duration::from_secs(40),
         "each call waited"
     );
+
+    // Calls that store nothing must not keep it from trying again.
+    drop(locker);
+    fleet.set_truth("fail");
+    eventually(|| {
+        let failures = member.failures();
+        (0..10).for_each(|_| assert_eq!(member.ask("call b"), "fail Computed"));
+        member.failures() == failures
+    });
 }

@@ -83,6 +83,76 @@ fn one_process_refreshes_while_another_serves_the_old_value() {
 }
 
 #[test]
+fn a_refresh_that_outlasts_the_old_value_is_kept() {
+    #[memoize(persist = STORE, version = 1, ttl = |n| *n * SECOND, refresh_after = "100ms", skip(n), handle)]
+    fn outlasting(key: u8, n: u32) -> u32 {
+        sleep(if n > 1 {
+            SECOND * 12 / 10
+        } else {
+            Duration::ZERO
+        });
+        u32::from(key > 0) * n
+    }
+    outlasting(1, 1);
+    assert_eq!(outlasting::refresh(1, 60), Ok(60));
+    outlasting(2, 1);
+    sleep(SECOND / 5);
+    assert_eq!(outlasting(2, 60), 60);
+    restart("outlasting");
+    for key in [1, 2] {
+        assert_eq!(
+            outlasting::invalidate_if(|&k, &n| (k, n) == (key, 60)),
+            Ok(1)
+        );
+    }
+}
+
+#[test]
+fn invalidate_if_beats_a_refresh_though_it_spares_the_old_value() {
+    #[memoize(persist = STORE, name = "overtaken", version = 1, capacity = 0, skip(body), handle)]
+    fn refresher(body: &dyn Fn() -> u8) -> u8 {
+        body()
+    }
+    refresher(&|| 1);
+    let overtaken = || {
+        assert_eq!(refresher::invalidate_if(|(), value| *value == 2), Ok(0));
+        2
+    };
+    assert_eq!(refresher::refresh(&overtaken), Ok(2));
+    assert_eq!(refresher(&|| 3), 3);
+}
+
+#[test]
+fn a_run_that_memory_has_forgotten_is_still_waited_for() {
+    #[memoize(persist = STORE, version = 1, skip(body), handle)]
+    fn forgotten(body: &dyn Fn()) {
+        body();
+    }
+    thread::scope(|scope| {
+        forgotten(&|| {
+            restart("forgotten");
+            scope.spawn(|| assert_eq!(forgotten::with_status(&|| ()).1, Stored));
+            sleep(SECOND);
+        });
+    });
+}
+
+#[test]
+fn a_listener_that_panics_does_not_spare_other_invalidated_keys() {
+    #[memoize(persist = STORE, name = "loud", version = 1, on_evict = |_, _, _| panic!(), handle)]
+    fn listener(key: u8) -> u8 {
+        key
+    }
+    #[memoize(persist = STORE, name = "loud", version = 1, handle)]
+    fn changer(key: u8) -> u8 {
+        key
+    }
+    (0..5).for_each(|key| assert_eq!(changer(key), listener(key)));
+    (0..5).for_each(|key| assert_eq!(changer::invalidate(key), Ok(true)));
+    eventually(listener::is_empty);
+}
+
+#[test]
 fn a_stored_value_takes_the_place_of_an_error_until_it_is_invalidated() {
     #[memoize(persist = STORE, version = 1, ttl = "50ms", stale_if_error = "1h", skip(answer), handle)]
     fn fragile(answer: Result<u8, u8>) -> Result<u8, u8> {

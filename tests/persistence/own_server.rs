@@ -143,6 +143,26 @@ mod redis {
     }
 
     #[test]
+    fn results_leave_room_for_records_in_a_small_server() {
+        let server = Server::start(&["redis"]);
+        send(&server, "CONFIG SET maxmemory 8mb appendfsync no");
+        let place = Place::at(&format!("{}?assume_durable", server.url));
+        let (mut member, store) = (Fleet::new(&place).start("sync"), place.open());
+        let ledger = crate::support::Ledger::default();
+        for key in 1..200 {
+            member.ask(&format!("call large{key}"));
+            assert_eq!(ledger.pay(crate::support::call(&store, key)), Ok(key));
+        }
+        assert_eq!(member.failures(), 0);
+        let mut connection = ::redis::Client::open(&*server.url).unwrap();
+        let errors: String = ::redis::cmd("INFO")
+            .arg("errorstats")
+            .query(&mut connection)
+            .unwrap();
+        assert!(!errors.contains("OOM"), "{errors}");
+    }
+
+    #[test]
     fn a_refused_password_is_not_repeated() {
         let server = Server::start(&["redis"]);
         let place = Place::at(&server.url);

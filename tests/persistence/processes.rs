@@ -15,7 +15,7 @@ on_durable_stores!(
     each_operation_reaches_the_memory_of_others,
     each_operation_beats_a_run_in_another_process,
     a_reader_that_falls_behind_forgets_everything,
-    an_invalidation_follows_a_clear_that_it_has_not_heard_of,
+    a_change_follows_a_clear_that_it_has_not_heard_of,
     hash_maps_and_sets_are_one_key_in_every_process,
 );
 
@@ -166,7 +166,7 @@ fn a_reader_that_falls_behind_forgets_everything(place: &Place) {
     reader.comes_to_see(&long, "new");
 }
 
-fn an_invalidation_follows_a_clear_that_it_has_not_heard_of(place: &Place) {
+fn a_change_follows_a_clear_that_it_has_not_heard_of(place: &Place) {
     let fleet = Fleet::new(place);
     let (mut first, mut second) = (fleet.start("sync"), fleet.start("sync"));
     for _ in 0..5 {
@@ -175,6 +175,10 @@ fn an_invalidation_follows_a_clear_that_it_has_not_heard_of(place: &Place) {
         assert_eq!(first.ask("call a"), "old Computed");
         assert_eq!(second.ask("invalidate a"), "true");
         assert_eq!(fleet.start("sync").ask("call a"), "old Computed");
+
+        assert_eq!(first.ask("clear"), "done");
+        assert_eq!(second.ask("refresh b"), "old");
+        assert_eq!(first.ask("call b"), "old Stored");
     }
 }
 

@@ -137,6 +137,8 @@ fn recursion_and_re_entry() {
 #[test]
 fn a_store_may_be_given_in_many_forms() {
     static SHARED: LazyLock<Arc<Store>> = LazyLock::new(|| Arc::new(STORE.clone()));
+    static FOLDER: LazyLock<tempfile::TempDir> =
+        LazyLock::new(|| tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
     macro_rules! each_stores {
         ($($function:ident: $store:expr),*) => {$(
             #[memoize(persist = $store, version = 1, capacity = 0, handle)]
@@ -150,6 +152,7 @@ fn a_store_may_be_given_in_many_forms() {
         arc: SHARED,
         result: Store::open("memory://"),
         option: Some(&*STORE),
-        url: "memory://"
+        url: "memory://",
+        path: FOLDER.path().join("a.db")
     );
 }

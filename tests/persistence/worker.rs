@@ -87,6 +87,10 @@ fn main() {
                 let map = (0..50).map(|n| ((n, n.to_string()), f64::NAN)).collect();
                 format!("{:?}", unordered::with_status(&map, (0..50).collect()))
             }
+            (_, ["clear_file"]) => outcome(memo_core::clear_cache_file().map(|()| "done")),
+            (_, ["file"]) => {
+                outcome(memo_core::cache_file().map(|path| path.display().to_string()))
+            }
             ("file", words) => obey!(in_file, words, std::convert::identity),
             ("sync", words) => obey!(on_thread, words, std::convert::identity),
             (_, words) => obey!(in_task, words, futures_lite::future::block_on),

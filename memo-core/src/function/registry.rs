@@ -263,6 +263,8 @@ impl fmt::Display for Caches {
             "expired",
             "computing",
             "saved",
+            "store hits",
+            "store errors",
         ];
         let row = |cache: &FunctionCache| {
             let stats = cache.stats();
@@ -278,13 +280,17 @@ impl fmt::Display for Caches {
                 stats.expirations.to_string(),
                 format!("{:.1?}", stats.time_computing),
                 format!("{:.1?}", stats.time_saved),
+                stats.store_hits.to_string(),
+                stats.store_errors.to_string(),
             ]
         };
         let rows: Vec<_> = [heading.map(String::from)]
             .into_iter()
             .chain(self.iter().map(row))
             .collect();
-        let widths: [usize; 11] = std::array::from_fn(|column| {
+        let uses_a_store = rows[1..].iter().any(|row| row[11..] != ["0", "0"]);
+        let shown = if uses_a_store { 13 } else { 11 };
+        let widths: [usize; 13] = std::array::from_fn(|column| {
             rows.iter()
                 .map(|row| row[column].chars().count())
                 .max()
@@ -293,7 +299,7 @@ impl fmt::Display for Caches {
         for (number, row) in rows.iter().enumerate() {
             let separator = if number == 0 { "" } else { "\n" };
             write!(f, "{separator}{:<1$}", row[0], widths[0])?;
-            for (cell, width) in row.iter().zip(widths).skip(1) {
+            for (cell, width) in row.iter().zip(widths).take(shown).skip(1) {
                 write!(f, "  {cell:>width$}")?;
             }
         }

@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use super::bulletin::Notice;
 use super::entry::Entry;
-use super::inquiry::{Findings, Inquiry};
+use super::inquiry::{Findings, Question};
 use super::instance::{Instance, Memory};
 use super::ticket::Ticket;
+use super::wait::Wait;
 use crate::cache::engine::{self, Engine, Life, NoHit};
 use crate::cache::expiry::nanos;
 use crate::cache::meter::StoreCount;
@@ -58,6 +59,7 @@ impl<K, V> Miss<K, V> {
 /// A call's business with the store.
 pub(super) struct Errand<K: 'static, V: 'static> {
     instance: &'static Instance<K, V>,
+    /// Until memory takes it.
     key: Option<K>,
     name: Vec<u8>,
     since: Instant,
@@ -134,7 +136,9 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Miss<K, V> {
             .errand
             .take()
             .filter(|_| self.in_memory.is_in_flight())?;
-        let errand = self.errand.insert(block_here(errand.inquire()));
+        let errand = self
+            .errand
+            .insert(block_here(errand.inquire(self.in_memory.patience())));
         errand.answer(&mut self.in_memory, outcome)
     }
 
@@ -165,23 +169,24 @@ pub(super) enum Ending {
 }
 
 impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
-    pub(super) async fn inquire(mut self: Box<Self>) -> Box<Self> {
-        match self.key.as_ref().map(|key| self.instance.name(key)) {
-            Some(Ok(name)) => {
-                self.name = name;
-                let inquiry = Inquiry {
-                    function: self.instance.function,
-                    key: &self.name,
-                    terms: self.instance.engine.terms(),
-                    decode: self.instance.values.decode,
-                    since: self.since,
-                    is_forced: self.is_forced,
-                    may_write: false,
-                    findings: &mut self.findings,
-                };
-                inquiry.run().await;
-            }
-            unnamed => self.findings.failure = unnamed.and_then(Result::err),
+    pub(super) async fn inquire(mut self: Box<Self>, patience: u64) -> Box<Self> {
+        let asked = async {
+            self.name = self
+                .instance
+                .name(self.key.as_ref().expect("`answer` comes later"))?;
+            let terms = self.instance.engine.terms();
+            let question = Question {
+                function: self.instance.function,
+                key: &self.name,
+                terms,
+                decode: self.instance.values.decode,
+                wait: Wait::new(self.since, terms.max_wait, patience),
+                is_forced: self.is_forced,
+            };
+            question.ask(&mut self.findings).await
+        };
+        if let Err(error) = asked.await {
+            self.findings.failure = Some(error);
         }
         self
     }

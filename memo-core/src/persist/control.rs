@@ -206,7 +206,7 @@ pub async fn invalidate_if_any<V: 'static>(
     Ok(from_store?.max(from_memory))
 }
 
-/// Removes and counts the results that `is_picked`. What it cannot test goes too, as claims do.
+/// Removes and counts the results that `is_picked`. What it cannot test goes too, as do runs.
 async fn sift(
     function: &'static Function,
     mut is_picked: impl FnMut(&Entry<'_>) -> Option<bool>,
@@ -215,6 +215,16 @@ async fn sift(
         return Ok(0);
     }
     let shelf = unblock(|| function.contact(None)).await?;
+    // Runs go first, so that what one stores meanwhile is there to be tested.
+    let mut walk = shelf.walk();
+    while let Some(batch) = walk.next_batch().await? {
+        for (claim, _) in batch
+            .iter()
+            .filter(|(_, record)| record.state != State::Done)
+        {
+            shelf.empty(&shelf.claimed_id(claim)?).await?;
+        }
+    }
     let (mut walk, mut removed) = (shelf.walk(), 0);
     while let Some(batch) = walk.next_batch().await? {
         for (id, _) in batch {

@@ -1,8 +1,8 @@
 //! A result as a record holds it.
 //!
-//! The record's value is the tuple (key, value, ttl, age when written). Its fingerprint is that
-//! tuple's length, which scans can see, and a checksum. It is written with a lease of zero, so
-//! `lease_until` is the store's time of the write, which stands for the last use.
+//! The record's value is the tuple (key, value, ttl, age, time unused), as of the write. Its
+//! fingerprint is that tuple's length, which scans can see, and a checksum. It is written with a
+//! lease of zero, so `lease_until` is the store's time of the write.
 
 use std::time::Duration;
 
@@ -38,22 +38,28 @@ impl<'a> Entry<'a> {
             let message = "a stored result was damaged";
             return Err(Error::new(ErrorKind::Unreadable, message));
         }
-        let (key, value, ttl, age): (_, _, _, u64) = codec::decode(&record.value)?;
+        let (key, value, ttl, age, unused_for) = codec::decode(&record.value)?;
         // If the store's clock was set back, the value must not become younger.
-        let unused_for = record.read_at.abs_diff(record.lease_until);
-        let unused_for = nanos(Duration::from_millis(unused_for));
-        let age = age.saturating_add(unused_for);
+        let since_written = record.read_at.abs_diff(record.lease_until);
+        let since_written = nanos(Duration::from_millis(since_written));
         let life = Life {
             ttl,
-            age,
-            unused_for,
+            age: since_written.saturating_add(age),
+            unused_for: since_written.saturating_add(unused_for),
         };
         Ok(Entry { key, value, life })
     }
 
     pub fn seal(&self, id: &RecordId, lifetimes: &Lifetimes) -> Result<Sealed, Error> {
-        let Life { ttl, age, .. } = self.life;
-        let bytes = codec::encode(&(Blob(self.key), Blob(self.value), ttl, age))?;
+        let (key, value, life) = (Blob(self.key), Blob(self.value), self.life);
+        // Nothing but its size can be at fault.
+        let bytes =
+            codec::encode(&(key, value, life.ttl, life.age, life.unused_for)).map_err(|_| {
+                Error::new(
+                    ErrorKind::InvalidInput,
+                    "the key and the result are over 16 MiB together",
+                )
+            })?;
         let remaining = Duration::from_nanos(self.life.remaining(lifetimes));
         Ok(Sealed {
             seal: seal(id, &bytes),
@@ -69,6 +75,11 @@ impl Sealed {
             fingerprint: self.seal,
             ..finished(owner, &self.bytes, self.expires_in)
         }
+    }
+
+    pub fn kept_for(mut self, at_least: Duration) -> Sealed {
+        self.expires_in = self.expires_in.max(millis(at_least));
+        self
     }
 
     pub fn size(&self) -> u64 {

@@ -11,18 +11,62 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::entry::KEEP_UNUSED;
+use super::function::Function;
 use super::identity::digest;
 use crate::store::{Error, ErrorKind, Store, quota};
 
 const DATABASE: &str = "results.db";
-/// SQLite's files beside the database, which must never be paired with another.
-const COMPANIONS: [&str; 2] = ["results.db-wal", "results.db-shm"];
+const LOG: &str = "results.db-wal";
+const LOG_INDEX: &str = "results.db-shm";
 /// Held to make or remove the database. Its time says when the program last ran.
 const LOCK: &str = "memo.lock";
 const DIGITS: usize = 16;
 
 static FOLDER: Lazy<Result<PathBuf, Error>> = Lazy::new(folder);
 static OPENED: Mutex<Option<Opened>> = Mutex::new(None);
+
+/// The functions that are in contact with the file.
+pub(super) static USERS: Mutex<Vec<&'static Function>> = Mutex::new(Vec::new());
+
+/// The path of the file in which this program's functions with a bare `persist` keep their results.
+/// It need not exist yet.
+///
+/// ```
+/// println!("results are kept in {}", memo_core::cache_file()?.display());
+/// # Ok::<(), memo_core::store::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// The user has no cache folder, or the executable's path is unknown.
+pub fn cache_file() -> Result<PathBuf, Error> {
+    Ok(FOLDER.clone()?.join(DATABASE))
+}
+
+/// Removes the [`cache_file`], and so the results of all builds and versions. Functions forget what
+/// they had from it: in this process at once, and in others within a second.
+///
+/// ```
+/// if std::env::args().any(|argument| argument == "--clear-cache") {
+///     memo_core::clear_cache_file()?;
+/// }
+/// # Ok::<(), memo_core::store::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// The file cannot be removed. On Windows that is so while any process has it open.
+pub fn clear_cache_file() -> Result<(), Error> {
+    let folder = FOLDER.clone()?;
+    if folder.is_dir() {
+        let removed = lock(&folder).and_then(|_lock| remove_database(&folder));
+        removed.map_err(|error| cannot_use(&folder, &error))?;
+    }
+    let users = USERS.lock().clone();
+    users
+        .iter()
+        .try_for_each(|function| function.contact(None).map(drop))
+}
 
 struct Opened {
     file: FileId,
@@ -61,10 +105,7 @@ pub(super) fn open() -> Result<Store, Error> {
     }
     *opened = None;
     let max_bytes = max_bytes()?;
-    let (_lock, file) = prepare(folder).map_err(|error| {
-        let message = format_args!("cannot use {}: {error}", folder.display());
-        Error::new(ErrorKind::Unreachable, message)
-    })?;
+    let (_lock, file) = prepare(folder, max_bytes).map_err(|error| cannot_use(folder, &error))?;
     let store = Store::builder().cache_file(&path, max_bytes);
     *opened = Some(Opened {
         file,
@@ -85,27 +126,40 @@ pub(super) fn discard(failed: Option<&Store>) -> bool {
     };
     let path = folder.join(DATABASE);
     lock(folder).is_ok_and(|_lock| match FileId::at(&path) {
-        Ok(current) if current == file => fs::remove_file(path).is_ok(),
+        Ok(current) if current == file => remove_database(folder).is_ok(),
         _ => true,
     })
 }
 
+fn cannot_use(folder: &Path, error: &io::Error) -> Error {
+    let message = format_args!("cannot use {}: {error}", folder.display());
+    Error::new(ErrorKind::Unreachable, message)
+}
+
 /// Makes the folder and an empty database, for their owner alone, and returns with the lock held.
-fn prepare(folder: &Path) -> io::Result<(File, FileId)> {
+fn prepare(folder: &Path, max_bytes: u64) -> io::Result<(Option<File>, FileId)> {
+    use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
     let mut folders = DirBuilder::new();
     #[cfg(unix)]
     folders.mode(0o700);
     folders.recursive(true).create(folder)?;
-    let (lock, path) = (lock(folder)?, folder.join(DATABASE));
+    let path = folder.join(DATABASE);
+    let lock = match lock(folder) {
+        Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => {
+            return Ok((None, FileId::at(&path).map_err(|_| error)?));
+        }
+        lock => lock?,
+    };
     lock.set_modified(SystemTime::now())?;
-    if !path.try_exists()? {
-        remove(folder, &COMPANIONS);
+    // A file over a cap that has been lowered starts again, since SQLite's do not shrink.
+    if path.metadata().map_or(true, |file| file.len() > max_bytes) {
+        remove_database(folder)?;
         // SQLite gives the companions the same permissions.
         private_file().create_new(true).open(&path)?;
         let all_programs = folder.with_file_name("");
         let _ = std::thread::Builder::new().spawn(move || remove_abandoned(&all_programs));
     }
-    Ok((lock, FileId::at(&path)?))
+    Ok((Some(lock), FileId::at(&path)?))
 }
 
 fn lock(folder: &Path) -> io::Result<File> {
@@ -131,10 +185,13 @@ fn private_file() -> OpenOptions {
     options
 }
 
-fn remove(folder: &Path, files: &[&str]) {
-    for file in files {
-        let _ = fs::remove_file(folder.join(file));
-    }
+/// SQLite's files beside the database must never be paired with another.
+fn remove_database(folder: &Path) -> io::Result<()> {
+    let remove = |file| match fs::remove_file(folder.join(file)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    };
+    [DATABASE, LOG, LOG_INDEX].into_iter().try_for_each(remove)
 }
 
 /// A program that has moved or gone never opens its folder again, so the next new one clears up.
@@ -152,10 +209,11 @@ fn remove_abandoned(all_programs: &Path) {
                 .ok()
         };
         let is_abandoned = idle(LOCK).is_some_and(|idle| idle > KEEP_UNUSED)
-            && idle(COMPANIONS[0]).is_none_or(|idle| idle > KEEP_UNUSED);
+            && idle(LOG).is_none_or(|idle| idle > KEEP_UNUSED);
         if is_abandoned {
-            remove(&folder, &[DATABASE, COMPANIONS[0], COMPANIONS[1], LOCK]);
-            let _ = fs::remove_dir(folder);
+            let _ = remove_database(&folder)
+                .and_then(|()| fs::remove_file(folder.join(LOCK)))
+                .and_then(|()| fs::remove_dir(folder));
         }
     }
 }

@@ -15,8 +15,9 @@ use super::health::{Breaker, FIRST_PAUSE, PATIENCE, PersistError, announce, late
 use super::identity::{Definition, Identity};
 use super::instance::Memory;
 use super::shelf::Shelf;
+use super::source::Source;
 use crate::raw::TypeMap;
-use crate::store::background::{block_here, unblock, within};
+use crate::store::background::{block_here, elsewhere, within};
 use crate::store::{Error, ErrorKind, Store};
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -72,7 +73,15 @@ impl Function {
         if let Some(shelf) = self.known_shelf() {
             return shelf;
         }
-        let contact = || unblock(|| drop(self.contact(None)));
+        let contact = || async {
+            let contact = || drop(self.contact(None));
+            match self.definition.source {
+                // A server may keep its caller for longer than a call waits.
+                Source::Given(_) => elsewhere(contact).await,
+                #[cfg(feature = "sqlite")]
+                Source::File => crate::store::background::unblock(contact).await,
+            }
+        };
         Box::pin(within(PATIENCE, self.first_contact.get_or_init(contact))).await;
         let mut shelf = self.shelf.write();
         shelf.get_or_insert_with(|| Err(late())).clone()
@@ -108,9 +117,13 @@ impl Function {
             memory.fail(&error);
         }
         let (shelf, news) = answer?;
-        match news {
-            Some(keys) => keys.iter().for_each(|key| self.forget(key)),
-            None => self.forget_all(),
+        for memory in self.memories() {
+            // A panic in the user's `on_evict` has been printed, and must not spare other keys.
+            let survive = |forget: &dyn Fn()| drop(catch_unwind(AssertUnwindSafe(forget)));
+            match &news {
+                Some(keys) => keys.iter().for_each(|key| survive(&|| memory.forget(key))),
+                None => survive(&|| memory.clear()),
+            }
         }
         Ok(shelf)
     }
@@ -142,11 +155,15 @@ impl Function {
         if self.is_watching.swap(true, Relaxed) {
             return;
         }
+        #[cfg(feature = "sqlite")]
+        if let Source::File = self.definition.source {
+            super::file::USERS.lock().push(self);
+        }
         let watch = move || loop {
             let is_well = matches!(self.known_shelf(), Some(Ok(_)));
             thread::sleep(if is_well { POLL_INTERVAL } else { FIRST_PAUSE });
             let poll = || self.contact(None).inspect_err(|error| self.report(error));
-            // A panic in the user's code has been printed, and must not end the watch.
+            // A panic in the expression that gives the store must not end the watch.
             let _ = catch_unwind(AssertUnwindSafe(poll));
         };
         if let Err(error) = thread::Builder::new()
@@ -162,14 +179,6 @@ impl Function {
     /// A copy, since forgetting runs the user's code.
     pub(super) fn memories(&self) -> Vec<&'static dyn Memory> {
         self.memories.lock().clone()
-    }
-
-    pub(super) fn forget(&self, key: &[u8]) {
-        self.memories().iter().for_each(|memory| memory.forget(key));
-    }
-
-    pub(super) fn forget_all(&self) {
-        self.memories().iter().for_each(|memory| memory.clear());
     }
 
     /// Takes note that an operation failed, and names the store in its error.

@@ -72,13 +72,14 @@ pub(super) fn late() -> Error {
     Error::new(ErrorKind::NoReply, message)
 }
 
-/// After a failure, lets one call in at doubling intervals until one succeeds.
+/// After a failure, lets one call in at a time, and pauses twice as long each time that one fails.
 pub(super) struct Breaker(Mutex<Option<Outage>>);
 
 struct Outage {
     cause: Error,
-    until: Instant,
+    tripped_at: Instant,
     pause: Duration,
+    next_try: Instant,
 }
 
 impl Breaker {
@@ -91,11 +92,10 @@ impl Breaker {
             return Ok(());
         };
         let now = Instant::now();
-        if now < outage.until {
+        if now < outage.next_try {
             return Err(outage.cause.clone());
         }
-        outage.pause = LONGEST_PAUSE.min(outage.pause * 2);
-        outage.until = now + outage.pause;
+        outage.next_try = now + PATIENCE;
         Ok(())
     }
 
@@ -107,13 +107,26 @@ impl Breaker {
         ) {
             return;
         }
-        let mut outage = self.0.lock();
-        let pause = outage.as_ref().map_or(FIRST_PAUSE, |outage| outage.pause);
+        let (mut outage, now) = (self.0.lock(), Instant::now());
+        let pause = match &*outage {
+            None => FIRST_PAUSE,
+            // Calls that were under way together fail together.
+            Some(outage) if now < outage.tripped_at + outage.pause => return,
+            Some(outage) => LONGEST_PAUSE.min(outage.pause * 2),
+        };
         *outage = Some(Outage {
             cause: cause.clone(),
-            until: Instant::now() + pause,
+            tripped_at: now,
             pause,
+            next_try: now + pause,
         });
+    }
+
+    /// Part of a call succeeded, so the next may try too. If the rest fails, pauses go on growing.
+    pub fn relax(&self) {
+        if let Some(outage) = &mut *self.0.lock() {
+            outage.next_try = outage.tripped_at + outage.pause;
+        }
     }
 
     pub fn reset(&self) {

@@ -20,7 +20,10 @@ mod source;
 mod task;
 mod ticket;
 mod trim;
+mod wait;
 
+#[cfg(feature = "sqlite")]
+pub use file::{cache_file, clear_cache_file};
 pub use health::{PersistError, on_error};
 
 /// For the macro's output alone.

@@ -13,6 +13,7 @@ use crate::store::background::Retries;
 use crate::store::{Error, ErrorKind, Kind, Owner, Store, id};
 
 const GENERATION_DIGITS: usize = 16;
+const REFRESH: char = '+';
 const SCAN_BATCH: usize = 1000;
 
 pub(super) struct Shelf {
@@ -38,7 +39,12 @@ impl Shelf {
 
     /// Where the claim to recompute a key goes, while its old result stays in use.
     pub fn refresh_id(&self, id: &RecordId) -> Result<RecordId, Error> {
-        RecordId::in_group(&self.prefix, format_args!("{}+", id.key()))
+        RecordId::in_group(&self.prefix, format_args!("{}{REFRESH}", id.key()))
+    }
+
+    /// The record whose result the holder of this claim is to write.
+    pub fn claimed_id(&self, claim: &RecordId) -> Result<RecordId, Error> {
+        RecordId::in_group(&self.prefix, claim.key().trim_end_matches(REFRESH))
     }
 
     pub async fn get(&self, id: &RecordId) -> Result<Option<Stored>, Error> {

@@ -4,9 +4,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::health::{FIRST_PAUSE, PATIENCE};
 use crate::store::{Error, ErrorKind, Store};
 
 pub enum Source {
@@ -51,15 +53,43 @@ impl StoreSource for Store {
     }
 }
 
-/// A URL. Functions that give the same one share its connections.
+/// A URL. Functions that give the same one share its connections, and the news that it is down.
 impl StoreSource for str {
     fn memo_store(&self) -> Result<Store, Error> {
-        static OPENED: Mutex<BTreeMap<String, Store>> = Mutex::new(BTreeMap::new());
-        if let Some(store) = OPENED.lock().get(self) {
+        type Tried = (Result<Store, Error>, Instant);
+        static TRIED: Mutex<BTreeMap<String, Tried>> = Mutex::new(BTreeMap::new());
+        if let Some((outcome, at)) = TRIED.lock().get_mut(self) {
+            if outcome.is_ok() || at.elapsed() < FIRST_PAUSE {
+                return outcome.clone();
+            }
+            // Others get the old error while this caller tries again.
+            *at = Instant::now() + PATIENCE * 2;
+        }
+        let (opened, mut tried) = (Store::open(self), TRIED.lock());
+        if let Some((Ok(store), _)) = tried.get(self) {
             return Ok(store.clone());
         }
-        let store = Store::open(self)?;
-        Ok(OPENED.lock().entry(self.into()).or_insert(store).clone())
+        tried.insert(self.into(), (opened.clone(), Instant::now()));
+        opened
+    }
+}
+
+/// A SQLite file.
+#[cfg(feature = "sqlite")]
+impl StoreSource for std::path::Path {
+    fn memo_store(&self) -> Result<Store, Error> {
+        let Some(path) = self.to_str().filter(|path| !path.contains('?')) else {
+            let message = format_args!("{self:?} must be UTF-8, with no `?` in it");
+            return Err(Error::new(ErrorKind::InvalidUrl, message));
+        };
+        format!("sqlite://{path}").memo_store()
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl StoreSource for std::path::PathBuf {
+    fn memo_store(&self) -> Result<Store, Error> {
+        self.as_path().memo_store()
     }
 }
 

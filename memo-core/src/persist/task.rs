@@ -77,7 +77,9 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Stage<K, V> {
             if let Stage::Joining(errand) = mem::replace(self, Stage::Computing(None))
                 && running.as_mut().parts().0.is_in_flight()
             {
-                *self = Stage::Inquiring(Box::pin(errand.inquire()));
+                *self = Stage::Inquiring(Box::pin(
+                    errand.inquire(running.as_mut().parts().0.patience()),
+                ));
             }
         }
         let (miss, outcome) = running.parts();

@@ -3,13 +3,13 @@
 //! A ticket is a record as it was before the body began: a claim, or an old result. The new result
 //! replaces that very record or nothing, so removing the record beats a run in any process.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::entry::Sealed;
 use super::shelf::Shelf;
 use super::trim;
-use crate::store::backend::{Expect, RecordId, Stored, millis};
+use crate::store::backend::{Expect, RecordId, Stored, millis, random_bytes};
 use crate::store::lease::{Attempt, Lease};
 use crate::store::{Error, Owner, State};
 
@@ -24,16 +24,19 @@ pub(super) struct Ticket {
     pub lease: Option<Lease>,
 }
 
-/// Claims an id, or returns the record that is in the way. `mark` tells the function's own claims.
-pub(super) async fn claim(
-    shelf: &Shelf,
-    id: &RecordId,
-    mark: [u8; 16],
-) -> Result<Result<Lease, Stored>, Error> {
+/// The fingerprint of this process's claims. Process ids repeat between machines.
+static MARK: LazyLock<Result<[u8; 16], Error>> = LazyLock::new(random_bytes);
+
+pub(super) fn is_of_this_process(claim: &Stored) -> bool {
+    *MARK == Ok(claim.fingerprint)
+}
+
+/// Claims an id, or returns the record that is in the way.
+pub(super) async fn claim(shelf: &Shelf, id: &RecordId) -> Result<Result<Lease, Stored>, Error> {
     let try_once = || async {
         let attempt = Attempt {
             is_lock: true,
-            fingerprint: mark,
+            fingerprint: MARK.clone()?,
             ..Attempt::new(id.clone(), Owner::unique()?, millis(LEASE))
         };
         let mut lease = Lease::new(shelf.store.clone(), attempt);

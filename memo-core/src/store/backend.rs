@@ -57,6 +57,12 @@ pub trait Backend: Send + Sync + 'static {
 
     /// A number greater than every one that this operation has answered before, to any process.
     fn next_number(&self) -> Reply<u64>;
+
+    /// The bytes past which the backend refuses writes, if it knows. Memoized results then take a
+    /// quarter of that at most, so that they never crowd out other records.
+    fn capacity(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// How far a call has come.

@@ -119,6 +119,11 @@ pub(crate) async fn unblock<T: Send + 'static>(job: impl FnOnce() -> T + Send + 
     if may_block() {
         return job();
     }
+    elsewhere(job).await
+}
+
+/// [`unblock`], never on this thread, so that the caller can stop waiting.
+pub(crate) async fn elsewhere<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
     let ended = RUNTIME.spawn_blocking(job).await;
     ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

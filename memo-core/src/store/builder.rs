@@ -10,7 +10,7 @@ use super::backend::Backend;
 use super::background::block_on;
 use super::location::{Location, Place};
 use super::memory::Memory;
-use super::quota::{self, Quota};
+use super::quota::Quota;
 use super::{Error, ErrorKind, Event, Handle, Shared, Store, event, id};
 
 /// The settings of a [`Store`].
@@ -50,7 +50,7 @@ impl Builder {
     }
 
     /// Bounds the results that functions with `persist` keep in this namespace. The default is
-    /// 1 GiB, or 64 MiB in `memory://`. No other record counts, and none is evicted.
+    /// 1 GiB, or a quarter of a smaller store. No other record counts, and none is evicted.
     pub fn max_result_bytes(mut self, bytes: u64) -> Builder {
         self.max_result_bytes = Some(bytes);
         self
@@ -113,18 +113,16 @@ impl Builder {
         let namespace = self.namespace.unwrap_or_else(|| "default".into());
         id::NAMESPACE.check(namespace.len())?;
         let cannot_open = |error: Error| error.context(format_args!("cannot open {label}"));
+        let backend = backend.await.map_err(cannot_open)?;
         let shared = Shared {
-            backend: backend.await.map_err(cannot_open)?,
+            quota: Quota::new(self.max_result_bytes, &*backend),
+            backend,
             label,
             namespace,
             in_process: self.in_process,
             on_event: self.on_event.unwrap_or(Box::new(event::print_to_stderr)),
             backlog: Default::default(),
             next_purge: Mutex::new(Instant::now()),
-            quota: Quota::new(self.max_result_bytes.unwrap_or(match self.in_process {
-                true => quota::DEFAULT_BYTES_IN_MEMORY,
-                false => quota::DEFAULT_BYTES,
-            })),
         };
         Ok(Store(Arc::new(Handle(Arc::new(shared)))))
     }

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Error;
+use super::backend::Backend;
 
 pub(crate) const DEFAULT_BYTES: u64 = 1 << 30;
-/// A quarter of the store, whose other records cannot be evicted.
-pub(super) const DEFAULT_BYTES_IN_MEMORY: u64 = 64 << 20;
 const CHECKS_PER_ALLOWANCE: u64 = 16;
 
 pub(crate) struct Quota {
@@ -21,9 +20,10 @@ pub(crate) struct Quota {
 }
 
 impl Quota {
-    pub(super) fn new(max_bytes: u64) -> Quota {
+    pub(super) fn new(stated: Option<u64>, backend: &dyn Backend) -> Quota {
+        let share = backend.capacity().map_or(u64::MAX, |bytes| bytes / 4);
         Quota {
-            max_bytes,
+            max_bytes: stated.unwrap_or(DEFAULT_BYTES.min(share)),
             bytes_written: AtomicU64::new(RandomState::new().hash_one(()) / 2),
             writes: AtomicU64::new(0),
             turn: Arc::new(tokio::sync::Mutex::new(Ok(()))),

@@ -184,6 +184,9 @@ fn shape_of(
                 ("Vec", Some(GenericArgument::Type(item))) => behind(&syn::parse_quote!([#item])),
                 ("Option", Some(GenericArgument::Type(item))) => wrap("Maybe", item)
                     .map(|(shape, item)| (shape, quote!(::core::option::Option<#item>))),
+                (name, _) if name.ends_with("Map") || name.ends_with("Set") => {
+                    Err("a map or set is kept only with owned items, such as `String` for `&str`")
+                }
                 _ => Err("it borrows, and has no owned form to keep"),
             }
         }

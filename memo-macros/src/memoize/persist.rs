@@ -6,7 +6,7 @@ use syn::{Error, Expr, ExprLit, Lit, Result};
 
 use super::call::{Anchor, locals};
 use super::plan::Plan;
-use super::tokens::{blame, blamed_on, ends};
+use super::tokens::{blame, blamed_on, ends, flatten};
 use crate::options::{Options, ungrouped};
 
 pub struct Persist {
@@ -32,6 +32,13 @@ impl Persist {
             Some(Expr::Lit(ExprLit {
                 lit: Lit::Bool(_), ..
             })) => return refuse("write `persist` alone, or `persist = STORE`"),
+            Some(Expr::Lit(ExprLit {
+                lit: Lit::Str(url), ..
+            })) if !url.value().contains(':') => {
+                return refuse(
+                    "write a store's URL, such as \"redis://localhost\" or \"sqlite://cache.db\"",
+                );
+            }
             Some(_) if !cfg!(feature = "store") => {
                 return refuse(
                     "`persist = STORE` needs the `sqlite`, `postgres`, `redis` or `store` feature of memo-core",
@@ -84,6 +91,18 @@ impl Persist {
         let serde = self.serde(plan, quote!(#path::key_of(#engine)), value.clone());
         let likeness = quote!(#path::Probe::of(#value).equal().debug());
         quote!(#path::instance(#function, #marker, #engine, #query, #serde, #likeness))
+    }
+}
+
+/// Serde's own words for this are about lifetimes that the user never wrote.
+pub fn refuse_static_references(ty: impl ToTokens) -> Result<()> {
+    let words: Vec<_> = flatten(&ty).iter().map(ToString::to_string).collect();
+    match words.windows(3).any(|words| words == ["&", "'", "static"]) {
+        true => Err(Error::new_spanned(
+            ty,
+            "a store cannot give a `&'static` reference back; use an owned type, such as `String`",
+        )),
+        false => Ok(()),
     }
 }
 

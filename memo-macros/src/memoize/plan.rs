@@ -9,7 +9,7 @@ use super::argument::Argument;
 use super::function::{Function, Mode, bare, name_and_arguments};
 use super::grammar;
 use super::key::{Key, has_impl_trait};
-use super::persist::Persist;
+use super::persist::{Persist, refuse_static_references};
 use super::storage::{Storage, storage};
 use super::tokens::{blame, find_use, flatten, may_mention, with_static_lifetimes};
 use crate::options::{Options, nearest, ungrouped};
@@ -53,6 +53,15 @@ impl<'a> Plan<'a> {
         };
         let storage = storage(options, &arguments, &runtime)?;
         let persist = Persist::new(options, &private)?;
+        if persist.is_some() {
+            let keyed = arguments
+                .iter()
+                .filter(|argument| !argument.skipped && !options.has("key"));
+            let mut types = keyed
+                .map(|argument| &argument.ty)
+                .chain(surely_kept(&function.output));
+            types.try_for_each(refuse_static_references)?;
+        }
         let handle = handle_name(options, &function, &arguments)?;
         Ok(Self {
             options,
@@ -113,17 +122,26 @@ fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
     Ok(())
 }
 
-fn check_output(output: &Type) -> Result<()> {
-    // Any other name may be an alias of `Result`, whose error is free to borrow.
-    let is_kept_whole = match bare(output) {
+/// The part of a return type that its spelling shows to be kept. Any other name may be an alias of
+/// `Result`, whose error is free to borrow.
+fn surely_kept(output: &Type) -> Option<&Type> {
+    match bare(output) {
         Type::Path(path) => match name_and_arguments(&path.path) {
             (name, arguments) if name == "Result" => match arguments.first() {
-                Some(GenericArgument::Type(value)) => return check_output(value),
-                _ => false,
+                Some(GenericArgument::Type(value)) => surely_kept(value),
+                _ => None,
             },
-            (name, _) => ["Option", "Cow", "Vec"].contains(&name.as_str()),
+            (name, _) => ["Option", "Cow", "Vec"]
+                .contains(&name.as_str())
+                .then_some(output),
         },
-        other => matches!(other, Type::Reference(_) | Type::Tuple(_)),
+        other => matches!(other, Type::Reference(_) | Type::Tuple(_)).then_some(output),
+    }
+}
+
+fn check_output(output: &Type) -> Result<()> {
+    let Some(output) = surely_kept(output) else {
+        return Ok(());
     };
     let lexemes = |ty| {
         flatten(ty)
@@ -132,8 +150,7 @@ fn check_output(output: &Type) -> Result<()> {
             .map(TokenTree::to_string)
             .collect::<Vec<_>>()
     };
-    if is_kept_whole && lexemes(with_static_lifetimes(quote!(#output))) != lexemes(quote!(#output))
-    {
+    if lexemes(with_static_lifetimes(quote!(#output))) != lexemes(quote!(#output)) {
         return Err(Error::new_spanned(
             output,
             "a kept value outlives the call, so it cannot borrow; return an owned value or an `Arc`",

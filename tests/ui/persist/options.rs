@@ -30,4 +30,12 @@ fn per_thread() {}
 #[memoize(disk = true)]
 fn from_another_crate() {}
 
+#[memoize(persist = "cache.db", version = 1)]
+fn not_a_url() {}
+
+#[memoize(persist)]
+fn borrowed() -> Result<&'static str, &'static str> {
+    Ok("text")
+}
+
 fn main() {}

@@ -11,6 +11,7 @@ use crate::cache::flight::Ending;
 use crate::cache::outcome::Answer;
 use crate::cache::policy::Worth;
 use crate::cache::table::{Entry, Slot};
+use crate::raw::Lease;
 
 /// The options that the tier follows too.
 #[derive(Clone, Copy)]
@@ -80,6 +81,24 @@ impl<K, V: Clone> Miss<'_, K, V> {
     /// False for a call that is to leave the cache alone, as one that re-enters its own key is.
     pub(crate) fn is_in_flight(&self) -> bool {
         self.flight.is_some()
+    }
+
+    /// How long the call may wait for a run of its key that it did not find in flight. One that runs
+    /// beside another has had its wait.
+    pub(crate) fn patience(&self) -> u64 {
+        let alone = self.engine.zip(self.flight).filter(|&(engine, id)| {
+            let _lease = Lease::new();
+            let shard = engine.shard(engine.shard_of(self.hash)).read();
+            let flight = shard
+                .as_ref()
+                .and_then(|shard| shard.flights.get(self.hash.in_shard(), id));
+            flight.is_none_or(|flight| flight.runners == 1)
+        });
+        alone.map_or(0, |(Engine { core, .. }, _)| {
+            core.settings
+                .max_wait
+                .unwrap_or_else(|| core.pace.patience())
+        })
     }
 
     /// Ends the flight with `recalled` in place of a run. Returns the value, and whether the flight

@@ -61,10 +61,18 @@ pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>, Error
     Ok(encoder.bytes)
 }
 
-/// Appends a form that is the same in every process, whatever order its maps and sets are in.
+/// Appends a form that is the same for equal keys in every process, whatever order their maps
+/// and sets are in.
 pub(crate) fn append_canonical(bytes: Vec<u8>, key: &impl Serialize) -> Result<Vec<u8>, Error> {
     let mut encoder = ser::Encoder::<true>::new(bytes);
-    key.serialize(&mut encoder)
+    encoder.cleans_paths = true;
+    let within_limit = |encoder: &ser::Encoder<true>| match encoder.bytes.len() {
+        ..=MAX_VALUE_BYTES => Ok(()),
+        _ => Err(Fault::new("it is larger than 16 MiB")),
+    };
+    encoder
+        .value(key)
+        .and_then(|()| within_limit(&encoder))
         .map_err(|fault| fault.into_error(ErrorKind::InvalidInput, "cannot encode the key"))?;
     Ok(encoder.bytes)
 }

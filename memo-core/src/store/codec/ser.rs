@@ -1,5 +1,8 @@
 //! Values to bytes.
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
 use serde::ser::{self, Serialize};
 
 use super::{Fault, MAX_VALUE_BYTES, descend, tag};
@@ -10,6 +13,9 @@ type Written = Result<(), Fault>;
 pub(super) struct Encoder<const CANONICAL: bool> {
     pub bytes: Vec<u8>,
     depth: usize,
+    /// Writes equal paths, such as `a/b` and `a//b/`, in one way.
+    pub cleans_paths: bool,
+    is_in_path: bool,
 }
 
 /// An open sequence or map.
@@ -23,7 +29,20 @@ pub struct Items<'a, const CANONICAL: bool> {
 impl<const CANONICAL: bool> Encoder<CANONICAL> {
     #[inline]
     pub(super) fn new(bytes: Vec<u8>) -> Self {
-        Encoder { bytes, depth: 0 }
+        Encoder {
+            bytes,
+            depth: 0,
+            cleans_paths: false,
+            is_in_path: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Written {
+        if CANONICAL && self.cleans_paths {
+            self.is_in_path = is_path::<T>();
+        }
+        value.serialize(self)
     }
 
     #[inline]
@@ -111,7 +130,7 @@ impl<const CANONICAL: bool> Items<'_, CANONICAL> {
 
     #[inline]
     fn rest_of_item(&mut self, value: &(impl Serialize + ?Sized)) -> Written {
-        value.serialize(&mut *self.encoder)
+        self.encoder.value(value)
     }
 
     #[inline]
@@ -131,6 +150,15 @@ impl<const CANONICAL: bool> Items<'_, CANONICAL> {
         }
         Ok(())
     }
+}
+
+/// Serde hands over a path as plain text.
+#[inline]
+fn is_path<T: ?Sized>() -> bool {
+    macro_rules! is_one_of {
+        ($($path:ty),*) => { $([typeid::of::<$path>(), typeid::of::<&$path>()].contains(&typeid::of::<T>()))||* };
+    }
+    is_one_of!(Path, PathBuf, Box<Path>, Arc<Path>, Arc<PathBuf>)
 }
 
 /// Serde hands over a hash set, or an iterator over a hash table, as a plain sequence, so only the
@@ -202,6 +230,10 @@ impl<'a, const CANONICAL: bool> ser::Serializer for &'a mut Encoder<CANONICAL> {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Written {
+        if CANONICAL && std::mem::take(&mut self.is_in_path) {
+            let clean: PathBuf = Path::new(text).components().collect();
+            return clean.serialize(self);
+        }
         self.with_length(tag::TEXT, text.as_bytes())
     }
 
@@ -232,7 +264,7 @@ impl<'a, const CANONICAL: bool> ser::Serializer for &'a mut Encoder<CANONICAL> {
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> Written {
-        value.serialize(self)
+        self.value(value)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(

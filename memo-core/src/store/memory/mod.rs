@@ -186,6 +186,10 @@ impl Backend for Memory {
         Reply::ready(Ok(cleared))
     }
 
+    fn capacity(&self) -> Option<u64> {
+        Some(MAX_BYTES as u64)
+    }
+
     fn next_number(&self) -> Reply<u64> {
         Reply::ready(Ok(self.last_number.fetch_add(1, Relaxed) + 1))
     }

@@ -1,5 +1,5 @@
-//! The backend behind `redis://`. A record is a hash, and an operation is a script on one key.
-//! Scans and clearing use plain commands, because starting a script costs more than their work.
+//! The backend behind `redis://`. A record is a hash, and a write is a script on one key.
+//! Reads and clearing use plain commands, because starting a script costs more than their work.
 //!
 //! A set for each job lists the keys of its steps. It is written first and cleared last, so it may
 //! name a key that is gone but never misses one.
@@ -8,7 +8,7 @@ mod server;
 
 use std::sync::Arc;
 
-use redis::{Cmd, FromRedisValue, Pipeline, Value};
+use redis::{Cmd, FromRedisValue, InfoDict, Pipeline, Value};
 use url::Url;
 
 use self::server::{Link, SCRIPT, Server};
@@ -33,13 +33,30 @@ const HEAD: [&str; 8] = [
     "note",
 ];
 
-pub(super) struct Redis(Arc<Server>);
+pub(super) struct Redis {
+    server: Arc<Server>,
+    capacity: Option<u64>,
+}
 
 impl Redis {
     pub(super) async fn open(url: Url, assume_durable: bool) -> Result<Redis, Error> {
         let server = Arc::new(Server::new(url, assume_durable)?);
-        let connect = async move { server.link().await.map(|_| Redis(server)) };
-        Reply::spawn(connect).await
+        Reply::spawn(async move {
+            let link = server.link().await?;
+            // Some hosts hide it.
+            let memory = server
+                .run(&link, redis::cmd("INFO").arg("memory"))
+                .await
+                .ok();
+            let capacity = memory.and_then(|memory: InfoDict| {
+                let refuses_writes = memory.get::<String>("maxmemory_policy")? == "noeviction";
+                memory
+                    .get("maxmemory")
+                    .filter(|&bytes| refuses_writes && bytes > 0)
+            });
+            Ok(Redis { server, capacity })
+        })
+        .await
     }
 
     fn start<T: Send + 'static>(
@@ -47,7 +64,7 @@ impl Redis {
         command: Cmd,
         interpret: fn(Value) -> Result<T, Error>,
     ) -> Reply<T> {
-        let server = Arc::clone(&self.0);
+        let server = Arc::clone(&self.server);
         Reply::spawn(async move { interpret(server.run(&server.link().await?, &command).await?) })
     }
 }
@@ -64,7 +81,7 @@ impl Backend for Redis {
                 .ignore();
             listing
         });
-        let (server, may_be_lost) = (Arc::clone(&self.0), id.is_cached());
+        let (server, may_be_lost) = (Arc::clone(&self.server), id.is_cached());
         Reply::spawn(async move {
             let link = server.link().await?;
             if !may_be_lost {
@@ -90,7 +107,21 @@ impl Backend for Redis {
     }
 
     fn get(&self, id: &RecordId) -> Reply<Option<Stored>> {
-        self.start(script("get", id, None, None), read)
+        let (server, mut both) = (Arc::clone(&self.server), Pipeline::with_capacity(2));
+        both.cmd("TIME")
+            .cmd("HMGET")
+            .arg(key(id))
+            .arg(&HEAD)
+            .arg("value");
+        Reply::spawn(async move {
+            let mut answers = server
+                .run_all::<Value>(&server.link().await?, &both)
+                .await?
+                .into_iter();
+            let mut next = || answers.next().unwrap_or(Value::Nil);
+            let now = millis_of(parse(next())?);
+            read_fields(next().into_sequence().unwrap_or_default(), now)
+        })
     }
 
     fn scan(&self, scan: &Scan) -> Reply<Batch> {
@@ -105,7 +136,7 @@ impl Backend for Redis {
                 .arg(pattern(&scan.prefix)),
         };
         command.arg("COUNT").arg(scan.size);
-        let (server, scan) = (Arc::clone(&self.0), scan.clone());
+        let (server, scan) = (Arc::clone(&self.server), scan.clone());
         Reply::spawn(async move {
             let link = server.link().await?;
             let (cursor, mut keys): (Vec<u8>, Vec<Vec<u8>>) = server.run(&link, &command).await?;
@@ -127,7 +158,7 @@ impl Backend for Redis {
     }
 
     fn clear(&self, group: &[u8], limit: usize) -> Reply<usize> {
-        let (server, group) = (Arc::clone(&self.0), group_key(group));
+        let (server, group) = (Arc::clone(&self.server), group_key(group));
         Reply::spawn(async move {
             let link = server.link().await?;
             let mut pick = redis::cmd("SRANDMEMBER");
@@ -148,6 +179,10 @@ impl Backend for Redis {
         })
     }
 
+    fn capacity(&self) -> Option<u64> {
+        self.capacity
+    }
+
     fn next_number(&self) -> Reply<u64> {
         let mut command = redis::cmd("INCR");
         command.arg(COUNTER_KEY);
@@ -164,18 +199,28 @@ async fn heads(
     if keys.is_empty() {
         return Ok(Vec::new());
     }
-    // Asked first, so that no lease seems to have run out before it has.
-    let (seconds, micros): (i64, i64) = server.run(link, &redis::cmd("TIME")).await?;
-    let now = seconds * 1000 + micros / 1000;
+    let now = millis_of(server.run(link, &redis::cmd("TIME")).await?);
     let heads: Vec<Vec<Value>> = server.run_all(link, &fields_of(keys, &HEAD)).await?;
     let mut records = Vec::with_capacity(keys.len());
-    for (key, mut head) in keys.iter().zip(heads) {
-        if head.iter().any(|field| *field != Value::Nil) {
-            head.extend([Value::BulkString(Vec::new()), Value::Int(now)]);
-            records.extend(read(Value::Array(head))?.map(|head| (id(key), head)));
-        }
+    for (key, head) in keys.iter().zip(heads) {
+        records.extend(read_fields(head, now)?.map(|head| (id(key), head)));
     }
     Ok(records)
+}
+
+/// The answer to `TIME`, which goes before a read so that no lease seems to run out before it has.
+fn millis_of((seconds, micros): (i64, i64)) -> i64 {
+    seconds * 1000 + micros / 1000
+}
+
+/// The record in an answer to `HMGET` of [`HEAD`], and perhaps of the value.
+fn read_fields(mut fields: Vec<Value>, now: i64) -> Result<Option<Stored>, Error> {
+    if fields.iter().all(|field| *field == Value::Nil) {
+        return Ok(None);
+    }
+    fields.resize(HEAD.len() + 1, Value::BulkString(Vec::new()));
+    fields.push(Value::Int(now));
+    read(Value::Array(fields))
 }
 
 fn fields_of(keys: &[Vec<u8>], fields: &[&str]) -> Pipeline {

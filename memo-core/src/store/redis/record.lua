@@ -1,4 +1,4 @@
--- One operation on the record in the hash KEYS[1]. Redis expires the key.
+-- An insert, replace or remove of the record in the hash KEYS[1]. Redis expires the key.
 -- ARGV: the operation; the expected owner and state; then the draft's state,
 -- owner, fingerprint, lease, expiry, retention, note and value. An empty span means none.
 -- Answers 1 if it wrote, 0 if it did not, or the record and the time.
@@ -25,10 +25,8 @@ elseif exists then
   record[9] = redis.call('HGET', key, 'value')
   record[10] = now
   return record
-elseif operation == 'insert' then
-  redis.call('HSET', key, 'format', '1', 'started_at', now)
 else
-  return 0
+  redis.call('HSET', key, 'format', '1', 'started_at', now)
 end
 
 redis.call('HSET', key, 'state', ARGV[4], 'owner', ARGV[5], 'fingerprint', ARGV[6],

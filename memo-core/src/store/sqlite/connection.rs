@@ -105,7 +105,8 @@ impl Link {
     }
 
     pub(super) fn lock(&self) -> Result<MappedMutexGuard<'_, Connection>, Error> {
-        let patience = BUSY_PAUSE * RESULT_PAUSES.unsigned_abs();
+        // Longer than its holder waits for the write lock.
+        let patience = BUSY_PAUSE * RESULT_PAUSES.unsigned_abs() * 2;
         let busy = || Error::new(ErrorKind::Busy, "SQLite: the connection is busy");
         let mut held = self.connection.try_lock_for(patience).ok_or_else(busy)?;
         let connection = match held.take() {
