@@ -35,6 +35,8 @@ pub struct Builder {
     settings: Settings,
     lease: Duration,
     documentation: Option<String>,
+    /// A name that `build` is to refuse.
+    bad_header: Option<String>,
 }
 
 impl IdempotencyLayer {
@@ -58,8 +60,9 @@ impl NeedsScope {
     }
 
     /// [`scope`](Self::scope) by a header that a trusted proxy sets.
-    pub fn scope_from_header(self, name: HeaderName) -> Builder {
-        self.with(ScopeSource::Header(name))
+    pub fn scope_from_header(self, name: impl AsRef<str>) -> Builder {
+        let set = |settings: &mut Settings, name| settings.scope = ScopeSource::Header(name);
+        self.unscoped().with_header(name.as_ref(), set)
     }
 
     /// [`scope`](Self::scope) by a query parameter of a request that is authenticated otherwise.
@@ -96,6 +99,7 @@ impl NeedsScope {
             settings,
             lease: DEFAULT_LEASE,
             documentation: None,
+            bad_header: None,
         }
     }
 }
@@ -112,8 +116,17 @@ impl Builder {
     }
 
     /// Takes the key from this header, in place of `Idempotency-Key`.
-    pub fn key_from_header(mut self, name: HeaderName) -> Builder {
-        self.settings.key = KeySource::Header(name);
+    pub fn key_from_header(self, name: impl AsRef<str>) -> Builder {
+        self.with_header(name.as_ref(), |settings, name| {
+            settings.key = KeySource::Header(name)
+        })
+    }
+
+    fn with_header(mut self, name: &str, set: impl FnOnce(&mut Settings, HeaderName)) -> Builder {
+        match name.trim().parse() {
+            Ok(name) => set(&mut self.settings, name),
+            Err(_) => self.bad_header = Some(name.into()),
+        }
         self
     }
 
@@ -220,9 +233,14 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// The name is empty or too long, the lease is zero, the limit on responses is over 15 MiB, or
-    /// the documentation's address is not a URL.
+    /// The name is empty or too long, the lease is zero, the limit on responses is over 15 MiB, a
+    /// header's name is malformed, or the documentation's address is not a URL.
     pub fn build(self) -> Result<IdempotencyLayer, Error> {
+        if let Some(name) = self.bad_header {
+            return Err(Error::InvalidCall(format!(
+                "{name:?} is not a header's name"
+            )));
+        }
         let mut settings = self.settings;
         RecordId::new("", Kind::Request, &settings.name, "key").map_err(Error::invalid_key)?;
         settings.lease = lease_millis(self.lease)?;

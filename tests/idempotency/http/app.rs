@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
-use axum::http::{HeaderName, StatusCode};
+use axum::http::StatusCode;
 use axum::routing::any;
 use axum::{BoxError, Router};
 use http_body_util::channel::{Channel, Sender};
@@ -38,7 +38,7 @@ pub struct App {
 }
 
 pub fn by_user(store: &Store) -> Builder {
-    IdempotencyLayer::builder(store, "api").scope_from_header(HeaderName::from_static("user"))
+    IdempotencyLayer::builder(store, "api").scope_from_header("User")
 }
 
 pub fn routes() -> Routes {

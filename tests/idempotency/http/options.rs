@@ -59,6 +59,29 @@ fn a_body_counts_however_it_is_cut() {
 }
 
 #[test]
+fn a_refused_call_in_a_handler_is_answered_as_the_layer_would_and_not_recorded() {
+    let place = Place::memory();
+    let inner = place.open();
+    let pay = async move |effects: super::app::Shared, body: String| {
+        let call = crate::support::call(&inner, "order").arguments(&body);
+        call.run(
+            |_| false,
+            || Ok::<_, memo_core::idempotency::Error>(effects.ledger.charge().to_string()),
+        )
+    };
+    let routes = |layer| {
+        axum::Router::new()
+            .route("/pay", axum::routing::post(pay))
+            .layer(layer)
+    };
+    let app = App::serve(&place, by_user, routes);
+    assert_eq!(app.client.send(post("/pay", "a"), "10").status, 200);
+    let refusal = app.client.send(post("/pay", "b"), "11");
+    assert!(refusal.status == 422 && refusal.summary().1.contains("key_reused"));
+    assert!(app.record("b").is_none());
+}
+
+#[test]
 fn covering_get_covers_head() {
     let app = App::with(&Place::memory(), |store| {
         by_user(store)
@@ -194,6 +217,10 @@ fn bad_settings_are_refused() {
         (
             IdempotencyLayer::builder(&store, "").unscoped(),
             "the name is empty",
+        ),
+        (
+            by_user(&store).key_from_header("a b"),
+            r#""a b" is not a header's name"#,
         ),
         (by_user(&store).lease(Duration::ZERO), "the lease is zero"),
         (
