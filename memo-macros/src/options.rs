@@ -204,3 +204,24 @@ pub fn ungrouped(expr: &Expr) -> &Expr {
         other => other,
     }
 }
+
+pub fn plain_name(expr: &Expr) -> Option<&Ident> {
+    match ungrouped(expr) {
+        Expr::Path(path) => path.path.get_ident(),
+        _ => None,
+    }
+}
+
+/// The `app` in `&app.stores().main`.
+pub fn root(expr: &Expr) -> Option<&Ident> {
+    match ungrouped(expr) {
+        Expr::Field(field) => root(&field.base),
+        Expr::Index(index) => root(&index.expr),
+        Expr::MethodCall(call) => root(&call.receiver),
+        Expr::Paren(inner) => root(&inner.expr),
+        Expr::Reference(inner) => root(&inner.expr),
+        Expr::Try(inner) => root(&inner.expr),
+        Expr::Unary(inner) => root(&inner.expr),
+        other => plain_name(other),
+    }
+}

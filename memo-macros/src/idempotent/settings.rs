@@ -6,7 +6,7 @@ use syn::{Error, Expr, Ident, LitStr, Result, Type, TypeReference};
 use super::function::Function;
 use crate::duration;
 use crate::options::Form::{Flag, Names, Value};
-use crate::options::{Grammar, Options, Spec, ungrouped};
+use crate::options::{Grammar, Options, Spec, plain_name, root, ungrouped};
 
 const GRAMMAR: Grammar = Grammar {
     attribute: "idempotent",
@@ -157,26 +157,5 @@ fn is_forever(value: &Expr) -> bool {
         Expr::Lit(literal) => matches!(&literal.lit,
             syn::Lit::Str(text) if text.value().trim().eq_ignore_ascii_case("forever")),
         other => plain_name(other).is_some_and(|name| name == "forever"),
-    }
-}
-
-fn plain_name(expr: &Expr) -> Option<&Ident> {
-    match ungrouped(expr) {
-        Expr::Path(path) => path.path.get_ident(),
-        _ => None,
-    }
-}
-
-/// The `app` in `&app.stores().main`.
-fn root(expr: &Expr) -> Option<&Ident> {
-    match ungrouped(expr) {
-        Expr::Field(field) => root(&field.base),
-        Expr::Index(index) => root(&index.expr),
-        Expr::MethodCall(call) => root(&call.receiver),
-        Expr::Paren(inner) => root(&inner.expr),
-        Expr::Reference(inner) => root(&inner.expr),
-        Expr::Try(inner) => root(&inner.expr),
-        Expr::Unary(inner) => root(&inner.expr),
-        other => plain_name(other),
     }
 }

@@ -3,7 +3,7 @@
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::quote;
 use syn::ext::IdentExt;
-use syn::{Error, Expr, GenericArgument, Result, Safety, Type};
+use syn::{Error, GenericArgument, Result, Safety, Type};
 
 use super::argument::Argument;
 use super::function::{Function, Mode, bare, name_and_arguments};
@@ -12,7 +12,7 @@ use super::key::{Key, has_impl_trait};
 use super::persist::{Persist, refuse_static_references};
 use super::storage::{Storage, storage};
 use super::tokens::{blame, find_use, flatten, may_mention, with_static_lifetimes};
-use crate::options::{Options, nearest, ungrouped};
+use crate::options::{Options, nearest, plain_name, root};
 
 pub struct Plan<'a> {
     pub options: &'a Options,
@@ -41,7 +41,10 @@ impl<'a> Plan<'a> {
         check_names(options, &arguments)?;
         check_output(&function.output)?;
 
-        let cache_is_per_instance = options.expr("cache").is_some_and(starts_at_self);
+        let cache_is_per_instance = options
+            .expr("cache")
+            .and_then(root)
+            .is_some_and(|root| root == "self");
         let key = match options.expr("key") {
             Some(key) => Key::of_option(key, &arguments, &private)?,
             None => {
@@ -75,20 +78,6 @@ impl<'a> Plan<'a> {
             runtime,
             private,
         })
-    }
-}
-
-/// Whether the expression is a part of `self`, as `self.caches[0]` is and `self::CACHE` is not.
-fn starts_at_self(expr: &Expr) -> bool {
-    match ungrouped(expr) {
-        Expr::Path(path) => path.path.is_ident("self"),
-        Expr::Field(field) => starts_at_self(&field.base),
-        Expr::Index(index) => starts_at_self(&index.expr),
-        Expr::MethodCall(call) => starts_at_self(&call.receiver),
-        Expr::Paren(inner) => starts_at_self(&inner.expr),
-        Expr::Reference(reference) => starts_at_self(&reference.expr),
-        Expr::Unary(unary) => starts_at_self(&unary.expr),
-        _ => false,
     }
 }
 
@@ -194,11 +183,7 @@ fn handle_name(
     {
         "`key` uses an argument that the handle would leave out; take it out of `skip`"
     } else {
-        let name = match handle.value.as_ref().map(ungrouped) {
-            None => Some(&sig.ident),
-            Some(Expr::Path(path)) => path.path.get_ident(),
-            Some(_) => None,
-        };
+        let name = handle.value.as_ref().map_or(Some(&sig.ident), plain_name);
         let Some(mut name) = name.cloned() else {
             return Err(Error::new_spanned(
                 &handle.value,
