@@ -5,6 +5,11 @@
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+/// Runs the snippets in the page on migrating.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/migrating.md")]
+struct Migrating;
+
 /// Runs the snippets in the guide.
 #[cfg(all(doctest, feature = "test-util"))]
 #[doc = include_str!("../docs/guide.md")]
