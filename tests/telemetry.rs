@@ -81,6 +81,41 @@ impl metrics::Recorder for Metrics {
     }
 }
 
+#[cfg(feature = "store")]
+#[test]
+fn a_stores_answers_and_failures_are_counted_everywhere() {
+    #[memoize(
+        persist = "memory://",
+        version = 1,
+        name = "pages",
+        capacity = 0,
+        handle
+    )]
+    fn page(bytes: usize) -> String {
+        "x".repeat(bytes)
+    }
+    let _turn = TURN.lock();
+    let recorder = Metrics::default();
+    metrics::with_local_recorder(&recorder, || [1, 1, 1, 17 << 20].map(page));
+    let value = |name| recorder.0.lock().unwrap()[&format!("memo_store_{name}_total cache=pages")];
+    assert_eq!(["hits", "errors"].map(value), [2.0, 1.0]);
+    assert!(
+        page::stats()
+            .to_string()
+            .ends_with("store hits 2, store errors 1")
+    );
+    let table = memo_core::caches().to_string();
+    let row = table.lines().find(|row| row.starts_with("pages")).unwrap();
+    assert!(
+        table
+            .lines()
+            .next()
+            .unwrap()
+            .ends_with("store hits  store errors")
+    );
+    assert!(row.split_whitespace().rev().take(2).eq(["1", "2"]), "{row}");
+}
+
 #[test]
 fn metrics_carry_the_name_and_no_argument() {
     #[memoize(handle, name = "cards", capacity = 2)]

@@ -214,6 +214,17 @@ fn the_file_stays_under_its_cap_though_no_process_lives_long() {
     assert!(database(&fleet).metadata().unwrap().len() <= 1 << 20);
 }
 
+#[test]
+fn a_file_that_fills_before_its_results_add_up_makes_room_too() {
+    let place = Place::memory();
+    let fleet = Fleet::new(&place);
+    // Only one of these fits in a page.
+    fleet.set_truth(&"x".repeat(2100));
+    let mut member = with_variable(&fleet, "MEMO_CACHE_MAX_MIB", "2");
+    (0..5000).for_each(|key| _ = member.ask(&format!("call {key}")));
+    assert_eq!(member.reports(), [""; 0]);
+}
+
 /// The calls get their values, and one line tells why nothing was stored.
 #[track_caller]
 fn goes_on_without_the_file(member: &mut Member, key: &str, cause: &str) {

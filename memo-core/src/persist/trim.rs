@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::entry::size_of;
@@ -50,10 +51,11 @@ where
 async fn sweep_in_turn(store: &Store, reason: Reason) -> Result<(), Error> {
     let (quota, owned) = (store.quota(), store.clone());
     let work = async {
-        let someone_is_sweeping = quota.turn.try_lock().is_err();
+        let evictions = quota.evictions.load(Relaxed);
         let mut turn = Arc::clone(&quota.turn).lock_owned().await;
         std::mem::replace(&mut *turn, Ok(()))?;
-        if reason == Reason::Full && someone_is_sweeping {
+        // Another writer that found the store full has made room for this one too.
+        if reason == Reason::Full && quota.evictions.load(Relaxed) != evictions {
             return Ok(());
         }
         spawn(async move { *turn = sweep(&owned, reason).await });
@@ -81,7 +83,9 @@ async fn sweep(store: &Store, reason: Reason) -> Result<(), Error> {
     let mut eviction = census.evict(total - total.min(bound) / 4 * 3);
     let walk = Walk::new(store, prefix);
     walk.remove_if(|id, record| eviction.takes(id, record))
-        .await
+        .await?;
+    store.quota().evictions.fetch_add(1, Relaxed);
+    Ok(())
 }
 
 /// The results of each edition of each family: when each was last used, and its size.

@@ -15,6 +15,8 @@ pub(crate) struct Quota {
     /// Starts at random, so that processes which each write little still take their share of checks.
     bytes_written: AtomicU64,
     writes: AtomicU64,
+    /// How many checks have ended by evicting.
+    pub evictions: AtomicU64,
     /// Held during a check. It keeps the failure of one that nobody waited for.
     pub turn: Arc<tokio::sync::Mutex<Result<(), Error>>>,
 }
@@ -26,6 +28,7 @@ impl Quota {
             max_bytes: stated.unwrap_or(DEFAULT_BYTES.min(share)),
             bytes_written: AtomicU64::new(RandomState::new().hash_one(()) / 2),
             writes: AtomicU64::new(0),
+            evictions: AtomicU64::new(0),
             turn: Arc::new(tokio::sync::Mutex::new(Ok(()))),
         }
     }
