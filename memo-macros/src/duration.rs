@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Block, Error, Expr, ExprLit, Lit, Result, Stmt};
 
-use crate::options::ungrouped;
+use crate::syntax::ungrouped;
 
 const SPELLINGS: &str =
     r#"write a number and a unit, as in "250ms", "30s", "5m", "1h 30m" or "7d""#;

@@ -7,6 +7,8 @@ use syn::parse::{ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Result, Token, parenthesized, token};
 
+use crate::syntax::ungrouped;
+
 /// How an option is written.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
@@ -194,34 +196,5 @@ impl Options {
             )),
             _ => Ok(()),
         }
-    }
-}
-
-/// Looks through the invisible group that `macro_rules!` puts around an `$expr`.
-pub fn ungrouped(expr: &Expr) -> &Expr {
-    match expr {
-        Expr::Group(group) => ungrouped(&group.expr),
-        other => other,
-    }
-}
-
-pub fn plain_name(expr: &Expr) -> Option<&Ident> {
-    match ungrouped(expr) {
-        Expr::Path(path) => path.path.get_ident(),
-        _ => None,
-    }
-}
-
-/// The `app` in `&app.stores().main`.
-pub fn root(expr: &Expr) -> Option<&Ident> {
-    match ungrouped(expr) {
-        Expr::Field(field) => root(&field.base),
-        Expr::Index(index) => root(&index.expr),
-        Expr::MethodCall(call) => root(&call.receiver),
-        Expr::Paren(inner) => root(&inner.expr),
-        Expr::Reference(inner) => root(&inner.expr),
-        Expr::Try(inner) => root(&inner.expr),
-        Expr::Unary(inner) => root(&inner.expr),
-        other => plain_name(other),
     }
 }

@@ -9,16 +9,17 @@
 //! }
 //! ```
 
-use proc_macro2::{Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Expr, Ident, Stmt};
 
 use super::function::{Argument, Function, Kind};
 use super::settings::{Retain, Safety, Settings};
+use crate::tokens::{blame, hidden};
 
 pub fn function(mut function: Function, settings: &Settings) -> TokenStream {
-    let name = Ident::new("call", Span::mixed_site());
+    let name = hidden("call");
     let (call, run) = (call(&function, settings), run(&name, &function, settings));
     let mut body = quote!(let #name = #call; #run);
     if let Kind::Boxed(_) = function.kind {
@@ -49,13 +50,8 @@ fn call(function: &Function, settings: &Settings) -> TokenStream {
     }
 }
 
-/// Errors point at the user's tokens, while lints still see that a macro wrote the code.
-fn at(tokens: &impl Spanned) -> Span {
-    Span::call_site().located_at(tokens.span())
-}
-
 fn borrowed(expr: &Expr) -> TokenStream {
-    quote_spanned!(at(expr)=> &(#expr))
+    quote_spanned!(blame(expr.span())=> &(#expr))
 }
 
 fn fingerprinted(function: &Function, settings: &Settings) -> TokenStream {
@@ -68,9 +64,7 @@ fn fingerprinted(function: &Function, settings: &Settings) -> TokenStream {
 
 fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
     let (runtime, output) = (&settings.runtime, &function.output);
-    let (held, result) = ["transaction", "result"]
-        .map(|name| Ident::new(name, Span::mixed_site()))
-        .into();
+    let [held, result] = ["transaction", "result"].map(hidden);
     let statements = &function.item.block.stmts;
     let body = match &function.kind {
         Kind::Plain => quote!(#(#statements)*),
@@ -89,7 +83,7 @@ fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
         },
     };
     let is_async = !matches!(function.kind, Kind::Plain);
-    let span = at(output);
+    let span = blame(output.span());
     let private = quote_spanned!(span=> #runtime::idempotency::__private);
     let no_output = quote_spanned!(span=> ::core::option::Option::None::<#output>);
     let call = quote_spanned!(span=> #call, #private::Probe::of(#no_output).equal().debug());

@@ -6,6 +6,8 @@ use syn::{
     PathArguments, Result, ReturnType, Stmt, Type, TypeParamBound,
 };
 
+use crate::syntax::{cfgs, subpatterns};
+
 pub struct Function {
     pub item: ItemFn,
     pub kind: Kind,
@@ -80,28 +82,23 @@ fn arguments(parameter: &FnArg) -> Vec<Argument> {
             (&typed.attrs, bound_names(&typed.pat), ty)
         }
     };
-    let is_cfg = |attribute: &&Attribute| attribute.path().is_ident("cfg");
     let argument = |name| Argument {
         name,
-        cfgs: attributes.iter().filter(is_cfg).cloned().collect(),
+        cfgs: cfgs(attributes),
         ty: ty.cloned(),
     };
     names.into_iter().map(argument).collect()
 }
 
+/// In `whole @ (a, b)` the whole stands for its parts.
 fn bound_names(pattern: &Pat) -> Vec<Ident> {
-    let parts: Vec<&Pat> = match pattern {
-        Pat::Ident(binding) => return vec![binding.ident.clone()],
-        Pat::Paren(inner) => vec![&inner.pat],
-        Pat::Reference(inner) => vec![&inner.pat],
-        Pat::Or(either) => either.cases.iter().take(1).collect(),
-        Pat::Slice(slice) => slice.elems.iter().collect(),
-        Pat::Tuple(tuple) => tuple.elems.iter().collect(),
-        Pat::TupleStruct(tuple) => tuple.elems.iter().collect(),
-        Pat::Struct(record) => record.fields.iter().map(|field| &*field.pat).collect(),
-        _ => Vec::new(),
-    };
-    parts.into_iter().flat_map(bound_names).collect()
+    match pattern {
+        Pat::Ident(binding) => vec![binding.ident.clone()],
+        _ => subpatterns(pattern)
+            .into_iter()
+            .flat_map(bound_names)
+            .collect(),
+    }
 }
 
 fn boxed_body(item: &ItemFn) -> Option<&ExprAsync> {

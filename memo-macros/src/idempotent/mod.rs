@@ -5,15 +5,13 @@ mod function;
 mod settings;
 
 use proc_macro2::TokenStream;
+use syn::Result;
 
 use self::function::Function;
 use self::settings::Settings;
 
-pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
-    let expansion = Function::parse(item.clone()).and_then(|function| {
-        let settings = Settings::parse(options, &function)?;
-        Ok(expand::function(function, &settings))
-    });
-    // The plain function stands in, so that one mistake gives one message.
-    expansion.unwrap_or_else(|error| TokenStream::from_iter([error.into_compile_error(), item]))
+pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let function = Function::parse(item)?;
+    let settings = Settings::parse(options, &function)?;
+    Ok(expand::function(function, &settings))
 }

@@ -6,7 +6,8 @@ use syn::{Error, Expr, Ident, LitStr, Result, Type, TypeReference};
 use super::function::Function;
 use crate::duration;
 use crate::options::Form::{Flag, Names, Value};
-use crate::options::{Grammar, Options, Spec, plain_name, root, ungrouped};
+use crate::options::{Grammar, Options, Spec};
+use crate::syntax::{plain_name, root, ungrouped};
 
 const GRAMMAR: Grammar = Grammar {
     attribute: "idempotent",

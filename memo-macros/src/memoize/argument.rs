@@ -5,8 +5,9 @@ use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::{Attribute, Error, Expr, FnArg, Pat, ReceiverKind, Result, Type, parse_quote};
 
-use super::tokens::{hidden, may_mention};
 use crate::options::Options;
+use crate::syntax::{cfgs, subpatterns};
+use crate::tokens::{hidden, may_mention};
 
 pub struct Argument {
     /// The variable that holds the whole argument, unless `pattern` stays in the signature.
@@ -40,13 +41,6 @@ impl Argument {
                 .iter()
                 .any(|skip| skip.unraw() == name.unraw())
         };
-        let cfg = |attrs: &[Attribute]| {
-            attrs
-                .iter()
-                .filter(|attr| attr.path().is_ident("cfg"))
-                .cloned()
-                .collect()
-        };
         let parameter = match input {
             FnArg::Typed(parameter) => parameter,
             FnArg::Receiver(receiver) => {
@@ -56,7 +50,7 @@ impl Argument {
                     ReceiverKind::Typed(_, ty) => (**ty).clone(),
                     _ => parse_quote!(Self),
                 };
-                let (written, cfg) = (receiver.to_token_stream(), cfg(&receiver.attrs));
+                let (written, cfg) = (receiver.to_token_stream(), cfgs(&receiver.attrs));
                 let (bindings, skipped) = (vec![name.clone()], is_skipped(&name));
                 return Ok(Self {
                     name,
@@ -97,7 +91,7 @@ impl Argument {
             },
             ty: (*parameter.ty).clone(),
             written: parameter.ty.to_token_stream(),
-            cfg: cfg(&parameter.attrs),
+            cfg: cfgs(&parameter.attrs),
             pattern: None,
             bindings,
             skipped,
@@ -142,21 +136,10 @@ fn per_call(options: &Options) -> impl Iterator<Item = &Expr> {
 }
 
 fn collect_bindings(pattern: &Pat, bindings: &mut Vec<Ident>) {
-    let inner: Vec<&Pat> = match pattern {
-        Pat::Ident(binding) => {
-            bindings.push(binding.ident.clone());
-            binding.subpat.iter().map(|(_, inner)| &**inner).collect()
-        }
-        Pat::Or(or) => or.cases.iter().take(1).collect(),
-        Pat::Paren(paren) => vec![&paren.pat],
-        Pat::Reference(reference) => vec![&reference.pat],
-        Pat::Slice(slice) => slice.elems.iter().collect(),
-        Pat::Struct(fields) => fields.fields.iter().map(|field| &*field.pat).collect(),
-        Pat::Tuple(tuple) => tuple.elems.iter().collect(),
-        Pat::TupleStruct(tuple) => tuple.elems.iter().collect(),
-        _ => Vec::new(),
-    };
-    inner
-        .into_iter()
-        .for_each(|inner| collect_bindings(inner, bindings));
+    if let Pat::Ident(binding) = pattern {
+        bindings.push(binding.ident.clone());
+    }
+    for inner in subpatterns(pattern) {
+        collect_bindings(inner, bindings);
+    }
 }

@@ -22,10 +22,11 @@ use proc_macro2::{Delimiter, Ident, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::{Attribute, Type};
 
-use super::function::{Function, Mode, bare};
+use super::function::{Function, Mode};
 use super::plan::Plan;
 use super::storage::Storage;
-use super::tokens::{blame, blamed_on, ends, group, hidden, may_mention};
+use crate::syntax::bare;
+use crate::tokens::{blame, blamed_on, ends, group, hidden, may_mention};
 
 /// How an expansion finds the function's cache.
 pub struct Anchor {
@@ -170,7 +171,6 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
 
     let Body { before, inside } = body;
     let output = function.inferable_output();
-
     if !function.is_async() {
         return quote! {
             #setup

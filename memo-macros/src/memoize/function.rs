@@ -8,7 +8,8 @@ use syn::{
     Type, TypeParamBound, Visibility, parse_quote, token,
 };
 
-use super::tokens::group;
+use crate::syntax::{bare, name_and_arguments};
+use crate::tokens::group;
 
 pub struct Function {
     pub attrs: Vec<Attribute>,
@@ -129,25 +130,6 @@ impl Function {
         infer_opaque_types(&mut output);
         output.into_token_stream()
     }
-}
-
-/// The type without parentheses, or the invisible group of a `$ty`.
-pub fn bare(ty: &Type) -> &Type {
-    match ty {
-        Type::Group(group) => bare(&group.elem),
-        Type::Paren(paren) => bare(&paren.elem),
-        other => other,
-    }
-}
-
-/// The last name of a path type, and its arguments.
-pub fn name_and_arguments(path: &syn::Path) -> (String, Vec<&GenericArgument>) {
-    let last = path.segments.last().expect("a path has a segment");
-    let arguments = match &last.arguments {
-        PathArguments::AngleBracketed(arguments) => arguments.args.iter().collect(),
-        _ => Vec::new(),
-    };
-    (last.ident.to_string(), arguments)
 }
 
 /// `T` in `impl Future<Output = T>`, `Pin<Box<dyn Future<Output = T>>>` and `BoxFuture<T>`.

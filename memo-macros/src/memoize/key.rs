@@ -1,13 +1,12 @@
 //! The key: which parts it has, and where each borrows.
 
-use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, GenericArgument, Lit, Result, Type};
 
 use super::argument::Argument;
-use super::function::{bare, name_and_arguments};
-use super::tokens::{blamed_on, flatten, hidden};
-use crate::options::ungrouped;
+use crate::syntax::{bare, name_and_arguments, ungrouped};
+use crate::tokens::{blamed_on, hidden};
 
 /// The longest tuple that `std` and the runtime have impls for.
 const MAX_TUPLE: usize = 12;
@@ -218,10 +217,4 @@ fn borrows(ty: &Type) -> bool {
         }
         _ => false,
     }
-}
-
-pub fn has_impl_trait(code: impl ToTokens) -> bool {
-    flatten(code)
-        .iter()
-        .any(|token| matches!(token, TokenTree::Ident(ident) if ident == "impl"))
 }

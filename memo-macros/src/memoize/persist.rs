@@ -6,8 +6,9 @@ use syn::{Error, Expr, ExprLit, Lit, Result};
 
 use super::call::{Anchor, locals};
 use super::plan::Plan;
-use super::tokens::{blame, blamed_on, ends, flatten};
-use crate::options::{Options, ungrouped};
+use crate::options::Options;
+use crate::syntax::ungrouped;
+use crate::tokens::{blame, blamed_on, ends, flatten};
 
 pub struct Persist {
     /// The runtime's module for it.

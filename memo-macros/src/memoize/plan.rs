@@ -6,13 +6,14 @@ use syn::ext::IdentExt;
 use syn::{Error, GenericArgument, Result, Safety, Type};
 
 use super::argument::Argument;
-use super::function::{Function, Mode, bare, name_and_arguments};
+use super::function::{Function, Mode};
 use super::grammar;
-use super::key::{Key, has_impl_trait};
+use super::key::Key;
 use super::persist::{Persist, refuse_static_references};
 use super::storage::{Storage, storage};
-use super::tokens::{blame, find_use, flatten, may_mention, with_static_lifetimes};
-use crate::options::{Options, nearest, plain_name, root};
+use crate::options::{Options, nearest};
+use crate::syntax::{bare, name_and_arguments, plain_name, root};
+use crate::tokens::{blame, find_use, flatten, has_impl_trait, may_mention, with_static_lifetimes};
 
 pub struct Plan<'a> {
     pub options: &'a Options,

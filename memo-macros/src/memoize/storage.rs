@@ -5,10 +5,10 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::{Error, Expr, Result, Type};
 
 use super::argument::Argument;
-use super::function::bare;
-use super::tokens::{blame, ends, hidden, may_mention};
 use crate::duration;
-use crate::options::{Options, ungrouped};
+use crate::options::Options;
+use crate::syntax::{bare, ungrouped};
+use crate::tokens::{blame, ends, hidden, may_mention};
 
 /// Whose cache it is.
 pub enum Storage {

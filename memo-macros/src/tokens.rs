@@ -127,3 +127,9 @@ pub fn with_static_lifetimes(ty: TokenStream) -> TokenStream {
     }
     output
 }
+
+pub fn has_impl_trait(code: impl ToTokens) -> bool {
+    flatten(code)
+        .iter()
+        .any(|token| matches!(token, TokenTree::Ident(ident) if ident == "impl"))
+}

@@ -1,0 +1,186 @@
+//! A handle's functions that never run the body.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, quote};
+use syn::Type;
+
+use super::{Change, Handle};
+use crate::memoize::argument::Argument;
+use crate::memoize::call::{self, locals};
+use crate::memoize::plan::Plan;
+use crate::memoize::storage::Storage;
+use crate::syntax::{bare, name_and_arguments};
+use crate::tokens::{hidden, may_mention, with_static_lifetimes};
+
+impl Handle<'_> {
+    pub(super) fn controls(&self) -> TokenStream {
+        let value_type = value_type(self.plan, &self.parameters);
+        TokenStream::from_iter([
+            self.on_one_key(&value_type),
+            self.invalidate_if(&value_type),
+            self.on_the_whole(),
+        ])
+    }
+
+    /// `peek`, `insert` and `invalidate`, which take the arguments that are not skipped.
+    fn on_one_key(&self, value_type: &TokenStream) -> TokenStream {
+        let (plan, anchor, change) = (self.plan, &self.anchor, &self.change);
+        let inputs = self.sig.inputs.iter().zip(&plan.arguments);
+        let (keyed, arguments): (Vec<_>, Vec<_>) =
+            inputs.filter(|(_, argument)| !argument.skipped).unzip();
+        // With `key = ...`, some of them may play no part in it.
+        let uses: TokenStream = arguments
+            .iter()
+            .map(|Argument { cfg, name, .. }| quote!(#(#cfg)* let _ = &#name;))
+            .collect();
+
+        let [outcome, engine, query] = locals(["outcome", "engine", "query"]);
+        let (private, value) = (&plan.private, hidden("value"));
+        let peek = quote!(#private::peek(&#engine, #query, &#outcome));
+        let (insert, invalidate) = match &plan.persist {
+            Some(persist) => {
+                let (path, instance) = (&persist.path, persist.instance(plan, anchor));
+                (
+                    quote!(#path::insert(#engine, #query, &#outcome, #value, #instance)),
+                    quote!(#path::invalidate(#engine, #query, #instance)),
+                )
+            }
+            None => {
+                let others = call::other_threads(plan);
+                (
+                    quote!(#others #private::insert(&#engine, #query, &#outcome, #value)),
+                    quote!(#others #private::invalidate(&#engine, #query, &#outcome)),
+                )
+            }
+        };
+        let (peek_setup, peek) = call::with_engine(plan, anchor, &peek);
+        let [insert, invalidate] = [insert, invalidate].map(|action| {
+            let (setup, operation) = call::with_engine(plan, anchor, &action);
+            TokenStream::from_iter([setup, change.finish(operation)])
+        });
+
+        let (vis, generics) = (&plan.function.vis, &self.sig.generics);
+        let (Change { waits, errors, .. }, bounds) = (change, &generics.where_clause);
+        let nothing = change.returns(quote!(()));
+        let found = change.returns(quote!(::core::primitive::bool));
+        quote! {
+            /// The value that is kept for these arguments. Looking does not count as a use.
+            #vis fn peek #generics(#(#keyed),*) -> ::core::option::Option<#value_type> #bounds {
+                #uses #peek_setup #peek
+            }
+            /// Keeps a value for these arguments. A run that is in progress will not overwrite it.
+            #errors #vis #waits fn insert #generics(#(#keyed,)* #value: #value_type) -> #nothing #bounds {
+                #uses #insert
+            }
+            /// Forgets these arguments, and any run in progress for them. Says whether there was a value.
+            #errors #vis #waits fn invalidate #generics(#(#keyed),*) -> #found #bounds {
+                #uses #invalidate
+            }
+        }
+    }
+
+    fn invalidate_if(&self, value_type: &TokenStream) -> TokenStream {
+        let any = || quote!(dyn ::core::any::Any);
+        let key_type = self.plan.key.stored.clone().unwrap_or_else(any);
+        let predicate = hidden("predicate");
+        let body = self.change.finish(self.sift(&predicate, value_type));
+        // A type parameter that is in neither the key nor the value could not be inferred.
+        let is_named = |name: &&Ident| may_mention(quote!(#key_type #value_type), name);
+        let generics = (self.parameters.iter().any(is_named)).then_some(&self.sig.generics);
+        let bounds = generics.map(|generics| &generics.where_clause);
+        let (vis, Change { waits, errors, .. }) = (&self.plan.function.vis, &self.change);
+        let count = self.change.returns(quote!(::core::primitive::usize));
+        quote! {
+            /// Forgets the values that the predicate picks, and all runs in progress. Counts the values.
+            #errors #vis #waits fn invalidate_if #generics(
+                #predicate: impl ::core::ops::FnMut(&#key_type, &#value_type) -> ::core::primitive::bool
+            ) -> #count #bounds { #body }
+        }
+    }
+
+    /// Removes what `predicate` picks. It takes the key as `dyn Any` if the macro cannot name its type.
+    fn sift(&self, predicate: &Ident, value_type: &TokenStream) -> TokenStream {
+        let (plan, private) = (self.plan, &self.plan.private);
+        let (site, function) = (&self.anchor.site, &self.anchor.persisted);
+        match (&plan.persist, &plan.storage, &plan.key.stored) {
+            (Some(persist), _, Some(key_type)) => {
+                let [key, value] = [key_type, value_type].map(
+                    |ty| quote!(::core::option::Option::None::<::core::result::Result<#ty, ()>>),
+                );
+                let (path, serde) = (&persist.path, persist.serde(plan, key, value));
+                quote!(#path::invalidate_if(#function, #site, #serde, #predicate))
+            }
+            (Some(persist), _, None) => {
+                let path = &persist.path;
+                quote!(#path::invalidate_if_any(#function, #site, #predicate))
+            }
+            (None, Storage::Given { cache, .. }, Some(_)) => {
+                quote!((#cache).invalidate_if(#predicate))
+            }
+            (None, Storage::Given { cache, .. }, None) => {
+                let (key, value) = (hidden("__memo_query"), hidden("value"));
+                quote!({
+                    let mut #predicate = #predicate;
+                    (#cache).invalidate_if(|#key, #value| #predicate(#key, #value))
+                })
+            }
+            (None, _, Some(_)) => quote!(#private::invalidate_if(#site, #predicate)),
+            (None, _, None) => quote!(#private::invalidate_if_any(#site, #predicate)),
+        }
+    }
+
+    /// The functions that name neither a key nor a value.
+    fn on_the_whole(&self) -> TokenStream {
+        let (plan, change) = (self.plan, &self.change);
+        let (site, function) = (&self.anchor.site, &self.anchor.persisted);
+        let whole = match &plan.storage {
+            Storage::Given { cache, .. } => quote!((#cache)),
+            _ => site.clone(),
+        };
+        let clear = change.finish(match plan.persist.as_ref().map(|persist| &persist.path) {
+            Some(path) => quote!(#path::clear(#function, #site)),
+            None => quote!(#whole.clear()),
+        });
+        let (vis, runtime) = (&plan.function.vis, &plan.runtime);
+        let (Change { waits, errors, .. }, nothing) = (change, change.returns(quote!(())));
+        let (capacity, usize) = (hidden("capacity"), quote!(::core::primitive::usize));
+        quote! {
+            /// Forgets everything, and all runs in progress.
+            #errors #vis #waits fn clear() -> #nothing { #clear }
+            /// How many entries are held.
+            #vis fn len() -> #usize { #whole.len() }
+            /// Whether no entry is held.
+            #vis fn is_empty() -> ::core::primitive::bool { #whole.is_empty() }
+            /// Sets an exact bound on entries, and evicts down to it.
+            #vis fn set_capacity(#capacity: #usize) { #whole.set_capacity(#capacity); }
+            /// Drops all expired entries now, and counts them.
+            #vis fn purge_expired() -> #usize { #whole.purge_expired() }
+            /// The counts so far.
+            #vis fn stats() -> #runtime::Stats { #whole.stats() }
+        }
+    }
+}
+
+/// The `Ok` type of a `Result`, or else the whole return type.
+fn value_type(
+    Plan {
+        function, private, ..
+    }: &Plan,
+    parameters: &[&Ident],
+) -> TokenStream {
+    // An error type may borrow from the arguments, which a constant cannot name.
+    let output = with_static_lifetimes(function.output.to_token_stream());
+    if !parameters.iter().any(|name| may_mention(&output, name)) {
+        return quote!(<#output as #private::Kept<{
+            use #private::NotAResult as _;
+            #private::Returns::<#output>::MEMO_IS_RESULT
+        }>>::Value);
+    }
+    // A constant cannot depend on a type parameter. If the spelling misleads, compiling fails.
+    match bare(&function.output) {
+        Type::Path(ty) if name_and_arguments(&ty.path).0.ends_with("Result") => {
+            quote!(<#output as #private::Kept<true>>::Value)
+        }
+        _ => output,
+    }
+}
