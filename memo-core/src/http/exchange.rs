@@ -90,7 +90,7 @@ async fn decide(
     }
     let fingerprint = (settings.fingerprint)(head, gathered.bytes());
     let attempt = Attempt {
-        fingerprint: fingerprint.map_err(|error| Error::InvalidCall(error.to_string()))?,
+        fingerprint: fingerprint.map_err(Error::invalid_call)?,
         retain: settings.retain,
         ..Attempt::new(id, Owner::unique().map_err(Error::Store)?, settings.lease)
     };

@@ -6,14 +6,14 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::replayable::Codec;
 use super::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, ending, lease_millis, replay};
 use super::{Error, Tickets};
 use crate::store::backend::{RecordId, millis};
 use crate::store::background::block_on;
 use crate::store::codec::Likeness;
-use crate::store::id::Kind;
 use crate::store::lease::{Attempt, Lease};
-use crate::store::{self, Owner, Store, codec};
+use crate::store::{self, Kind, Owner, Store, codec};
 
 /// What [`#[idempotent]`](super::idempotent) does, by hand.
 ///
@@ -158,7 +158,7 @@ impl Call {
     #[inline]
     fn fingerprint(self, fingerprint: Result<[u8; 16], store::Error>) -> Call {
         self.change(|attempt| {
-            attempt.fingerprint = fingerprint.map_err(|e| Error::InvalidCall(e.to_string()))?;
+            attempt.fingerprint = fingerprint.map_err(Error::invalid_call)?;
             Ok(())
         })
     }
@@ -185,41 +185,39 @@ impl Call {
 #[inline]
 pub fn run<T, E>(
     call: Call,
-    likeness: Likeness<T>,
+    codec: impl Codec<T>,
     retry_if: impl FnOnce(&E) -> bool,
     body: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E>
 where
-    T: Serialize + DeserializeOwned,
     E: From<Error> + Debug,
 {
     let mut lease = Lease::new(call.store, call.attempt?);
     if let Some(record) = block_on(call.terms.claim(&mut lease))? {
-        return Ok(replay(&lease.attempt, &record)?);
+        return Ok(replay(&lease.attempt, &record, &codec)?);
     }
     let result = body();
-    block_on(lease.end(ending(&result, &likeness, retry_if)));
+    block_on(lease.end(ending(&result, &codec, retry_if)));
     result
 }
 
 /// The same for [`Call::run_async`].
 pub async fn run_async<T, E, F>(
     call: Call,
-    likeness: Likeness<T>,
+    codec: impl Codec<T>,
     retry_if: impl FnOnce(&E) -> bool,
     body: impl FnOnce() -> F,
 ) -> Result<T, E>
 where
     F: Future<Output = Result<T, E>>,
-    T: Serialize + DeserializeOwned,
     E: From<Error> + Debug,
 {
     let mut lease = Lease::new(call.store, call.attempt?);
     if let Some(record) = call.terms.claim(&mut lease).await? {
-        return Ok(replay(&lease.attempt, &record)?);
+        return Ok(replay(&lease.attempt, &record, &codec)?);
     }
     let result = body().await;
-    lease.end(ending(&result, &likeness, retry_if)).await;
+    lease.end(ending(&result, &codec, retry_if)).await;
     result
 }
 

@@ -70,6 +70,16 @@ impl Error {
         Error::InvalidKey(error.to_string())
     }
 
+    #[cold]
+    pub(crate) fn invalid_call(error: store::Error) -> Error {
+        Error::InvalidCall(error.to_string())
+    }
+
+    #[cold]
+    pub(super) fn result_unavailable(error: store::Error) -> Error {
+        Error::ResultUnavailable(error.to_string())
+    }
+
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(super) fn in_transaction(error: store::Error) -> Error {
         match error.kind() {

@@ -4,6 +4,7 @@
 mod call;
 mod error;
 mod job;
+mod replayable;
 pub(crate) mod terms;
 mod tickets;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -81,6 +82,7 @@ pub use memo_macros::idempotent;
 #[doc(hidden)]
 pub mod __private {
     pub use super::call::{run, run_async};
+    pub use super::replayable::replayable;
     #[cfg(feature = "postgres")]
     pub use super::transaction::postgres::run_in_savepoint;
     #[cfg(feature = "sqlite")]

@@ -3,13 +3,12 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+use super::replayable::Codec;
 use super::tickets::Ticket;
 use super::{Error, Tickets};
 use crate::store::backend::{Stored, millis};
-use crate::store::codec::Likeness;
 use crate::store::lease::{Attempt, Ending, Lease};
 use crate::store::{State, Store, codec};
 
@@ -79,9 +78,15 @@ pub(crate) fn lease_millis(span: Duration) -> Result<i64, Error> {
 
 /// What a call gets when it finds a record in its way.
 #[inline]
-pub(super) fn replay<T: DeserializeOwned>(attempt: &Attempt, record: &Stored) -> Result<T, Error> {
+pub(super) fn replay<T>(
+    attempt: &Attempt,
+    record: &Stored,
+    codec: &impl Codec<T>,
+) -> Result<T, Error> {
     require_answer(attempt, record)?;
-    decode(&record.value)
+    codec
+        .decode(&record.value)
+        .map_err(Error::result_unavailable)
 }
 
 #[inline]
@@ -102,17 +107,17 @@ pub(crate) fn require_answer(attempt: &Attempt, record: &Stored) -> Result<(), E
 
 #[inline]
 pub(crate) fn decode<'de, T: Deserialize<'de>>(value: &'de [u8]) -> Result<T, Error> {
-    codec::decode(value).map_err(|e| Error::ResultUnavailable(e.to_string()))
+    codec::decode(value).map_err(Error::result_unavailable)
 }
 
 #[inline]
-pub(super) fn ending<T: Serialize + DeserializeOwned, E: Debug>(
+pub(super) fn ending<T, E: Debug>(
     result: &Result<T, E>,
-    likeness: &Likeness<T>,
+    codec: &impl Codec<T>,
     retry_if: impl FnOnce(&E) -> bool,
 ) -> Ending {
     match result {
-        Ok(value) => Ending::done(likeness.encode(value)),
+        Ok(value) => Ending::done(codec.encode(value)),
         Err(error) if retry_if(error) => Ending::Released,
         Err(error) => Ending::unknown(&format!("the function failed: {error:?}")),
     }

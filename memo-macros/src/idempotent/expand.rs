@@ -5,7 +5,7 @@
 //!
 //! fn pay(store: &Store, id: &str, cents: u64) -> R {
 //!     let call = Call::new(&store, "pay", &id).__arguments(&[&id, &cents]);
-//!     run(call, LIKENESS, RETRY_IF, || -> R { BODY })
+//!     run(call, CODEC, RETRY_IF, || -> R { BODY })
 //! }
 //! ```
 
@@ -16,7 +16,7 @@ use syn::{Expr, Ident, Stmt};
 
 use super::function::{Argument, Function, Kind};
 use super::settings::{Retain, Safety, Settings};
-use crate::tokens::{blame, hidden};
+use crate::tokens::{blame, blamed_on, hidden};
 
 pub fn function(mut function: Function, settings: &Settings) -> TokenStream {
     let name = hidden("call");
@@ -86,7 +86,9 @@ fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
     let span = blame(output.span());
     let private = quote_spanned!(span=> #runtime::idempotency::__private);
     let no_output = quote_spanned!(span=> ::core::option::Option::None::<#output>);
-    let call = quote_spanned!(span=> #call, #private::Probe::of(#no_output).equal().debug());
+    let likeness = quote_spanned!(span=> #private::Probe::of(#no_output).equal().debug());
+    let likeness = blamed_on(output, likeness);
+    let call = quote!(#call, #runtime::idempotency::__private::replayable(#likeness));
     match &settings.safety {
         Safety::RetryIf(retry_if) => {
             let retry_if = quote_spanned!(span=> #private::retry_if(#no_output, #retry_if));

@@ -147,7 +147,7 @@ impl Job {
         };
         // Whoever finished first has decided what later steps and runs see.
         match self.insert_done(&attempt, value.clone()).await? {
-            Some(record) => Ok(replay(&attempt, &record)?),
+            Some(record) => Ok(replay(&attempt, &record, &Likeness::SERDE_ONLY)?),
             None => {
                 self.recap(&attempt, &value);
                 Ok(result)
@@ -205,7 +205,7 @@ impl Job {
         }
     }
 
-    async fn replay<T: DeserializeOwned>(
+    async fn replay<T: Serialize + DeserializeOwned>(
         &self,
         attempt: &Attempt,
         record: &Stored,
@@ -223,6 +223,6 @@ impl Job {
             // Without its recap, each step is still read from its own record.
             let _ = self.reader.lock().load(&recap.value);
         }
-        replay(attempt, record)
+        replay(attempt, record, &Likeness::SERDE_ONLY)
     }
 }

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use sqlx::{Connection, PgConnection, PgTransaction};
 
 use super::{claim_failure, done, require_recorded};
+use crate::idempotency::replayable::Codec;
 use crate::idempotency::terms::replay;
 use crate::idempotency::tickets::Ticket;
 use crate::idempotency::{Call, Error};
@@ -62,13 +63,12 @@ impl Call {
 /// compiler could not prove the call `Send`.
 pub async fn run_in_savepoint<'c, T, E, F>(
     call: Call,
-    likeness: Likeness<T>,
+    codec: impl Codec<T>,
     transaction: &'c mut PgConnection,
     body: impl FnOnce(PgTransaction<'c>) -> F,
 ) -> Result<T, E>
 where
     F: Future<Output = (PgTransaction<'c>, Result<T, E>)>,
-    T: Serialize + DeserializeOwned,
     E: From<Error>,
 {
     let mut attempt = call.attempt?;
@@ -83,13 +83,13 @@ where
     );
     if let Some(found) = found.await.transpose() {
         roll_back(savepoint).await;
-        return Ok(replay(&attempt, &found?)?);
+        return Ok(replay(&attempt, &found?, &codec)?);
     }
     let (savepoint, result) = body(savepoint).await;
     let ending = result
         .as_ref()
         .ok()
-        .map(|value| done(&call.store, &attempt, likeness.encode(value)));
+        .map(|value| done(&call.store, &attempt, codec.encode(value)));
     match ending {
         Some(ending) => record(savepoint, &call.store, &attempt, ending).await?,
         None => roll_back(savepoint).await,

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{claim_failure, done, require_recorded};
+use crate::idempotency::replayable::Codec;
 use crate::idempotency::terms::replay;
 use crate::idempotency::{Call, Error};
 use crate::store::backend::{Draft, Insertion, RecordId, Stored};
@@ -92,13 +93,12 @@ impl Call {
 /// [`Call::run_in`], with what the attribute knows of the result's type.
 pub fn run_in<R, T, E>(
     call: Call,
-    likeness: Likeness<T>,
+    codec: impl Codec<T>,
     transaction: R,
     body: impl FnOnce(&mut R) -> Result<T, E>,
 ) -> Result<T, E>
 where
     R: Deref<Target: SqliteTransaction>,
-    T: Serialize + DeserializeOwned,
     E: From<Error>,
 {
     let mut attempt = call.attempt?;
@@ -108,14 +108,14 @@ where
         claim(savepoint.connection(), id, &draft, call.terms.max_wait).map_err(claim_failure)
     };
     if let Some(record) = insert(&attempt.id, attempt.running())? {
-        return Ok(replay(&attempt, &record)?);
+        return Ok(replay(&attempt, &record, &codec)?);
     }
     if let Some(ticket) = &ticket {
         ticket.admit(insert(&ticket.id, ticket.stub()?)?)?;
     }
     let value = body(&mut savepoint.transaction)?;
     let connection = savepoint.connection();
-    if let Some(draft) = attempt.ended(&done(&call.store, &attempt, likeness.encode(&value))) {
+    if let Some(draft) = attempt.ended(&done(&call.store, &attempt, codec.encode(&value))) {
         let replaced = statements::replace(connection, &attempt.id, attempt.held(), &draft);
         require_recorded(replaced)?;
     }
