@@ -4,3 +4,9 @@
 fn memoize_errors() {
     trybuild::TestCases::new().compile_fail("tests/ui/memoize/*.rs");
 }
+
+#[test]
+#[cfg(not(feature = "store"))]
+fn a_missing_feature_is_named() {
+    trybuild::TestCases::new().compile_fail("tests/ui/without_features/*.rs");
+}
