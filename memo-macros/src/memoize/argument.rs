@@ -3,7 +3,9 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::ToTokens;
 use syn::ext::IdentExt;
-use syn::{Attribute, Error, Expr, FnArg, Pat, ReceiverKind, Result, Type, parse_quote};
+use syn::{
+    Attribute, Error, Expr, FnArg, Pat, PatType, Receiver, ReceiverKind, Result, Type, parse_quote,
+};
 
 use crate::options::Options;
 use crate::syntax::{cfgs, subpatterns};
@@ -35,36 +37,11 @@ impl Argument {
         options: &Options,
         body: &TokenStream,
     ) -> Result<Self> {
-        let is_skipped = |name: &Ident| {
-            options
-                .names("skip")
-                .iter()
-                .any(|skip| skip.unraw() == name.unraw())
-        };
         let parameter = match input {
             FnArg::Typed(parameter) => parameter,
-            FnArg::Receiver(receiver) => {
-                let name = Ident::new("self", receiver.self_token.span);
-                let ty = match &receiver.kind {
-                    ReceiverKind::Reference(_, _, mutability) => parse_quote!(&#mutability Self),
-                    ReceiverKind::Typed(_, ty) => (**ty).clone(),
-                    _ => parse_quote!(Self),
-                };
-                let (written, cfg) = (receiver.to_token_stream(), cfgs(&receiver.attrs));
-                let (bindings, skipped) = (vec![name.clone()], is_skipped(&name));
-                return Ok(Self {
-                    name,
-                    label: "self".into(),
-                    ty,
-                    written,
-                    cfg,
-                    pattern: None,
-                    bindings,
-                    skipped,
-                    is_unused: false,
-                });
-            }
+            FnArg::Receiver(receiver) => return Ok(Self::of_receiver(receiver, options)),
         };
+        let is_skipped = |name: &Ident| is_skipped(options, name);
         let mut bindings = Vec::new();
         collect_bindings(&parameter.pat, &mut bindings);
         let skipped = bindings.iter().any(is_skipped);
@@ -97,35 +74,64 @@ impl Argument {
             skipped,
             is_unused: false,
         };
-        let needed_whole = options.has("handle") || !(skipped || options.has("key"));
+        argument.name_the_whole(parameter, options, body);
+        Ok(argument)
+    }
+
+    fn of_receiver(receiver: &Receiver, options: &Options) -> Self {
+        let name = Ident::new("self", receiver.self_token.span);
+        Self {
+            label: "self".into(),
+            ty: match &receiver.kind {
+                ReceiverKind::Reference(_, _, mutability) => parse_quote!(&#mutability Self),
+                ReceiverKind::Typed(_, ty) => (**ty).clone(),
+                _ => parse_quote!(Self),
+            },
+            written: receiver.to_token_stream(),
+            cfg: cfgs(&receiver.attrs),
+            pattern: None,
+            bindings: vec![name.clone()],
+            skipped: is_skipped(options, &name),
+            is_unused: false,
+            name,
+        }
+    }
+
+    /// Takes the parameter's own name, or gives it this argument's if it needs one.
+    fn name_the_whole(&mut self, parameter: &mut PatType, options: &Options, body: &TokenStream) {
+        let needed_whole = options.has("handle") || !(self.skipped || options.has("key"));
         match &mut *parameter.pat {
             Pat::Ident(simple) if simple.by_ref.is_none() && simple.subpat.is_none() => {
                 let name = &simple.ident;
                 let is_used = per_call(options).any(|expr| may_mention(expr, name))
                     || (!options.has("handle") && may_mention(body, name));
-                argument.is_unused =
+                self.is_unused =
                     !is_used && !name.to_string().starts_with('_') && parameter.attrs.is_empty();
                 // Lints object to a use of `_unused`, unless a macro wrote it.
                 if name.to_string().starts_with('_') && !is_used {
                     simple
                         .ident
                         .set_span(Span::mixed_site().located_at(simple.ident.span()));
-                    argument.bindings = vec![simple.ident.clone()];
+                    self.bindings = vec![simple.ident.clone()];
                 }
-                argument.name = simple.ident.clone();
+                self.name = simple.ident.clone();
             }
-            pattern if needed_whole || argument.bindings.is_empty() => {
-                let name = &argument.name;
+            pattern if needed_whole || self.bindings.is_empty() => {
+                let name = &self.name;
                 let original = std::mem::replace(pattern, parse_quote!(#name));
-                match argument.bindings.is_empty() {
-                    true => argument.bindings.push(name.clone()),
-                    false => argument.pattern = Some(original),
+                match self.bindings.is_empty() {
+                    true => self.bindings.push(name.clone()),
+                    false => self.pattern = Some(original),
                 }
             }
             _ => {}
         }
-        Ok(argument)
     }
+}
+
+fn is_skipped(options: &Options, name: &Ident) -> bool {
+    let skips = options.names("skip");
+    skips.iter().any(|skip| skip.unraw() == name.unraw())
 }
 
 /// The expressions that see the arguments.
