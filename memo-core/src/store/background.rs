@@ -5,11 +5,10 @@
 use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::LazyLock;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::{Error, ErrorKind};
@@ -153,7 +152,10 @@ impl Retries {
         Ok(())
     }
 
-    pub(crate) async fn run<T>(request: impl Fn() -> Reply<T>) -> Result<T, Error> {
+    pub(crate) async fn run<T, F>(request: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
         let mut retries = Retries::default();
         loop {
             match request().await {
@@ -161,56 +163,5 @@ impl Retries {
                 Err(error) => retries.after(error).await?,
             }
         }
-    }
-}
-
-/// The answer to a backend operation, now or later. The operation goes on if this is dropped.
-#[derive(Debug)]
-#[must_use]
-pub struct Reply<T>(Answer<T>);
-
-#[derive(Debug)]
-enum Answer<T> {
-    Now(Option<Result<T, Error>>),
-    Later(oneshot::Receiver<Result<T, Error>>),
-}
-
-impl<T> Reply<T> {
-    /// An answer that is known already.
-    #[inline]
-    pub fn ready(answer: Result<T, Error>) -> Reply<T> {
-        Reply(Answer::Now(Some(answer)))
-    }
-
-    /// Runs `operation` on the stores' own Tokio runtime, where it must not block. After five
-    /// seconds it is dropped and the answer is [`ErrorKind::NoReply`].
-    pub fn spawn(operation: impl Future<Output = Result<T, Error>> + Send + 'static) -> Reply<T>
-    where
-        T: Send + 'static,
-    {
-        let (sender, reply) = Reply::channel();
-        spawn(async move { drop(sender.send(in_time(operation).await)) });
-        reply
-    }
-
-    pub(super) fn channel() -> (oneshot::Sender<Result<T, Error>>, Reply<T>) {
-        let (sender, receiver) = oneshot::channel();
-        (sender, Reply(Answer::Later(receiver)))
-    }
-}
-
-impl<T> Unpin for Reply<T> {}
-
-impl<T> Future for Reply<T> {
-    type Output = Result<T, Error>;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let answer = match &mut self.0 {
-            Answer::Now(answer) => answer.take(),
-            Answer::Later(receiver) => ready!(Pin::new(receiver).poll(cx)).ok(),
-        };
-        let panicked = || Err(Error::new(ErrorKind::NoReply, "the backend panicked"));
-        Poll::Ready(answer.unwrap_or_else(panicked))
     }
 }

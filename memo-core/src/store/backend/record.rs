@@ -1,0 +1,172 @@
+//! A record, on its way to a backend and back.
+
+use std::fmt;
+
+use super::Owner;
+use crate::store::{Error, ErrorKind};
+
+/// The version of the stored format. A backend keeps it with each record, never changes or removes
+/// a record of another version, and fails on reading one; see [`check_format`].
+pub const FORMAT: i16 = 1;
+
+/// How far a call has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum State {
+    /// Its owner is at work.
+    Running = 0,
+    /// It succeeded.
+    Done = 1,
+    /// Its effect may or may not have happened.
+    Unknown = 2,
+}
+
+impl TryFrom<i16> for State {
+    type Error = Error;
+
+    /// Takes back what `state as i16` gave.
+    fn try_from(code: i16) -> Result<State, Error> {
+        [State::Running, State::Done, State::Unknown]
+            .into_iter()
+            .find(|&state| state as i16 == code)
+            .ok_or_else(|| damaged(format_args!("it has the unknown state {code}")))
+    }
+}
+
+/// A record to write. Spans are in milliseconds, from 0 to about a thousand years.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Draft<'a> {
+    /// Stored as it is.
+    pub state: State,
+    /// Stored as it is.
+    pub owner: Owner,
+    /// Stored as it is.
+    pub fingerprint: [u8; 16],
+    /// Added to the time of the write to give [`Stored::lease_until`].
+    pub lease: i64,
+    /// Added to the time of the write to give the record's expiry. `None` never expires.
+    pub expires_in: Option<i64>,
+    /// Stored as it is.
+    pub retain: Option<i64>,
+    /// Stored as it is; at most 16 MiB.
+    pub value: &'a [u8],
+    /// Stored as it is; short, and free of control characters.
+    pub note: &'a str,
+}
+
+impl Draft<'_> {
+    /// The record that this becomes if it is written at `now`.
+    #[inline]
+    pub fn to_stored(&self, started_at: i64, now: i64) -> Stored {
+        Stored {
+            state: self.state,
+            owner: self.owner,
+            fingerprint: self.fingerprint,
+            started_at,
+            lease_until: now + self.lease,
+            retain: self.retain,
+            value: self.value.to_vec(),
+            note: self.note.to_owned(),
+            read_at: now,
+        }
+    }
+
+    /// When it expires if it is written at `now`.
+    #[inline]
+    pub fn expires_at(&self, now: i64) -> Option<i64> {
+        self.expires_in.map(|span| now + span)
+    }
+}
+
+/// A copy of a [`Draft`] that an operation can take to another thread.
+#[derive(Clone, Debug)]
+pub struct OwnedDraft {
+    head: Draft<'static>,
+    value: Vec<u8>,
+    note: String,
+}
+
+impl From<&Draft<'_>> for OwnedDraft {
+    fn from(draft: &Draft<'_>) -> OwnedDraft {
+        OwnedDraft {
+            head: Draft {
+                value: &[],
+                note: "",
+                ..*draft
+            },
+            value: draft.value.to_vec(),
+            note: draft.note.to_owned(),
+        }
+    }
+}
+
+impl OwnedDraft {
+    /// The draft that was copied.
+    pub fn as_draft(&self) -> Draft<'_> {
+        Draft {
+            value: &self.value,
+            note: &self.note,
+            ..self.head
+        }
+    }
+}
+
+/// A record as it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    /// The state that was written, whether or not the lease has run out.
+    pub state: State,
+    /// The attempt that the record belongs to.
+    pub owner: Owner,
+    /// A digest of the call's arguments.
+    pub fingerprint: [u8; 16],
+    /// When the record was inserted.
+    pub started_at: i64,
+    /// When a running record's lease runs out.
+    pub lease_until: i64,
+    /// How long the record is to be kept once it is done. `None` is forever.
+    pub retain: Option<i64>,
+    /// The encoded result; empty if there is none.
+    pub value: Vec<u8>,
+    /// Why the outcome is unknown, or why there is no result.
+    pub note: String,
+    /// The time of this read.
+    pub read_at: i64,
+}
+
+impl Stored {
+    /// The state at the time of the read: a running record whose lease has run out is unknown.
+    #[inline]
+    pub fn current_state(&self) -> State {
+        match self.state {
+            State::Running if self.lease_until <= self.read_at => State::Unknown,
+            state => state,
+        }
+    }
+
+    pub(crate) fn cause(&self) -> Option<&str> {
+        if self.current_state() != self.state {
+            return Some("the lease ran out: its process died, stalled or lost the store");
+        }
+        Some(self.note.as_str()).filter(|note| !note.is_empty())
+    }
+}
+
+/// Refuses a record of another format. Call it before reading the record's other fields.
+pub fn check_format(format: i16) -> Result<(), Error> {
+    match format {
+        FORMAT => Ok(()),
+        ..FORMAT => Err(damaged(format_args!("it has the unknown format {format}"))),
+        _ => Err(Error::new(
+            ErrorKind::Unreadable,
+            format_args!(
+                "the record has the newer format {format} and this program reads format {FORMAT}; \
+                 upgrade memo-core"
+            ),
+        )),
+    }
+}
+
+pub(in crate::store) fn damaged(cause: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Unreadable, cause).context("the record is damaged")
+}

@@ -1,0 +1,60 @@
+//! What every operation of a backend returns.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::sync::oneshot;
+
+use crate::store::background::{in_time, spawn};
+use crate::store::{Error, ErrorKind};
+
+/// The answer to a backend operation, now or later. The operation goes on if this is dropped.
+#[derive(Debug)]
+#[must_use]
+pub struct Reply<T>(Answer<T>);
+
+#[derive(Debug)]
+enum Answer<T> {
+    Now(Option<Result<T, Error>>),
+    Later(oneshot::Receiver<Result<T, Error>>),
+}
+
+impl<T> Reply<T> {
+    /// An answer that is known already.
+    #[inline]
+    pub fn ready(answer: Result<T, Error>) -> Reply<T> {
+        Reply(Answer::Now(Some(answer)))
+    }
+
+    /// Runs `operation` on the stores' own Tokio runtime, where it must not block. After five
+    /// seconds it is dropped and the answer is [`ErrorKind::NoReply`].
+    pub fn spawn(operation: impl Future<Output = Result<T, Error>> + Send + 'static) -> Reply<T>
+    where
+        T: Send + 'static,
+    {
+        let (sender, reply) = Reply::channel();
+        spawn(async move { drop(sender.send(in_time(operation).await)) });
+        reply
+    }
+
+    pub(in crate::store) fn channel() -> (oneshot::Sender<Result<T, Error>>, Reply<T>) {
+        let (sender, receiver) = oneshot::channel();
+        (sender, Reply(Answer::Later(receiver)))
+    }
+}
+
+impl<T> Unpin for Reply<T> {}
+
+impl<T> Future for Reply<T> {
+    type Output = Result<T, Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let answer = match &mut self.0 {
+            Answer::Now(answer) => answer.take(),
+            Answer::Later(receiver) => ready!(Pin::new(receiver).poll(cx)).ok(),
+        };
+        let panicked = || Err(Error::new(ErrorKind::NoReply, "the backend panicked"));
+        Poll::Ready(answer.unwrap_or_else(panicked))
+    }
+}
