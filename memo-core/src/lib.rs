@@ -48,7 +48,8 @@ pub mod store;
 pub mod test_util;
 
 pub use cache::{Builder, Cache, Cause, Policy, Stats, Status};
-pub use function::registry::{Caches, FunctionCache, caches, clear_all};
+pub use function::listing::{Caches, caches};
+pub use function::registry::{FunctionCache, clear_all};
 pub use key::Key;
 #[cfg(feature = "store")]
 pub use memo_macros::idempotent;

@@ -47,7 +47,42 @@ impl<T> Default for Scoped<T> {
 #[inline]
 pub(crate) fn current_sandbox() -> Option<usize> {
     #[cfg(feature = "test-util")]
-    return crate::test_util::current();
+    return sandbox::CURRENT.get();
     #[cfg(not(feature = "test-util"))]
     None
+}
+
+/// What the caches need of `test_util`, which is built on them.
+#[cfg(feature = "test-util")]
+pub(crate) mod sandbox {
+    use std::cell::Cell;
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicU64;
+
+    use super::{Scoped, current_sandbox};
+
+    thread_local! {
+        pub(super) static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
+    }
+
+    /// The clock of the sandbox that this thread is in.
+    pub fn clock() -> Option<Arc<AtomicU64>> {
+        static CLOCKS: Scoped<Arc<AtomicU64>> = Scoped::new();
+        current_sandbox().map(|_| CLOCKS.get_or_init(Arc::default).clone())
+    }
+
+    /// Keeps this thread in a sandbox until it is dropped.
+    pub struct Entered(Option<usize>);
+
+    impl Entered {
+        pub fn new(sandbox: usize) -> Self {
+            Self(CURRENT.replace(Some(sandbox)))
+        }
+    }
+
+    impl Drop for Entered {
+        fn drop(&mut self) {
+            CURRENT.set(self.0);
+        }
+    }
 }

@@ -22,7 +22,6 @@
 //! included. Other threads join with [`Sandbox::run`], and tasks on other threads with
 //! [`Sandbox::wrap`].
 
-use std::cell::Cell;
 use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
@@ -33,37 +32,9 @@ use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use crate::cache::expiry::nanos;
-use crate::scoped::Scoped;
-
-thread_local! {
-    static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
-}
-
-#[inline]
-pub(crate) fn current() -> Option<usize> {
-    CURRENT.get()
-}
-
-/// The clock of the sandbox that this thread is in.
-pub(crate) fn clock() -> Option<Arc<AtomicU64>> {
-    static CLOCKS: Scoped<Arc<AtomicU64>> = Scoped::new();
-    current().map(|_| CLOCKS.get_or_init(Arc::default).clone())
-}
-
-/// Keeps this thread in a sandbox until it is dropped.
-struct Entered(Option<usize>);
-
-impl Entered {
-    fn new(sandbox: usize) -> Self {
-        Self(CURRENT.replace(Some(sandbox)))
-    }
-}
-
-impl Drop for Entered {
-    fn drop(&mut self) {
-        CURRENT.set(self.0);
-    }
-}
+use crate::function::registry::clear_all;
+use crate::scoped::sandbox::Entered;
+pub(crate) use crate::scoped::sandbox::clock;
 
 /// A test's own caches and clock. It lasts until it is dropped, so bind it to a name.
 #[must_use = "the sandbox ends when this is dropped"]
@@ -138,7 +109,7 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         // A listener that panicked while the test is already failing would abort all tests.
         if !std::thread::panicking() {
-            self.run(crate::clear_all);
+            self.run(clear_all);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Tells a `Result` from other return types, through any alias, and checks what is to be kept.
+//! Tells a `Result` from other return types, through any alias, and names what is kept of it.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::marker::PhantomData;

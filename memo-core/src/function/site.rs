@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use super::registry::FunctionCache;
 use crate::cache::engine::{Core, Engine, SharedControl};
 use crate::cache::outcome::SharedOutcome;
+use crate::cache::{Builder, Cache, Stats};
 use crate::key::query::Query;
 use crate::raw::{TypeKey, TypeMap};
 use crate::scoped::{Scoped, current_sandbox};
-use crate::{Builder, Cache, Stats};
 
 /// Applies the attribute's options. It is a plain function, so it cannot use an argument.
 pub type Configure<K, V> = fn(Builder<K, V>) -> Builder<K, V>;

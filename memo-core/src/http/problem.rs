@@ -106,7 +106,6 @@ fn respond(
     documentation: Option<&(String, HeaderValue)>,
 ) -> Response<Body> {
     let status = StatusCode::from_u16(status).expect("a status from the list above");
-
     let details = Details {
         kind: documentation.map_or("about:blank", |(url, _)| url),
         title: status.canonical_reason(),
