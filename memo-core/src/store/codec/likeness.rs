@@ -94,7 +94,7 @@ impl Write for Tally {
     }
 }
 
-/// Finds a [`Likeness`] where the type is known, as `Probe::of(..).equal().debug()`. A method whose
+/// Finds a `Likeness` where the type is known, as `Probe::of(..).equal().debug()`. A method whose
 /// bound the type lacks is passed over for the one on the `Deref` target.
 pub struct Probe<T>(Lacking<T>);
 
