@@ -70,12 +70,12 @@ impl Error {
         Error::InvalidKey(error.to_string())
     }
 
-    #[cold]
+    #[inline]
     pub(crate) fn invalid_call(error: store::Error) -> Error {
         Error::InvalidCall(error.to_string())
     }
 
-    #[cold]
+    #[inline]
     pub(super) fn result_unavailable(error: store::Error) -> Error {
         Error::ResultUnavailable(error.to_string())
     }
