@@ -220,8 +220,8 @@ fn a_file_that_fills_before_its_results_add_up_makes_room_too() {
     let fleet = Fleet::new(&place);
     // Only one of these fits in a page.
     fleet.set_truth(&"x".repeat(2100));
-    let mut member = with_variable(&fleet, "MEMO_CACHE_MAX_MIB", "2");
-    (0..5000).for_each(|key| _ = member.ask(&format!("call {key}")));
+    let mut member = with_variable(&fleet, "MEMO_CACHE_MAX_MIB", "4");
+    assert_eq!(member.ask("fill"), "20000");
     assert_eq!(member.reports(), [""; 0]);
 }
 

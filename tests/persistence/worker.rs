@@ -87,6 +87,10 @@ fn main() {
                 let map = (0..50).map(|n| ((n, n.to_string()), f64::NAN)).collect();
                 format!("{:?}", unordered::with_status(&map, (0..50).collect()))
             }
+            (_, ["fill"]) => (0..20_000)
+                .flat_map(|key| in_file(&key.to_string()))
+                .count()
+                .to_string(),
             (_, ["clear_file"]) => outcome(memo_core::clear_cache_file().map(|()| "done")),
             (_, ["file"]) => {
                 outcome(memo_core::cache_file().map(|path| path.display().to_string()))

@@ -3,9 +3,10 @@
 use super::shard::{Place, Shard};
 use super::{Core, Engine, Hash};
 
+use crate::cache::Policy;
 use crate::cache::expiry::Age;
 use crate::cache::meter::Tally;
-use crate::cache::table::{Mark, Slot};
+use crate::cache::table::{Mark, Slot, Table};
 use crate::cache::telemetry::{Telemetry, event};
 use crate::hint::cold_path;
 use crate::key::query::Lookup;
@@ -35,21 +36,15 @@ impl<K, V: Clone> Engine<K, V> {
         let Core {
             clock, settings, ..
         } = &self.core;
-        if self.core.checks_hits {
-            let mut now = 0;
-            let is_simple = |shard: &Shard<K, V>, slot, mark: &Mark| {
-                let is_fresh = !mark.is_checked() || {
-                    now = clock.coarse_now();
-                    let times = shard.kept.times(slot);
-                    times.is_some_and(|times| times.is_surely_fresh(now, &settings.lifetimes))
-                };
-                if is_fresh {
-                    mark.hit();
-                    shard.order.hit(slot);
-                }
-                is_fresh
+        if self.core.values_expire && settings.policy != Policy::Lru {
+            let now = clock.coarse_now();
+            let is_fresh = |table: &Table<K, V>, slot, mark: &Mark| {
+                mark.is_used()
+                    && table
+                        .times(slot)
+                        .is_some_and(|times| times.is_surely_fresh(now, &settings.lifetimes))
             };
-            match self.glance(hash, query, is_simple) {
+            match self.glance(hash, query, is_fresh) {
                 Glance::Hit(value, hits) => {
                     self.reclaim_now_and_then(hits, || now);
                     return Some(value);
@@ -67,7 +62,7 @@ impl<K, V: Clone> Engine<K, V> {
         &self,
         hash: Hash,
         query: &impl Lookup<Stored = K>,
-        is_simple: impl FnOnce(&Shard<K, V>, u32, &Mark) -> bool,
+        is_simple: impl FnOnce(&Table<K, V>, u32, &Mark) -> bool,
     ) -> Glance<V> {
         if let Some(shard) = self.shards[self.shard_of(hash)]
             .get()
@@ -80,7 +75,7 @@ impl<K, V: Clone> Engine<K, V> {
                 },
             )) = shard.kept.guess(hash.in_shard())
                 && query.matches(key)
-                && is_simple(&shard, slot, mark)
+                && is_simple(&shard.kept, slot, mark)
                 && let Some(tally) = self.core.meter.existing_tally(shard.thread())
             {
                 let value = value.clone();

@@ -59,8 +59,8 @@ impl Mark {
     }
 
     #[inline]
-    pub fn is_checked(&self) -> bool {
-        self.0.load(Relaxed) & Self::CHECKED != 0
+    pub fn is_used(&self) -> bool {
+        self.0.load(Relaxed) & Self::UNUSED == 0
     }
 
     #[inline]
