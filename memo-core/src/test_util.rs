@@ -34,7 +34,7 @@ use std::time::Duration;
 use crate::cache::expiry::nanos;
 use crate::function::registry::clear_all;
 use crate::scoped::sandbox::Entered;
-pub(crate) use crate::scoped::sandbox::clock;
+use crate::scoped::sandbox::clock;
 
 /// A test's own caches and clock. It lasts until it is dropped, so bind it to a name.
 #[must_use = "the sandbox ends when this is dropped"]

@@ -171,7 +171,6 @@ fn a_stored_value_takes_the_place_of_an_error_until_it_is_invalidated() {
 #[test]
 fn what_memory_would_not_keep_is_not_stored() {
     #[memoize(persist = STORE, version = 1, handle, error_ttl = "1h")]
-
     fn failing() -> Result<u8, String> {
         Err("no".into())
     }

@@ -32,7 +32,7 @@ impl Clock {
     pub fn new() -> Self {
         Self {
             #[cfg(feature = "test-util")]
-            manual: crate::test_util::clock(),
+            manual: crate::scoped::sandbox::clock(),
         }
     }
 

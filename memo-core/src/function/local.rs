@@ -18,12 +18,12 @@ use parking_lot::Mutex;
 
 use super::registry::FunctionCache;
 use super::site::{Configure, Instance, Site};
-use crate::cache::engine::{Control, Engine, Hash};
+use crate::cache::engine::{Control, Engine, Hash, Repay};
 use crate::cache::outcome::Outcome;
+use crate::cache::{Builder, Cache};
 use crate::key::query::Query;
 use crate::raw::{Lease, TypeKey};
 use crate::scoped::current_sandbox;
-use crate::{Builder, Cache};
 
 /// Past this many unread invalidations, a thread forgets everything instead.
 const MAX_UNREAD: usize = 1024;
@@ -235,7 +235,9 @@ impl Control for Mailbox {
     fn resume(&self) {
         self.clear();
     }
+}
 
+impl Repay for Mailbox {
     fn repay(&self, loan: u32) {
         self.send(|engine| engine.repay(loan), |_| ());
     }

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use super::entry::{KEEP_UNUSED, finished};
+use super::entry::{KEEP_UNUSED, finished, time_since_write};
 use super::health::in_time;
 use super::identity::Identity;
 use super::shelf::write_if;
 use crate::store::backend::{Expect, RecordId, Stored, millis, random_bytes};
-
 use crate::store::codec::{self, Blob};
 use crate::store::{Error, ErrorKind, Kind, Owner, Store};
 
@@ -108,17 +107,17 @@ pub(super) async fn exchange(
     for _ in 0..MAX_TRIES {
         let record = in_time(store.get(&id)).await?;
         let found = record.as_ref().and_then(Bulletin::decode);
-        let age = record.as_ref().map_or(0, |r| r.read_at - r.lease_until);
+        let age = record.as_ref().map_or(Duration::ZERO, time_since_write);
         let before = match found {
             // It must outlast the results that depend on it.
-            Some(before) if notice.is_none() && age < millis(KEEP_UNUSED) => {
+            Some(before) if notice.is_none() && age < KEEP_UNUSED => {
                 let position = before.position;
                 return Ok((before, position));
             }
             Some(before) => before,
             None => Bulletin::new()?,
         };
-        let is_recent = |_: &_| age < millis(NOTICES_LAST);
+        let is_recent = |_: &_| age < NOTICES_LAST;
         let recent = before.keys.iter().filter(is_recent);
         let mut after = Bulletin {
             position: before.position,

@@ -39,9 +39,7 @@ impl<'a> Entry<'a> {
             return Err(Error::new(ErrorKind::Unreadable, message));
         }
         let (key, value, ttl, age, unused_for) = codec::decode(&record.value)?;
-        // If the store's clock was set back, the value must not become younger.
-        let since_written = record.read_at.abs_diff(record.lease_until);
-        let since_written = nanos(Duration::from_millis(since_written));
+        let since_written = nanos(time_since_write(record));
         let life = Life {
             ttl,
             age: since_written.saturating_add(age),
@@ -83,7 +81,7 @@ impl Sealed {
     }
 
     pub fn size(&self) -> u64 {
-        size_of(&self.seal)
+        size_in(&self.seal)
     }
 }
 
@@ -101,8 +99,22 @@ pub(super) fn finished(owner: Owner, value: &[u8], expires_in: i64) -> Draft<'_>
     }
 }
 
-/// The room that the record with this fingerprint takes.
-pub(super) fn size_of(seal: &[u8; 16]) -> u64 {
+/// The store's time of the last write of a [`finished`] record.
+pub(super) fn written_at(record: &Stored) -> i64 {
+    record.lease_until
+}
+
+/// If the store's clock was set back, the record does not become younger.
+pub(super) fn time_since_write(record: &Stored) -> Duration {
+    Duration::from_millis(record.read_at.abs_diff(written_at(record)))
+}
+
+/// The room that a result's record takes. It needs no value, so it works on a scan's records.
+pub(super) fn room_of(record: &Stored) -> u64 {
+    size_in(&record.fingerprint)
+}
+
+fn size_in(seal: &[u8; 16]) -> u64 {
     u64::from(u128::from_le_bytes(*seal) as u32) + OVERHEAD_BYTES
 }
 

@@ -119,7 +119,7 @@ pub(super) fn discard(failed: Option<&Store>) -> bool {
     let mut opened = OPENED.lock();
     let has_failed = |opened: &mut Opened| {
         let both = failed.zip(opened.store.as_ref());
-        both.is_none_or(|(failed, current)| std::ptr::eq(failed.quota(), current.quota()))
+        both.is_none_or(|(failed, current)| failed.is_clone_of(current))
     };
     let (Ok(folder), Some(Opened { file, .. })) = (&*FOLDER, opened.take_if(has_failed)) else {
         return false;

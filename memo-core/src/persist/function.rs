@@ -11,9 +11,10 @@ use once_cell::sync::OnceCell;
 use parking_lot::{Mutex, RwLock};
 
 use super::bulletin::{self, Notice, Position};
-use super::health::{Breaker, FIRST_PAUSE, PATIENCE, PersistError, announce, late};
+use super::health::{Breaker, FIRST_PAUSE, PATIENCE, late};
 use super::identity::{Definition, Identity};
 use super::instance::Memory;
+use super::report::{PersistError, announce};
 use super::shelf::Shelf;
 use super::source::Source;
 use crate::raw::TypeMap;
@@ -63,7 +64,6 @@ impl Function {
             is_watching: AtomicBool::new(false),
             reads: Breaker::new(),
             writes: Breaker::new(),
-
             has_reported: AtomicBool::new(false),
         }
     }

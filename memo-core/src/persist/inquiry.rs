@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::entry::{Entry, KEEP_UNUSED};
+use super::entry::{Entry, KEEP_UNUSED, time_since_write};
 use super::function::{Function, POLL_INTERVAL};
 use super::shelf::Shelf;
 use super::ticket::{self, Ticket};
@@ -135,8 +135,7 @@ impl<V> Inquiry<'_, V> {
     async fn serve(&mut self, record: &Stored) -> Result<Next, Error> {
         self.findings.is_answer = true;
         let span = self.question.terms.lifetimes.idle.min(nanos(KEEP_UNUSED));
-        let unused_for = Duration::from_millis(record.read_at.abs_diff(record.lease_until));
-        if nanos(unused_for) > span / USES_PER_SPAN {
+        if nanos(time_since_write(record)) > span / USES_PER_SPAN {
             Box::pin(self.rewrite(record, record.owner, Duration::ZERO)).await?;
         }
         Ok(Next::Return)

@@ -15,6 +15,7 @@ mod health;
 mod identity;
 mod inquiry;
 mod instance;
+mod report;
 mod shelf;
 mod source;
 mod task;
@@ -24,7 +25,7 @@ mod wait;
 
 #[cfg(feature = "sqlite")]
 pub use file::{cache_file, clear_cache_file};
-pub use health::{PersistError, on_error};
+pub use report::{PersistError, on_error};
 
 /// For the macro's output alone.
 pub mod private {

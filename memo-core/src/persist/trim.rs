@@ -5,18 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::entry::size_of;
+use super::entry::{room_of, written_at};
 use super::health::in_time;
 use super::shelf::{Walk, edition_of};
 use crate::store::backend::{RecordId, Stored};
 use crate::store::background::{spawn, within};
-use crate::store::{Error, ErrorKind, Kind, State, Store, id};
+use crate::store::{Error, ErrorKind, Kind, PURGE_BATCH, State, Store, id};
 
 /// The longest that a call waits for a sweep, which goes on without it.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// A process that has written no more than this may be about to exit, so it sees its sweep through.
 const FEW_WRITES: u64 = 1000;
-const PURGE_BATCH: usize = 500;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Reason {
@@ -106,7 +105,7 @@ impl Census {
         if record.state == State::Done {
             let family = self.0.entry(id.name().into()).or_default();
             let edition = family.entry(edition_of(id).into()).or_default();
-            edition.push((record.lease_until, size_of(&record.fingerprint)));
+            edition.push((written_at(record), room_of(record)));
         }
     }
 
@@ -146,11 +145,11 @@ impl Eviction {
     fn takes(&mut self, id: &RecordId, record: &Stored) -> bool {
         let latest = self.latest_editions.get(id.name());
         let is_latest = latest.is_none_or(|latest| latest == edition_of(id));
-        let (rank, (last, bytes_left)) = ((is_latest, record.lease_until), &mut self.last);
+        let (rank, (last, bytes_left)) = ((is_latest, written_at(record)), &mut self.last);
         if record.state != State::Done || rank != *last {
             return record.state == State::Done && rank < *last;
         }
-        let size = size_of(&record.fingerprint);
+        let size = room_of(record);
         std::mem::replace(bytes_left, bytes_left.saturating_sub(size)) > 0
     }
 }

@@ -63,10 +63,12 @@ pub(super) async fn in_time<T>(
     operation: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     let answer = tokio::time::timeout(REPLY_TIMEOUT, operation).await;
-    answer.unwrap_or_else(|_| {
-        let message = format_args!("the store did not answer within {REPLY_TIMEOUT:?}");
-        Err(Error::new(ErrorKind::NoReply, message))
-    })
+    answer.unwrap_or_else(|_| Err(no_answer_within(REPLY_TIMEOUT)))
+}
+
+pub(crate) fn no_answer_within(span: Duration) -> Error {
+    let message = format_args!("the store did not answer within {span:?}");
+    Error::new(ErrorKind::NoReply, message)
 }
 
 /// Whatever goes wrong on the way to a connection, no request has been sent.

@@ -49,7 +49,7 @@ use self::backend::{Backend, Draft, Insertion, RecordId, Stored};
 use self::backlog::Backlog;
 use self::quota::Quota;
 
-const PURGE_BATCH: usize = 500;
+pub(crate) const PURGE_BATCH: usize = 500;
 const PURGE_INTERVAL: Duration = Duration::from_secs(1);
 const DRAIN_ON_DROP: Duration = Duration::from_secs(5);
 
@@ -143,6 +143,11 @@ impl Store {
 
     pub(crate) fn quota(&self) -> &Quota {
         &self.shared().quota
+    }
+
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn is_clone_of(&self, other: &Store) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// Names the store in messages.

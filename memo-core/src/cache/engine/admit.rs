@@ -30,6 +30,16 @@ enum Elsewhere {
 }
 
 impl Core {
+    /// For a value whose run was not timed, which is taken to cost as much as any other.
+    #[inline]
+    pub(super) fn untimed_claim(&self, weight: u64) -> Claim {
+        Claim {
+            weight,
+            worth: Worth::new(self.pace.typical(), weight),
+            recursive: false,
+        }
+    }
+
     /// Takes room for one entry of this weight.
     #[inline]
     pub(super) fn hold(&self, held: &mut Held, weight: u64) -> bool {
@@ -70,13 +80,8 @@ impl<K, V> Engine<K, V> {
     #[inline]
     pub(crate) fn insert(&self, hash: Hash, key: K, value: V, same: fn(&K, &K) -> bool) {
         let (number, hash) = (self.shard_of(hash), hash.in_shard());
-        let nanos = self.core.pace.typical();
         if self.core.is_plain {
-            let claim = Claim {
-                weight: 1,
-                worth: Worth::new(nanos, 1),
-                recursive: false,
-            };
+            let claim = self.core.untimed_claim(1);
             let shard = self.shard(number).write();
             if shard.flights.is_empty() {
                 match shard.find(hash, |stored| same(&key, stored)) {
@@ -99,25 +104,12 @@ impl<K, V> Engine<K, V> {
                 }
             }
         }
-        self.insert_slowly(number, hash, key, value, nanos, same);
+        self.insert_slowly(number, hash, key, value, same);
     }
 
     #[inline(never)]
-    fn insert_slowly(
-        &self,
-        number: usize,
-        hash: u32,
-        key: K,
-        value: V,
-        nanos: u64,
-        same: fn(&K, &K) -> bool,
-    ) {
-        let weight = self.weigh(&key, &value);
-        let claim = Claim {
-            weight,
-            worth: Worth::new(nanos, weight),
-            recursive: false,
-        };
+    fn insert_slowly(&self, number: usize, hash: u32, key: K, value: V, same: fn(&K, &K) -> bool) {
+        let claim = self.core.untimed_claim(self.weigh(&key, &value));
         let times = self.times_for(&value);
         let mut gone = Departures::new(self);
         let room = self.lock_with_room(

@@ -9,7 +9,7 @@ use super::departures::Departures;
 use super::shard::{Place, Shard};
 use super::{Engine, Hash, LockedShard, MAX_CAPACITY};
 use crate::cache::Cause;
-use crate::cache::flight::Flights;
+use crate::cache::flight::{Flights, Repay};
 use crate::cache::table::Slot;
 use crate::key::query::Lookup;
 use crate::raw::{Backoff, Lease};
@@ -18,14 +18,13 @@ use crate::raw::{Backoff, Lease};
 const BATCH: usize = 256;
 
 /// What can be done to a cache without knowing its types.
-pub(crate) trait Control {
+pub(crate) trait Control: Repay {
     fn clear(&self);
     fn set_capacity(&self, capacity: usize);
     fn purge_expired(&self) -> usize;
     fn invalidate_if(&self, predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool) -> usize;
     /// Forgets every key with this hash.
     fn invalidate_hash(&self, hash: Hash);
-    fn repay(&self, loan: u32);
     /// For [`Paused`] alone.
     fn pause(&self);
     fn resume(&self);
@@ -145,7 +144,7 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
 
     fn invalidate_hash(&self, hash: Hash) {
         let mut gone = Departures::new(self);
-        let mut shard = self.shard(self.shard_of(hash)).write();
+        let mut shard = self.shard_for(hash).write();
         let hash = hash.in_shard();
         while let Some(flight) = shard.flights.cancel(hash, |_| true) {
             gone.flights.push(flight);
@@ -153,10 +152,6 @@ impl<K: 'static, V: 'static> Control for Engine<K, V> {
         while let Some(place) = shard.find(hash, |_| true) {
             gone.supersede(&mut shard, place, Cause::Invalidated);
         }
-    }
-
-    fn repay(&self, loan: u32) {
-        Engine::repay(self, loan);
     }
 }
 
@@ -210,7 +205,7 @@ impl<K, V> Engine<K, V> {
     pub(crate) fn invalidate(&self, query: &impl Lookup<Stored = K>) -> bool {
         let hash = self.core.hash(query);
         // Even a shard that looks unused: only its lock orders this with a run that is starting.
-        let lock = self.shard(self.shard_of(hash));
+        let lock = self.shard_for(hash);
         let mut gone = Departures::new(self);
         let matches = |key: &K| query.matches(key);
         Self::forget(

@@ -8,7 +8,6 @@ use super::{Core, Engine};
 use crate::cache::Cause;
 use crate::cache::expiry::Age;
 use crate::cache::flight::Flight;
-
 use crate::cache::table::{Entry, Slot, Table};
 use crate::cache::telemetry::event;
 

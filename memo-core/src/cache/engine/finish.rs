@@ -12,7 +12,7 @@ use crate::cache::outcome::{Answer, Outcome, SharedError, Status};
 use crate::cache::policy::Worth;
 use crate::cache::table::{Entry, Slot};
 use crate::cache::telemetry::event;
-use crate::raw::Lease;
+use crate::raw::{Lease, WriteGuard};
 
 /// What a run leaves for the policy to know.
 #[derive(Clone, Copy)]
@@ -124,7 +124,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
         if let Some(weigh) = &engine.hooks.weigh {
             // The only copy of the key is the flight's.
             let _lease = Lease::new();
-            let shard = engine.shard(engine.shard_of(self.hash)).read();
+            let shard = engine.shard_for(self.hash).read();
             match shard
                 .as_ref()
                 .and_then(|shard| shard.flights.get(self.hash.in_shard(), id))
@@ -194,16 +194,12 @@ impl<K, V: Clone> Miss<'_, K, V> {
     #[inline(never)]
     fn discard(&mut self, engine: &Engine<K, V>, id: FlightId) {
         let mut gone = Departures::new(engine);
-        let mut shard = engine.shard(engine.shard_of(self.hash)).write();
+        let mut shard = engine.shard_for(self.hash).write();
         // The old value is known to be out of date, though the new one is not kept.
         if let Some(Some(place)) = self.older_entry(&shard, id) {
             gone.supersede(&mut shard, place, Cause::Replaced);
         }
-        let audience = self.leave(&mut shard, &mut gone, true);
-        drop(shard);
-        audience
-            .into_iter()
-            .for_each(|audience| audience.end(Ending::NotKept));
+        self.leave_with(shard, &mut gone, || Ending::NotKept);
     }
 
     /// Returns the last good value, if it may take the error's place.
@@ -220,7 +216,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
         } = &engine.core;
         let error = error.filter(|_| settings.error_ttl > 0);
         let mut gone = Departures::new(engine);
-        let mut shard = engine.shard(engine.shard_of(self.hash)).write();
+        let shard = engine.shard_for(self.hash).write();
         let good = self.older_entry(&shard, id).flatten().filter(|&place| {
             shard.value(place).is_some() && engine.age(&shard, place) != Age::Dead
         });
@@ -243,11 +239,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
                         .or_else(|| shard.use_value(place))
                         .cloned()
                 });
-                let audience = self.leave(&mut shard, &mut gone, true);
-                drop(shard);
-                audience
-                    .into_iter()
-                    .for_each(|audience| audience.end(Ending::NotKept));
+                self.leave_with(shard, &mut gone, || Ending::NotKept);
                 stale
             }
         }
@@ -268,9 +260,23 @@ impl<K, V> Miss<'_, K, V> {
         )
     }
 
+    /// Stops being a runner, and then unlocks the shard and gives the flight's waiters an ending.
+    pub(super) fn leave_with(
+        &mut self,
+        mut shard: WriteGuard<'_, Shard<K, V>>,
+        gone: &mut Departures<'_, K, V>,
+        ending: impl FnOnce() -> Ending<V>,
+    ) {
+        let audience = self.leave(&mut shard, gone, true);
+        drop(shard);
+        if let Some(audience) = audience {
+            audience.end(ending());
+        }
+    }
+
     /// Stops being a runner. The flight stays for as long as it has others. Returns its waiters if
     /// `dismiss` is set.
-    pub(super) fn leave(
+    fn leave(
         &mut self,
         shard: &mut Shard<K, V>,
         gone: &mut Departures<'_, K, V>,
@@ -291,11 +297,7 @@ impl<K, V> Miss<'_, K, V> {
     fn abandon(&mut self) {
         if let Some(engine) = self.engine {
             let mut gone = Departures::new(engine);
-            self.leave(
-                &mut engine.shard(engine.shard_of(self.hash)).write(),
-                &mut gone,
-                false,
-            );
+            self.leave(&mut engine.shard_for(self.hash).write(), &mut gone, false);
         }
     }
 }

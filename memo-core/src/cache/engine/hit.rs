@@ -2,7 +2,6 @@
 
 use super::shard::{Place, Shard};
 use super::{Core, Engine, Hash};
-
 use crate::cache::Policy;
 use crate::cache::expiry::Age;
 use crate::cache::meter::Tally;

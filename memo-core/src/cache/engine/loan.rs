@@ -13,10 +13,11 @@ use parking_lot::Mutex;
 
 use super::admit::Fit;
 use super::departures::Departures;
-use super::shard::{Annex, Claim, Place, Shard};
+use super::shard::{Annex, Place, Shard};
 use super::{Core, Engine, SharedControl};
 use crate::cache::Cause;
-use crate::cache::policy::Worth;
+use crate::cache::flight::{Loan, Repay};
+
 use crate::cache::table::{Entry, Table};
 
 const MAX_BORROWED: u64 = 10_000_000;
@@ -32,28 +33,6 @@ pub(super) struct Lender {
     /// One bit for each shard whose annex is in use.
     shards: AtomicU32,
     control: Weak<SharedControl>,
-}
-
-/// Ends when dropped.
-pub struct Loan {
-    cache: usize,
-    number: u32,
-    lender: Weak<SharedControl>,
-}
-
-impl Loan {
-    #[inline]
-    pub(in crate::cache) fn is_from(&self, cache: usize) -> bool {
-        self.cache == cache
-    }
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        if let Some(lender) = self.lender.upgrade() {
-            lender.repay(self.number);
-        }
-    }
 }
 
 impl Lender {
@@ -103,6 +82,19 @@ impl Core {
     }
 }
 
+impl<K, V> Repay for Engine<K, V> {
+    fn repay(&self, loan: u32) {
+        if let Some(oldest_open) = self.core.lender.end(loan) {
+            let mut shards = self.core.lender.shards.load(Relaxed);
+            let borrowed = self.core.meter.room.borrowed.load(Relaxed);
+            while shards != 0 {
+                self.repay_shard(shards.trailing_zeros() as usize, oldest_open, borrowed);
+                shards &= shards - 1;
+            }
+        }
+    }
+}
+
 impl<K, V> Engine<K, V> {
     /// `insert` puts the entry in the table that it is given.
     #[inline(always)]
@@ -129,17 +121,6 @@ impl<K, V> Engine<K, V> {
         annex
             .queue
             .push_back((slot, lender.next.load(Relaxed).wrapping_sub(1)));
-    }
-
-    pub(super) fn repay(&self, loan: u32) {
-        if let Some(oldest_open) = self.core.lender.end(loan) {
-            let mut shards = self.core.lender.shards.load(Relaxed);
-            let borrowed = self.core.meter.room.borrowed.load(Relaxed);
-            while shards != 0 {
-                self.repay_shard(shards.trailing_zeros() as usize, oldest_open, borrowed);
-                shards &= shards - 1;
-            }
-        }
     }
 
     /// For when a bound is stated after all.
@@ -211,12 +192,7 @@ impl<K, V> Engine<K, V> {
                 None => gone.evict(shard, false),
             }
         }
-        // A nested run is not timed, and is taken to cost as much as any other.
-        let claim = Claim {
-            weight: 1,
-            worth: Worth::new(self.core.pace.typical(), 1),
-            recursive: false,
-        };
+        let claim = self.core.untimed_claim(1);
         self.place(number, shard, entry, claim, Fit::Kept, gone);
     }
 }

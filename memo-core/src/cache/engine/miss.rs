@@ -3,7 +3,6 @@
 
 use std::any::TypeId;
 use std::sync::Arc;
-
 use std::task::{Poll, Waker};
 
 use super::hit::Glance;
@@ -139,7 +138,7 @@ impl<K, V: Clone> Engine<K, V> {
     /// Starts a flight if the key has neither an entry nor a flight, as is usual.
     #[inline(always)]
     fn lead(&self, hash: Hash, key: K, matches: impl Fn(&K) -> bool) -> Result<FlightId, K> {
-        let mut shard = self.shard(self.shard_of(hash)).write();
+        let mut shard = self.shard_for(hash).write();
         let hash = hash.in_shard();
         let is_new =
             shard.flights.find(hash, &matches).is_none() && shard.find(hash, matches).is_none();
@@ -191,7 +190,6 @@ impl<K, V> Miss<'_, K, V> {
             same: |_, _| false,
             flight: None,
             waiting: None,
-
             forced: false,
         }
     }
@@ -210,7 +208,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
         let (hash, same) = (self.hash.in_shard(), self.same);
         let matches = |stored: &K| same(&key, stored);
         let _superseded;
-        let mut shard = engine.shard(engine.shard_of(self.hash)).write();
+        let mut shard = engine.shard_for(self.hash).write();
         if self.forced {
             _superseded = shard.flights.cancel(hash, matches);
         }
@@ -245,7 +243,6 @@ impl<K, V: Clone> Miss<'_, K, V> {
                 flight.runners += 1;
                 self.flight = Some(flight.id);
             }
-
             (None, _) => self.flight = Some(shard.flights.start(hash, key, older.is_some())),
         }
         None

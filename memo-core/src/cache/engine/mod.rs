@@ -18,13 +18,14 @@ use once_cell::sync::{Lazy, OnceCell};
 use super::builder::{Hooks, Settings};
 use super::expiry::Clock;
 use super::flight::Pace;
+pub(crate) use super::flight::Repay;
 use super::meter::Meter;
 use super::{Builder, Policy};
 use crate::key::query::Lookup;
 use crate::raw::Lock;
 pub(crate) use control::{Control, Paused, SharedControl};
 use loan::Lender;
-pub(super) use loan::Loan;
+
 pub use miss::{Miss, NoHit, Start};
 pub use running::{Running, run};
 use shard::Shard;
@@ -143,13 +144,8 @@ impl Core {
 
     #[inline]
     pub fn hash(&self, query: &impl Lookup) -> Hash {
-        self.hash_with(|hasher| query.hash(hasher))
-    }
-
-    #[inline]
-    pub fn hash_with(&self, write: impl FnOnce(&mut FoldHasher<'_>)) -> Hash {
         let mut hasher = FoldHasher::with_seed(self.seed.0, &self.seed.1);
-        write(&mut hasher);
+        query.hash(&mut hasher);
         // Under one seed in fifty, consecutive integers crowd into a few buckets. A multiplication by
         // the golden ratio spreads them, for less than the hasher's `quality` variant costs.
         Hash(hasher.finish().wrapping_mul(0x9e37_79b9_7f4a_7c15))
@@ -222,6 +218,11 @@ impl<K, V> Engine<K, V> {
     fn shard(&self, number: usize) -> &LockedShard<K, V> {
         self.shards[number]
             .get_or_init(|| Box::new(Lock::new(Shard::new(self.core.settings.policy))))
+    }
+
+    #[inline]
+    fn shard_for(&self, hash: Hash) -> &LockedShard<K, V> {
+        self.shard(self.shard_of(hash))
     }
 
     /// Takes the options that a function may add to a `Cache` that it is given.

@@ -1,6 +1,5 @@
 //! Running the body of a miss, on a thread or in a task. These frames stay on the stack through a
 //! recursion, so they do little themselves.
-
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::mem;
@@ -9,9 +8,9 @@ use std::task::{Context, Poll, Waker};
 
 use pin_project_lite::pin_project;
 
-use super::{Core, Loan, Miss, Start};
+use super::{Core, Miss, Start};
 use crate::cache::flight::stack::Frame;
-use crate::cache::flight::{FlightId, Stopwatch};
+use crate::cache::flight::{FlightId, Loan, Stopwatch};
 use crate::cache::outcome::{Outcome, Status, deliver};
 use crate::cache::telemetry::{EnteredSpan, Span};
 
@@ -172,7 +171,6 @@ impl<K, O: Outcome<F::Output>, F: Future> Future for Running<'_, K, O::Value, O,
 struct Task<'a, K, V, O> {
     miss: Miss<'a, K, V>,
     outcome: O,
-
     span: Span,
     suspended: Option<Suspended>,
 }

@@ -3,13 +3,13 @@
 
 use super::admit::Fit;
 use super::departures::Departures;
-use super::shard::Claim;
+
 use super::{Engine, Miss};
 use crate::cache::Cause;
 use crate::cache::expiry::{Age, Lifetimes, NEVER, ORIGIN, Times};
 use crate::cache::flight::Ending;
 use crate::cache::outcome::Answer;
-use crate::cache::policy::Worth;
+
 use crate::cache::table::{Entry, Slot};
 use crate::raw::Lease;
 
@@ -88,7 +88,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
     pub(crate) fn patience(&self) -> u64 {
         let alone = self.engine.zip(self.flight).filter(|&(engine, id)| {
             let _lease = Lease::new();
-            let shard = engine.shard(engine.shard_of(self.hash)).read();
+            let shard = engine.shard_for(self.hash).read();
             let flight = shard
                 .as_ref()
                 .and_then(|shard| shard.flights.get(self.hash.in_shard(), id));
@@ -108,11 +108,8 @@ impl<K, V: Clone> Miss<'_, K, V> {
         let was_in_flight = self.hold_meanwhile(key, recalled);
         if let Some(engine) = self.engine {
             let mut gone = Departures::new(engine);
-            let lock = engine.shard(engine.shard_of(self.hash));
-            let audience = self.leave(&mut lock.write(), &mut gone, true);
-            if let Some(audience) = audience {
-                audience.end(Ending::Served(Answer::Value(value.clone())));
-            }
+            let served = || Ending::Served(Answer::Value(value.clone()));
+            self.leave_with(engine.shard_for(self.hash).write(), &mut gone, served);
         }
         (value, was_in_flight)
     }
@@ -123,12 +120,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
             return false;
         };
         let Recalled { value, life, rest } = recalled;
-        let weight = engine.weigh(&key, &value);
-        let claim = Claim {
-            weight,
-            worth: Worth::new(engine.core.pace.typical(), weight),
-            recursive: false,
-        };
+        let claim = engine.core.untimed_claim(engine.weigh(&key, &value));
         let lifetimes = &engine.core.settings.lifetimes;
         let times = (engine.core.values_expire && lifetimes.limit(life.ttl)).then(|| {
             let now = engine.core.clock.now();

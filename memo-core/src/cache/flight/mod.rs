@@ -6,12 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashTable;
 
+pub(super) use loan::Loan;
+pub(crate) use loan::Repay;
 pub(super) use pace::{Pace, Stopwatch};
 pub(super) use room::{Audience, Ending, Turn, Waiter};
 
 #[cfg_attr(target_family = "wasm", path = "alarm_wasm.rs")]
 pub(super) mod alarm;
 mod cycles;
+mod loan;
 mod pace;
 mod room;
 pub(super) mod stack;

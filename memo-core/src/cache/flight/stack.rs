@@ -4,8 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
 
-use super::FlightId;
-use crate::cache::engine::Loan;
+use super::{FlightId, Loan};
 
 /// The outermost computation of one cache.
 struct Root {
@@ -71,7 +70,7 @@ impl Lists {
     fn has_loan(&self, cache: usize) -> bool {
         self.roots
             .iter()
-            .any(|root| root.loans.iter().any(|loan| loan.is_from(cache)))
+            .any(|root| root.loans.iter().any(|loan| loan.cache == cache))
     }
 
     /// Moves a lone computation into the lists.
