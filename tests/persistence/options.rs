@@ -123,6 +123,48 @@ fn invalidate_if_beats_a_refresh_though_it_spares_the_old_value() {
 }
 
 #[test]
+fn a_refresh_outdates_the_old_value_whatever_happens_meanwhile() {
+    type Body<'a> = &'a (dyn Fn() -> Result<u8, ()> + Sync);
+    #[memoize(persist = STORE, version = 1, skip(body), handle)]
+    fn contested(body: Body) -> Result<u8, ()> {
+        body()
+    }
+    let elsewhere =
+        |work: &(dyn Fn() + Sync)| thread::scope(|scope| scope.spawn(work).join().unwrap());
+    contested(&|| Ok(1)).unwrap();
+
+    let read_meanwhile = || {
+        restart("contested");
+        elsewhere(&|| assert_eq!(contested::with_status(&|| Ok(0)), (Ok(1), Stored)));
+        Ok(2)
+    };
+    assert_eq!(contested::refresh(&read_meanwhile), Ok(Ok(2)));
+    assert_eq!(contested(&|| Ok(0)), Ok(2));
+
+    let overtaken_by_a_failure = || {
+        elsewhere(&|| assert_eq!(contested::refresh(&|| Err(())), Ok(Err(()))));
+        Ok(3)
+    };
+    assert_eq!(contested::refresh(&overtaken_by_a_failure), Ok(Ok(3)));
+    assert_eq!(contested(&|| Ok(4)), Ok(4));
+}
+
+#[test]
+fn a_stored_value_takes_the_room_of_an_expired_one_first() {
+    #[memoize(persist = STORE, version = 1, capacity = 2, policy = lru, ttl = |ttl| *ttl, handle)]
+    fn roomy(millis: u64) -> Duration {
+        Duration::from_millis(millis)
+    }
+    roomy(900_000);
+    restart("roomy");
+    roomy(800_000);
+    roomy(50);
+    sleep(SECOND / 10);
+    assert_eq!(roomy::with_status(900_000).1, Stored);
+    assert!(roomy::peek(800_000).is_some());
+}
+
+#[test]
 fn a_run_that_memory_has_forgotten_is_still_waited_for() {
     #[memoize(persist = STORE, version = 1, skip(body), handle)]
     fn forgotten(body: &dyn Fn()) {

@@ -131,8 +131,14 @@ impl Times {
         }
     }
 
+    /// For times that were just made: with the moment of their making, which saves reading a clock.
     #[inline]
-    pub fn last_used(&self) -> u64 {
+    pub fn when_new(&self) -> (&Self, u64) {
+        (self, self.last_used())
+    }
+
+    #[inline]
+    fn last_used(&self) -> u64 {
         self.last_used.load(Relaxed)
     }
 

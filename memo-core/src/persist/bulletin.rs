@@ -1,24 +1,25 @@
 //! One record for each function, which holds its generation and its latest invalidations.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::entry::{KEEP_UNUSED, finished, time_since_write};
-use super::health::in_time;
+use super::health::{PATIENCE, in_time};
 use super::identity::Identity;
 use super::shelf::write_if;
 use crate::store::backend::{Expect, RecordId, Stored, millis, random_bytes};
+use crate::store::background::sleep;
 use crate::store::codec::{self, Blob};
+use crate::store::lease::poll_interval;
 use crate::store::{Error, ErrorKind, Kind, Owner, Store};
 
 /// A reader that has missed more than this holds empties its memory.
-const MAX_NOTICES: usize = 256;
+pub(super) const MAX_NOTICES: usize = 256;
 const MAX_BYTES: usize = 16 << 10;
 /// Every reader that is in touch has seen notices this old.
 const NOTICES_LAST: Duration = Duration::from_secs(10);
-const MAX_TRIES: usize = 100;
 
 /// What other processes are to forget.
-#[derive(Clone)]
+#[derive(PartialEq)]
 pub(super) enum Notice {
     Key(Vec<u8>),
     /// All that they have in memory. The store may still hold some of it.
@@ -91,12 +92,12 @@ impl Bulletin {
     }
 }
 
-/// Reads the function's bulletin, which is made if there is none, and adds `notice` to it. Returns
-/// it as it was, and the position after the notice.
+/// Reads the function's bulletin, which is made if there is none, and adds `notices` to it. Returns
+/// it as it was, and the position after them.
 pub(super) async fn exchange(
     store: &Store,
     identity: &Identity,
-    notice: Option<&Notice>,
+    notices: &[Notice],
 ) -> Result<(Bulletin, Position), Error> {
     let id = RecordId::new(
         store.namespace(),
@@ -104,13 +105,14 @@ pub(super) async fn exchange(
         "bulletin",
         &identity.digest,
     )?;
-    for _ in 0..MAX_TRIES {
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
         let record = in_time(store.get(&id)).await?;
         let found = record.as_ref().and_then(Bulletin::decode);
         let age = record.as_ref().map_or(Duration::ZERO, time_since_write);
         let before = match found {
             // It must outlast the results that depend on it.
-            Some(before) if notice.is_none() && age < KEEP_UNUSED => {
+            Some(before) if notices.is_empty() && age < KEEP_UNUSED => {
                 let position = before.position;
                 return Ok((before, position));
             }
@@ -123,7 +125,7 @@ pub(super) async fn exchange(
             position: before.position,
             keys: recent.map(|key| Blob(key.0.clone())).collect(),
         };
-        if let Some(notice) = notice {
+        for notice in notices {
             after = after.with(notice)?;
         }
         let bytes = after.encode()?;
@@ -132,6 +134,9 @@ pub(super) async fn exchange(
         if write_if(store, &id, expect, &draft).await? {
             return Ok((before, after.position));
         }
+        // At random, or the same process would lose each time.
+        let share = u32::from(random_bytes()?[0]);
+        sleep(poll_interval(start.elapsed()) * 2 * share / 256).await;
     }
     let message = "too many processes are invalidating this function at once";
     Err(Error::new(ErrorKind::Busy, message))

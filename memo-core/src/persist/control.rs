@@ -6,6 +6,7 @@
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::any::Any;
+use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -37,7 +38,7 @@ impl Function {
     fn shelf_now(&'static self) -> Result<Arc<Shelf>, Error> {
         match self.known_shelf() {
             Some(Ok(shelf)) => Ok(shelf),
-            _ => self.contact(None),
+            _ => self.catch_up(),
         }
     }
 
@@ -51,7 +52,7 @@ impl Function {
         loop {
             let changed = block_here(change(&shelf, &shelf.id(name)?));
             let changed = changed.map_err(|error| self.failed(&self.writes, &shelf, error))?;
-            let current = self.contact(Some(&Notice::Key(name.into())))?;
+            let current = self.post(Notice::Key(name.into()))?;
             if current.generation == shelf.generation {
                 return Ok(changed);
             }
@@ -80,7 +81,7 @@ pub fn invalidate<Q: Query, V: Send + Sync>(
                 removed
             }
             // It was never stored, but other processes may have it in memory.
-            Err(_) => function.contact(Some(&Notice::Memory)).map(|_| None),
+            Err(_) => function.post(Notice::Memory).map(|_| None),
         });
         let is_result = |record: Stored| record.state == State::Done;
         Ok(removed.await?.is_some_and(is_result) || was_in_memory)
@@ -132,9 +133,7 @@ fn put<K, V>(
     let key = match name {
         Ok(key) => key,
         Err(error) => {
-            return function
-                .contact(Some(&Notice::Memory))
-                .and(Err(error.clone()));
+            return function.post(Notice::Memory).and(Err(error.clone()));
         }
     };
     // If the value cannot be stored, the one that it replaces must still go.
@@ -161,9 +160,9 @@ pub async fn clear(function: &'static Function, site: &'static Site) -> Result<(
         return Ok(());
     }
     let cleared = unblock(move || {
-        let cleared = function.contact(Some(&Notice::Everything));
+        let (old, posted) = (function.catch_up(), function.post(Notice::Everything));
         site.clear();
-        cleared
+        posted.and(old)
     });
     // The new generation has made the old records unreachable, and this gives their room back.
     let old = cleared.await?;
@@ -214,7 +213,8 @@ async fn sift(
     if current_sandbox().is_some() {
         return Ok(0);
     }
-    let shelf = unblock(|| function.contact(None)).await?;
+    let shelf = unblock(|| function.catch_up()).await?;
+    let unfinished = Unfinished(function);
     // Runs go first, so that what one stores meanwhile is there to be tested.
     let mut walk = shelf.walk();
     while let Some(batch) = walk.next_batch().await? {
@@ -239,6 +239,20 @@ async fn sift(
             }
         }
     }
-    unblock(|| function.contact(Some(&Notice::Memory))).await?;
+    mem::forget(unfinished);
+    unblock(|| function.post(Notice::Memory)).await?;
     Ok(removed)
+}
+
+/// If a [`sift`] fails, panics or is dropped, no memory may keep what it has removed so far.
+struct Unfinished(&'static Function);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        let function = self.0;
+        spawn(unblock(|| {
+            function.forget(&None);
+            function.post(Notice::Memory)
+        }));
+    }
 }

@@ -63,9 +63,11 @@ pub fn clear_cache_file() -> Result<(), Error> {
         removed.map_err(|error| cannot_use(&folder, &error))?;
     }
     let users = USERS.lock().clone();
-    users
-        .iter()
-        .try_for_each(|function| function.contact(None).map(drop))
+    users.iter().try_for_each(|function| {
+        let caught_up = function.catch_up();
+        function.forget(&None);
+        caught_up.map(drop)
+    })
 }
 
 struct Opened {

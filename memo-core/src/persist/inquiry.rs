@@ -6,8 +6,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::contact::POLL_INTERVAL;
 use super::entry::{Entry, KEEP_UNUSED, time_since_write};
-use super::function::{Function, POLL_INTERVAL};
+use super::function::Function;
 use super::shelf::Shelf;
 use super::ticket::{self, Ticket};
 use super::wait::Wait;
@@ -74,7 +75,7 @@ impl<'a, V> Question<'a, V> {
         let function = self.function;
         let shelf = match self.is_forced {
             // It must not go to a generation that another process has just cleared.
-            true => unblock(|| function.contact(None)).await?,
+            true => unblock(|| function.catch_up()).await?,
             false => function.shelf().await?,
         };
         let mut inquiry = Inquiry {

@@ -4,6 +4,7 @@
 use std::any::Any;
 use std::hash::Hasher;
 use std::marker::PhantomData;
+use std::sync::atomic::AtomicU64;
 
 use once_cell::sync::OnceCell;
 use serde::Serialize;
@@ -70,6 +71,8 @@ pub struct Instance<K: 'static, V: 'static> {
     invalidate: fn(&Engine<K, V>, &K),
     pub(super) values: Serde<V>,
     likeness: Likeness<V>,
+    /// How many calls have begun to ask the store.
+    pub(super) inquiries: AtomicU64,
 }
 
 /// `None` in a test's sandbox, which starts empty and leaves nothing behind.
@@ -96,6 +99,7 @@ pub fn instance<Marker, Q: Query, V: Send + Sync + 'static>(
             invalidate: |engine, key| _ = engine.invalidate(&Owned::<Q>(key, PhantomData)),
             values,
             likeness,
+            inquiries: AtomicU64::new(0),
         }));
         function.memories.lock().push(instance);
         instance

@@ -2,12 +2,14 @@
 //!
 //! A hit never comes here. The caller that leads a miss asks the store first (`inquiry`), and runs
 //! the body on a `ticket` that any invalidation makes void. Other processes learn of invalidations
-//! from the function's `bulletin`, which each of them reads four times a second (`function`).
+//! from the function's `bulletin`, which each of them reads four times a second (`contact`).
 
 mod bulletin;
 mod call;
+mod contact;
 mod control;
 mod entry;
+mod errand;
 #[cfg(feature = "sqlite")]
 mod file;
 mod function;

@@ -7,7 +7,8 @@ use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
-use super::call::{Done, Ending, Errand, Miss};
+use super::call::Miss;
+use super::errand::{Done, Ending, Errand};
 use crate::cache::engine::Running;
 use crate::cache::outcome::{SharedOutcome, Status};
 use crate::store::Error;

@@ -4,11 +4,12 @@
 //! replaces that very record or nothing, so removing the record beats a run in any process.
 
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::entry::Sealed;
+use super::entry::{Entry, Sealed};
 use super::shelf::Shelf;
 use super::trim;
+use crate::cache::expiry::nanos;
 use crate::store::backend::{Expect, RecordId, Stored, millis, random_bytes};
 use crate::store::lease::{Attempt, Lease};
 use crate::store::{Error, Owner, State};
@@ -46,6 +47,25 @@ pub(super) async fn claim(shelf: &Shelf, id: &RecordId) -> Result<Result<Lease, 
     trim::with_room(&shelf.store, try_once).await
 }
 
+/// Removes a result from before a refresh began. The refresh that overtook that one may yet fail.
+pub(super) async fn remove_older(
+    shelf: &Shelf,
+    id: &RecordId,
+    began: Instant,
+) -> Result<(), Error> {
+    /// The store's clock counts whole milliseconds, and some move in ticks.
+    const SLACK: Duration = Duration::from_millis(20);
+    loop {
+        let oldest = nanos(began.elapsed().saturating_sub(SLACK));
+        let is_older =
+            |record: &Stored| Entry::open(id, record).is_ok_and(|entry| entry.life.age >= oldest);
+        match shelf.get(id).await?.filter(is_older) {
+            Some(record) if !shelf.remove(id, Expect::unchanged(&record)).await? => {}
+            _ => return Ok(()),
+        }
+    }
+}
+
 impl Ticket {
     /// Stores the result, and says whether the ticket was still good.
     pub async fn redeem(mut self, sealed: &Sealed) -> Result<bool, Error> {
@@ -62,12 +82,11 @@ impl Ticket {
         Ok(was_stored)
     }
 
-    /// There is a new result, but not one to store.
-    pub async fn discard(self) -> Result<(), Error> {
-        if self.expect.state == State::Done {
-            self.shelf.remove(&self.id, self.expect).await?;
-        }
-        self.release().await
+    /// There is a new result, but not one to store. Says whether no old one can be left.
+    pub async fn discard(self) -> Result<bool, Error> {
+        let is_gone =
+            self.expect.state != State::Done || self.shelf.remove(&self.id, self.expect).await?;
+        self.release().await.map(|()| is_gone)
     }
 
     /// There is no new result, so an old one stays.

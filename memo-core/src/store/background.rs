@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use super::{Error, ErrorKind};
@@ -120,12 +121,22 @@ pub(crate) async fn unblock<T: Send + 'static>(job: impl FnOnce() -> T + Send + 
     if may_block() {
         return job();
     }
-    elsewhere(job).await
+    // A burst of jobs must leave threads for `elsewhere`.
+    static THREADS: Semaphore = Semaphore::const_new(64);
+    let in_turn = async {
+        let _thread = THREADS.acquire().await;
+        elsewhere(job).await
+    };
+    outcome(spawn(in_turn)).await
 }
 
 /// [`unblock`], never on this thread, so that the caller can stop waiting.
 pub(crate) async fn elsewhere<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
-    let ended = RUNTIME.spawn_blocking(job).await;
+    outcome(RUNTIME.spawn_blocking(job)).await
+}
+
+async fn outcome<T>(task: JoinHandle<T>) -> T {
+    let ended = task.await;
     ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 

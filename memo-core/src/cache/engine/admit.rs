@@ -115,7 +115,7 @@ impl<K, V> Engine<K, V> {
         let room = self.lock_with_room(
             number,
             claim,
-            times.as_ref(),
+            times.as_ref().map(Times::when_new),
             &mut gone,
             &mut |shard, gone| {
                 Self::forget(
@@ -170,16 +170,14 @@ impl<K, V> Engine<K, V> {
         &self,
         number: usize,
         claim: Claim,
-        times: Option<&Times>,
+        times_and_now: Option<(&Times, u64)>,
         gone: &mut Departures<'_, K, V>,
         prepare: &mut Prepare<'_, K, V>,
     ) -> Option<(WriteGuard<'_, Shard<K, V>>, Fit)> {
-        let now = times.map(Times::last_used);
+        let now = times_and_now.map(|(_, now)| now);
         let now = now.or_else(|| self.core.can_expire().then(|| self.core.clock.now()));
         let lifetimes = &self.core.settings.lifetimes;
-        let stillborn = times
-            .zip(now)
-            .is_some_and(|(times, now)| times.dead_at(lifetimes) <= now);
+        let stillborn = times_and_now.is_some_and(|(times, now)| times.dead_at(lifetimes) <= now);
         let mut backoff = Backoff::default();
         let mut may_evict_here = false;
         loop {

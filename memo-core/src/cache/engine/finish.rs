@@ -156,7 +156,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
         let room = engine.lock_with_room(
             number,
             claim,
-            times.as_ref(),
+            times.as_ref().map(Times::when_new),
             &mut gone,
             &mut |shard, gone| {
                 let Some(older) = self.older_entry(shard, id) else {

@@ -122,8 +122,9 @@ impl<K, V: Clone> Miss<'_, K, V> {
         let Recalled { value, life, rest } = recalled;
         let claim = engine.core.untimed_claim(engine.weigh(&key, &value));
         let lifetimes = &engine.core.settings.lifetimes;
-        let times = (engine.core.values_expire && lifetimes.limit(life.ttl)).then(|| {
-            let now = engine.core.clock.now();
+        let now = (engine.core.values_expire && lifetimes.limit(life.ttl))
+            .then(|| engine.core.clock.now());
+        let times = now.map(|now| {
             let times = life.times(now, lifetimes);
             times.rest_until(now.saturating_add(rest));
             times
@@ -137,7 +138,13 @@ impl<K, V: Clone> Miss<'_, K, V> {
             }
             older.is_some()
         };
-        let room = engine.lock_with_room(number, claim, times.as_ref(), &mut gone, &mut make_way);
+        let room = engine.lock_with_room(
+            number,
+            claim,
+            times.as_ref().zip(now),
+            &mut gone,
+            &mut make_way,
+        );
         let Some((mut shard, fit)) = room else {
             return false;
         };

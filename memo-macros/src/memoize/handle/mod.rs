@@ -127,15 +127,17 @@ impl Handle<'_> {
         let [with_status, refresh] =
             [Purpose::ValueAndStatus, Purpose::Refresh].map(|purpose| self.call(purpose));
         let refreshed = self.change.returns(quote!(#output));
+        // A function that is called only in these ways is still in use.
+        let in_use = quote!(let _ = #ident::<#(#parameters),*>;);
         quote! {
             /// Calls the function, and says where the result came from.
             #vis #asyncness fn with_status #generics(#inputs) -> (#output, #runtime::Status) #bounds {
-                // A function that is called only in this way is still in use.
-                let _ = #ident::<#(#parameters),*>;
-                #with_status
+                #in_use #with_status
             }
             /// Runs the body and keeps its result. Until then, other callers get the old value.
-            #errors #vis #asyncness fn refresh #generics(#inputs) -> #refreshed #bounds { #refresh }
+            #errors #vis #asyncness fn refresh #generics(#inputs) -> #refreshed #bounds {
+                #in_use #refresh
+            }
         }
     }
 }
