@@ -64,7 +64,9 @@ fn check(store: &Store, [other, old, new]: [Function; 3]) {
     assert!((0..40).all(|key| is_stored(new, key)));
     assert!(!is_stored(old, 0));
 
-    fill(new, 40..300);
+    for first in (40..300).step_by(5) {
+        fill(new, first..first + 5);
+    }
     let kept = (0..300).rev().take_while(|&key| is_stored(new, key));
     assert!((65..=100).contains(&kept.count()));
     assert!(!is_stored(other, 0));
