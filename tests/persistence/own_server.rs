@@ -46,7 +46,6 @@ fn survives_an_outage(kind: &str) {
     goes_on_without_the_store(&mut late, "late");
     assert_eq!(early.ask("call a"), "old Hit");
     assert!(runner.ask("invalidate a").starts_with("error"));
-    assert!(runner.ask("clear").starts_with("error"));
 
     server.order("start");
     fleet.set_truth("new");
@@ -59,6 +58,12 @@ fn survives_an_outage(kind: &str) {
     late.comes_to_see("late0", "new");
     comes_to_store_again(&mut early);
     comes_to_store_again(&mut late);
+
+    server.order("crash");
+    assert!(runner.ask("clear").starts_with("error"));
+    fleet.set_truth("newest");
+    server.order("start");
+    early.comes_to_see("a", "newest");
 }
 
 #[cfg(feature = "postgres")]
