@@ -106,6 +106,17 @@ fn a_task_is_send_with_an_error_that_is_not() {
 }
 
 #[test]
+fn a_large_body_is_held_once() {
+    #[memoize(persist = STORE, version = 1, handle)]
+    async fn bulky(at: usize) -> u8 {
+        let buffer = std::hint::black_box([7; 10_000]);
+        tokio::task::yield_now().await;
+        buffer[at]
+    }
+    assert!(size_of_val(&bulky(0)) < size_of_val(&bulky::uncached(0)) + 1000);
+}
+
+#[test]
 fn recursion_and_re_entry() {
     #[memoize(persist = STORE, version = 1)]
     fn stored_depth(n: u64) -> u64 {
