@@ -5,6 +5,8 @@ mod disk;
 #[path = "../../src/race.rs"]
 mod race;
 mod shared;
+#[path = "../../stores/src/throwaway.rs"]
+mod throwaway;
 
 use std::env;
 use std::process::Command;

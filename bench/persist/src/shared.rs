@@ -1,7 +1,6 @@
 //! `persist = STORE`: Redis beside cached's Redis store, and each store by itself.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -11,29 +10,15 @@ use memo_core::store::Store;
 use memo_core::{Status, memoize};
 
 use crate::race::{Track, median, ours, peer};
+use crate::throwaway::Server;
 use crate::{new_keys, sized, text};
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
-/// A throwaway server, which stops when this process ends.
-fn serve(kind: &str) -> (String, Child) {
-    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/serve"));
-    let piped = command
-        .arg(kind)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
-    let mut script = piped.spawn().unwrap();
-    let mut lines = BufReader::new(script.stdout.take().unwrap()).lines();
-    (
-        lines.next().expect("the server did not start").unwrap(),
-        script,
-    )
-}
-
 /// As a Redis that only holds caches is run.
-fn serve_redis() -> (String, Child) {
-    let (url, script) = serve("redis");
-    let set = ["-u", &url, "CONFIG", "SET", "appendonly", "no"];
+fn serve_redis() -> Server {
+    let server = Server::start("redis");
+    let set = ["-u", &server.url, "CONFIG", "SET", "appendonly", "no"];
     assert!(
         Command::new("redis-cli")
             .args(set)
@@ -42,7 +27,7 @@ fn serve_redis() -> (String, Child) {
             .status
             .success()
     );
-    (url, script)
+    server
 }
 
 static REDIS: OnceLock<String> = OnceLock::new();
@@ -76,8 +61,8 @@ async fn in_redis_async(key: u64) -> Result<String, String> {
 }
 
 pub fn beside_cached() {
-    let (url, mut server) = serve_redis();
-    REDIS.get_or_init(|| url);
+    let server = serve_redis();
+    REDIS.get_or_init(|| server.url.clone());
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let mut track = Track::new(String::new(), 11);
     for (bytes, count) in [(8, 500), (64 << 10, 100)] {
@@ -115,7 +100,6 @@ pub fn beside_cached() {
     }
     assert_eq!(shared::stats().store_errors, 0);
     track.report("Redis");
-    server.wait().unwrap();
 }
 
 /// Two functions with one name, on two connections, stand for two processes.
@@ -171,9 +155,7 @@ pub fn on_each_store() {
         "SQLite",
         format!("sqlite://{}/a.db", folder.path().display())
     );
-    let ((redis_url, mut redis), (postgres_url, mut postgres)) = (serve_redis(), serve("postgres"));
-    time_store!("Redis", redis_url);
-    time_store!("PostgreSQL", postgres_url);
-    redis.wait().unwrap();
-    postgres.wait().unwrap();
+    let (redis, postgres) = (serve_redis(), Server::start("postgres"));
+    time_store!("Redis", redis.url.clone());
+    time_store!("PostgreSQL", postgres.url.clone());
 }

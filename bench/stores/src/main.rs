@@ -13,6 +13,7 @@ mod memory;
 mod scale;
 mod servers;
 mod sqlite;
+mod throwaway;
 mod wide;
 
 use std::hash::{BuildHasher, RandomState};

@@ -1,43 +1,15 @@
 //! 32 callers on a server, beside the same statements written by hand.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
-
 use memo_core::idempotency::Error;
 use memo_core::idempotent;
 use memo_core::store::Store;
 use sqlx::{Connection, PgConnection, PgTransaction};
 use tokio::runtime::Runtime;
 
+use crate::throwaway::Server;
 use crate::{CENTS, by_hand, compare, on_tasks, pay_each, pay_on_threads, time_twice};
 
 const CALLERS: usize = 32;
-
-/// A throwaway server with durable settings.
-pub struct Server {
-    pub url: String,
-    script: Child,
-}
-
-impl Server {
-    pub fn start(kind: &str) -> Server {
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/serve"));
-        let piped = command
-            .arg(kind)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
-        let mut script = piped.spawn().unwrap();
-        let mut lines = BufReader::new(script.stdout.take().unwrap()).lines();
-        let url = lines.next().expect("the server did not start").unwrap();
-        Server { url, script }
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.script.wait().unwrap();
-    }
-}
 
 /// An empty store of any kind, and a folder beside it.
 pub struct Place {
