@@ -121,7 +121,7 @@ fn a_full_memory_store_refuses_new_keys_and_evicts_nothing() {
     assert_eq!(fill(Duration::ZERO).0, 300, "expired records make room");
 }
 
-/// The key `a` must hold a record of format 2 that would have expired in format 1.
+/// The key `a` must hold a record of format 3 that would have expired in a known format.
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
 pub fn assert_newer_format_is_refused(store: &Store) {
     let ledger = Ledger::default();
@@ -129,7 +129,7 @@ pub fn assert_newer_format_is_refused(store: &Store) {
     ledger.pay(call(store, "other")).unwrap();
     let error = store_error(ledger.pay(call(store, "a").rerun_unknown()));
     assert_eq!((error.kind(), ledger.charges()), (ErrorKind::Unreadable, 1));
-    assert!(error.to_string().contains("newer format 2"), "{error}");
+    assert!(error.to_string().contains("newer format 3"), "{error}");
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn a_newer_record_in_redis_is_not_absent() {
     write
         .arg(key)
         .arg("format")
-        .arg(2)
+        .arg(3)
         .exec(&mut client)
         .unwrap();
     assert_newer_format_is_refused(&place.open());

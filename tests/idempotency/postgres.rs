@@ -180,7 +180,7 @@ async fn purging_takes_expired_records_but_not_newer_ones() {
         ledger.pay(call(&store, key)).unwrap();
     }
     let age = r"UPDATE memo_records SET expires_at = 1,
-        format = CASE WHEN id LIKE '%\377a'::bytea THEN 2 ELSE 1 END";
+        format = CASE WHEN id LIKE '%\377a'::bytea THEN 3 ELSE 1 END";
     pool.execute(age).await.unwrap();
     let reopened = Store::builder().postgres_pool(pool.clone()).await.unwrap();
     crate::bad_input::assert_newer_format_is_refused(&reopened);

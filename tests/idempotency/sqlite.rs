@@ -166,7 +166,7 @@ fn ordinary_calls_purge_expired_records() {
 fn a_newer_record_is_not_absent() {
     let (place, store, shop) = shop();
     Ledger::default().pay(call(&store, "a")).unwrap();
-    let upgrade = "UPDATE memo_records SET format = 2, expires_at = 1";
+    let upgrade = "UPDATE memo_records SET format = 3, expires_at = 1";
     shop.execute(upgrade, []).unwrap();
     assert_newer_format_is_refused(&place.open());
 }

@@ -115,6 +115,16 @@ impl RecordId {
         kind_of(&self.0)
     }
 
+    /// The version of the stored format to insert the record with: the oldest that describes its
+    /// kind, so that programs of different releases share all that they can.
+    #[inline]
+    pub fn format(&self) -> i16 {
+        match self.kind() {
+            Some(Kind::Call | Kind::Request) => 2,
+            _ => 1,
+        }
+    }
+
     /// Whether the record belongs to a cache, so that losing it costs only time.
     #[inline]
     pub fn is_cached(&self) -> bool {

@@ -5,9 +5,12 @@ use std::fmt;
 use super::Owner;
 use crate::store::{Error, ErrorKind};
 
-/// The version of the stored format. A backend keeps it with each record, never changes or removes
-/// a record of another version, and fails on reading one; see [`check_format`].
-pub const FORMAT: i16 = 1;
+/// The newest version of the stored format. A backend keeps [`RecordId::format`] with each record
+/// that it inserts. It never changes or removes a record of a newer version than this, and fails on
+/// reading one; see [`check_format`].
+///
+/// [`RecordId::format`]: super::RecordId::format
+pub const FORMAT: i16 = 2;
 
 /// How far a call has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -152,11 +155,11 @@ impl Stored {
     }
 }
 
-/// Refuses a record of another format. Call it before reading the record's other fields.
+/// Refuses a record of an unknown format. Call it before reading the record's other fields.
 pub fn check_format(format: i16) -> Result<(), Error> {
     match format {
-        FORMAT => Ok(()),
-        ..FORMAT => Err(damaged(format_args!("it has the unknown format {format}"))),
+        1..=FORMAT => Ok(()),
+        ..1 => Err(damaged(format_args!("it has the unknown format {format}"))),
         _ => Err(Error::new(
             ErrorKind::Unreadable,
             format_args!(

@@ -1,5 +1,6 @@
 //! The backend's operations in SQLite's SQL, for the store's connection and a caller's alike.
 
+use rusqlite::types::Null;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, ToSql, ffi, params};
 
 use crate::store::backend::{
@@ -28,10 +29,10 @@ pub(super) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS memo_counter (id INTEGER PRIMARY KEY, value INTEGER NOT NULL);
     COMMIT;";
 
-// In every statement ?1 is the time. A record of another format never counts as expired.
+// In every statement ?1 is the time. A record of a newer format never counts as expired.
 macro_rules! expired {
     () => {
-        "(format = 1 AND expires_at IS NOT NULL AND expires_at <= ?1)"
+        "(format IN (1, 2) AND expires_at IS NOT NULL AND expires_at <= ?1)"
     };
 }
 
@@ -50,7 +51,7 @@ macro_rules! select {
 macro_rules! expected {
     () => {
         concat!(
-            " WHERE id = ?2 AND format = 1 AND owner = ?3
+            " WHERE id = ?2 AND format IN (1, 2) AND owner = ?3
                 AND (state = ?4 OR (?4 = 2 AND state = 0 AND lease_until <= ?1))
                 AND NOT ",
             expired!()
@@ -67,13 +68,14 @@ pub(crate) fn insert(
     const SQL: &str = concat!(
         "INSERT INTO memo_records (id, format, started_at,
             state, owner, fingerprint, lease_until, expires_at, retain, note, value)
-        VALUES (?2, 1, ?1, ?5, ?6, ?7, ?1 + ?8, ?1 + ?9, ?10, ?11, ?12)
-        ON CONFLICT (id) DO UPDATE SET started_at = ?1, state = ?5, owner = ?6, fingerprint = ?7,
-            lease_until = ?1 + ?8, expires_at = ?1 + ?9, retain = ?10, note = ?11, value = ?12
+        VALUES (?2, ?3, ?1, ?5, ?6, ?7, ?1 + ?8, ?1 + ?9, ?10, ?11, ?12)
+        ON CONFLICT (id) DO UPDATE SET format = ?3, started_at = ?1, state = ?5, owner = ?6,
+            fingerprint = ?7, lease_until = ?1 + ?8, expires_at = ?1 + ?9, retain = ?10,
+            note = ?11, value = ?12
         WHERE ",
         expired!()
     );
-    if write(connection, SQL, id, None, draft)? {
+    if write(connection, SQL, id, [&id.format(), &Null], draft)? {
         return Ok(Insertion::Inserted);
     }
     Ok(get(connection, id)?.map_or(Insertion::Contended, Insertion::Exists))
@@ -90,21 +92,22 @@ pub(crate) fn replace(
             lease_until = ?1 + ?8, expires_at = ?1 + ?9, retain = ?10, note = ?11, value = ?12",
         expected!()
     );
-    write(connection, SQL, id, Some(expect), draft)
+    let Expect { owner, state } = expect;
+    write(connection, SQL, id, [&owner.0, &(state as i16)], draft)
 }
 
 fn write(
     connection: &Connection,
     sql: &str,
     id: &RecordId,
-    expect: Option<Expect>,
+    [third, fourth]: [&dyn ToSql; 2],
     draft: &Draft<'_>,
 ) -> Result<bool, Error> {
     let values = params![
         system_time(),
         id.as_bytes(),
-        expect.map(|expect| expect.owner.0),
-        expect.map(|expect| expect.state as i16),
+        third,
+        fourth,
         draft.state as i16,
         draft.owner.0,
         draft.fingerprint,
@@ -174,7 +177,7 @@ pub(crate) fn purge(connection: &Connection, limit: usize) -> Result<usize, Erro
 
 pub(super) fn clear(connection: &Connection, group: &[u8], limit: usize) -> Result<usize, Error> {
     const SQL: &str = "DELETE FROM memo_records WHERE rowid IN (
-        SELECT rowid FROM memo_records WHERE id > ?1 AND id < ?2 AND format = 1 LIMIT ?3)";
+        SELECT rowid FROM memo_records WHERE id > ?1 AND id < ?2 AND format IN (1, 2) LIMIT ?3)";
     let end = backend::end_of_prefix(group);
     execute(connection, SQL, params![group, end, limit as i64])
 }
