@@ -39,11 +39,11 @@ macro_rules! now {
     };
 }
 
-/// Joins pieces of SQL. A record of another format never counts as `expired`.
+/// Joins pieces of SQL. A record of a newer format never counts as `expired`.
 macro_rules! sql {
     (@ now) => { now!() };
     (@ expired) => {
-        concat!("(r.format = 1 AND r.expires_at IS NOT NULL AND r.expires_at <= ", now!(), ")")
+        sql!("(r.format IN (1, 2) AND r.expires_at IS NOT NULL AND r.expires_at <= " now ")")
     };
     (@ head) => {
         sql!("format, state, owner, fingerprint, started_at, lease_until, retain, note, " now)
@@ -57,7 +57,7 @@ macro_rules! sql {
     (@ each_draft) => { sql!("w2, w3, w4, " now " + w5, " now " + w6, w7, w8, w9") };
     (@ drafted) => { "state, owner, fingerprint, lease_until, expires_at, retain, note, value" };
     (@ [expected $owner:literal $state:literal]) => {
-        sql!(" AND format = 1 AND owner = " $owner " AND (state = " $state
+        sql!(" AND format IN (1, 2) AND owner = " $owner " AND (state = " $state
             " OR (" $state " = 2 AND state = 0 AND lease_until <= " now "))
             AND NOT " expired)
     };
@@ -87,12 +87,13 @@ pub(crate) async fn insert(
         "WITH found AS (SELECT " head ", value" live " AND id = $1),
         inserted AS (
             INSERT INTO memo_records (id, format, started_at, " drafted ")
-            SELECT $1, 1, " now ", " draft " WHERE NOT EXISTS (SELECT FROM found)
+            SELECT $1, $10, " now ", " draft " WHERE NOT EXISTS (SELECT FROM found)
             ON CONFLICT DO NOTHING RETURNING 1)
         SELECT * FROM found
         UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM inserted"
     );
     let row = with_draft(SQL, id, draft)
+        .bind(id.format())
         .fetch_optional(&mut *connection)
         .await;
     match row.map_err(failure)? {
@@ -123,11 +124,11 @@ pub(super) async fn insert_all(
 ) -> Answers<Insertion> {
     const SQL: &str = sql!(
         "WITH writes AS (
-            SELECT * FROM " [each "" ""] " LEFT JOIN LATERAL (
+            SELECT * FROM " [each ", $10" ", w10"] " LEFT JOIN LATERAL (
                 SELECT " head ", value" live " AND id = w_id LIMIT 1) found ON true),
         inserted AS (
             INSERT INTO memo_records (id, format, started_at, " drafted ")
-            SELECT w_id, 1, " now ", " each_draft " FROM writes WHERE format IS NULL ORDER BY w_id
+            SELECT w_id, w10, " now ", " each_draft " FROM writes WHERE format IS NULL ORDER BY w_id
             ON CONFLICT DO NOTHING RETURNING id, owner)
         SELECT " head ", value, (w_id, w3) IN (SELECT id, owner FROM inserted)
         FROM writes ORDER BY place"
@@ -135,7 +136,9 @@ pub(super) async fn insert_all(
     if let [(id, draft)] = writes {
         return Ok(vec![Ok(insert(connection, id, &draft.as_draft()).await?)]);
     }
-    let rows = with_drafts(SQL, writes).fetch_all(&mut *connection).await;
+    let formats: Vec<_> = writes.iter().map(|(id, _)| id.format()).collect();
+    let query = with_drafts(SQL, writes).bind(formats);
+    let rows = query.fetch_all(&mut *connection).await;
     let mut answers = Vec::with_capacity(writes.len());
     for (row, (id, draft)) in rows.map_err(failure)?.iter().zip(writes) {
         answers.push(match (column::<Option<i16>>(row, 0)?, column(row, 10)?) {
@@ -228,7 +231,7 @@ pub(super) async fn clear(
     limit: usize,
 ) -> Result<usize, Error> {
     const SQL: &str = "DELETE FROM memo_records WHERE id = ANY (ARRAY (
-        SELECT id FROM memo_records WHERE id > $1 AND id < $2 AND format = 1
+        SELECT id FROM memo_records WHERE id > $1 AND id < $2 AND format IN (1, 2)
         ORDER BY id LIMIT $3 FOR UPDATE)) RETURNING 1";
     let query = sqlx::query(SQL)
         .bind(group)

@@ -144,8 +144,9 @@ impl Backend for Redis {
             keys.retain(|key| key.starts_with(&prefix));
             if scan.unfinished_only {
                 let states = server.run_all(&link, &fields_of(&keys, &HEAD[..2])).await?;
-                let done = [FORMAT, State::Done as i16].map(number);
-                keys = select(keys, &states, |state| *state != done);
+                let done = [number(State::Done as i16)];
+                let is_done = |head: &[Value]| has_known_format(head) && head.ends_with(&done);
+                keys = select(keys, &states, |head| !is_done(head));
             }
             let records = heads(&server, &link, &keys).await?;
             let next = (cursor != b"0").then_some(cursor);
@@ -169,8 +170,8 @@ impl Backend for Redis {
             let (count, mut unlist) = (keys.len(), redis::cmd("SREM"));
             unlist.arg(&group).arg(&keys);
             let formats = server.run_all(&link, &fields_of(&keys, &HEAD[..1])).await?;
-            let (ours, mut removals) = ([number(FORMAT)], redis::pipe());
-            for key in select(keys, &formats, |format| *format == ours) {
+            let mut removals = redis::pipe();
+            for key in select(keys, &formats, has_known_format) {
                 removals.cmd("DEL").arg(key);
             }
             server.run_all::<Value>(&link, &removals).await?;
@@ -244,6 +245,10 @@ fn select(
     wanted.map(|(key, _)| key).collect()
 }
 
+fn has_known_format(head: &[Value]) -> bool {
+    (1..=FORMAT).any(|format| head.first() == Some(&number(format)))
+}
+
 fn number(number: i16) -> Value {
     Value::BulkString(number.to_string().into())
 }
@@ -273,7 +278,7 @@ fn script(operation: &str, id: &RecordId, expect: Option<Expect>, draft: Option<
     command.arg(key).arg(operation);
     match expect {
         Some(expect) => command.arg(&expect.owner.0[..]).arg(expect.state as i16),
-        None => command.arg("").arg(""),
+        None => command.arg(id.format()).arg(""),
     };
     if let Some(draft) = draft {
         command.arg(draft.state as i16).arg(&draft.owner.0[..]);

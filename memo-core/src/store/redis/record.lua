@@ -1,7 +1,7 @@
 -- An insert, replace or remove of the record in the hash KEYS[1]. Redis expires the key.
--- ARGV: the operation; the expected owner and state; then the draft's state,
--- owner, fingerprint, lease, expiry, retention, note and value. An empty span means none.
--- Answers 1 if it wrote, 0 if it did not, or the record and the time.
+-- ARGV: the operation; the expected owner and state, or for an insert the format and nothing;
+-- then the draft's state, owner, fingerprint, lease, expiry, retention, note and value.
+-- An empty span means none. Answers 1 if it wrote, 0 if it did not, or the record and the time.
 local key, operation = KEYS[1], ARGV[1]
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -10,7 +10,7 @@ local exists = redis.call('EXISTS', key) == 1
 if operation == 'replace' or operation == 'remove' then
   local format, state, owner, lease_until =
     unpack(redis.call('HMGET', key, 'format', 'state', 'owner', 'lease_until'))
-  if format ~= '1' or owner ~= ARGV[2] then
+  if (format ~= '1' and format ~= '2') or owner ~= ARGV[2] then
     return 0
   end
   local is_unknown = state == '0' and tonumber(lease_until) <= now
@@ -26,7 +26,7 @@ elseif exists then
   record[10] = now
   return record
 else
-  redis.call('HSET', key, 'format', '1', 'started_at', now)
+  redis.call('HSET', key, 'format', ARGV[2], 'started_at', now)
 end
 
 redis.call('HSET', key, 'state', ARGV[4], 'owner', ARGV[5], 'fingerprint', ARGV[6],
