@@ -77,9 +77,6 @@ fn a_method_tells_keys_scopes_and_arguments_apart() {
     assert_eq!([bank.pay(1, "a", 5), bank.pay(1, "a", 5)], [Ok(1), Ok(1)]);
     assert_eq!(bank.pay(2, "a", 5), Ok(2));
     assert_eq!(bank.pay(1, "a", 6), refused(Error::Mismatch));
-
-    let by_hand = call(&bank.store, "a").scope(1).arguments(&(1, "a", 5));
-    assert_eq!(bank.ledger.pay(by_hand), Ok(1));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -363,3 +363,32 @@ mod on_servers {
         }
     }
 }
+
+#[test]
+#[cfg(feature = "sqlite")]
+fn a_finished_job_is_still_finished_years_later() {
+    let place = Place::sqlite();
+    let store = place.open();
+    store.job("invoices", "may").unwrap().finish().unwrap();
+    let forgotten = store.job("invoices", "june").unwrap().retain(PATIENCE);
+    forgotten.finish().unwrap();
+    let ten_years_pass = "UPDATE memo_records SET expires_at = expires_at - 315360000000";
+    let file = rusqlite::Connection::open(place.file()).unwrap();
+    file.execute(ten_years_pass, []).unwrap();
+    let is_finished = |month| store.job("invoices", month).unwrap().is_finished();
+    assert_eq!(["may", "june"].map(is_finished), [true, false]);
+}
+
+#[test]
+fn a_step_returns_though_its_job_is_abandoned_and_the_memory_store_is_full() {
+    let store = Place::memory().open();
+    let (job, (ended, has_ended)) = (store.job("mail", 1).unwrap(), std::sync::mpsc::channel());
+    std::thread::spawn(move || {
+        let fill = |key| call(&store, key).run(|_| false, || Ok::<_, Error>("x".repeat(15 << 20)));
+        ended.send(job.step("a", || {
+            store.job("mail", 1)?.abandon()?;
+            Ok::<_, Error>((0..100).any(|key| fill(key).is_err()))
+        }))
+    });
+    assert_eq!(has_ended.recv_timeout(PATIENCE), Ok(Ok(true)));
+}

@@ -5,7 +5,10 @@ mod support;
 
 mod attribute;
 mod bad_input;
+mod corrections;
 mod custom_backend;
+#[cfg(all(unix, feature = "sqlite", feature = "tower"))]
+mod forks;
 #[cfg(feature = "tower")]
 mod http;
 mod jobs;
@@ -17,6 +20,7 @@ mod postgres;
 #[cfg(all(unix, any(feature = "sqlite", feature = "postgres", feature = "redis")))]
 mod processes;
 mod records;
+mod releases;
 mod replays;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod replies;

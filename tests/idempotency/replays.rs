@@ -1,6 +1,7 @@
 //! A replay equals the first result or is an error, whatever serde loses on the way.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt::Debug;
 
 use memo_core::idempotency::Error;
 use memo_core::idempotent;
@@ -30,12 +31,18 @@ struct Statement {
     entries: HashMap<u32, Entry>,
 }
 
-/// Has neither.
+/// Its `Debug` hides what differs.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Reply {
     Accepted { id: u32 },
     Held { id: u32, reason: String },
+}
+
+impl Debug for Reply {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Reply")
+    }
 }
 
 /// Whether the repeat of a function that returns this value gets a value too.
@@ -65,7 +72,7 @@ fn is_replayed<T>(mut pay: impl FnMut(&Store) -> Result<T, Error>) -> bool {
     place.events().is_empty()
 }
 
-fn is_replayed_by_hand<T: Clone + Serialize + DeserializeOwned>(value: T) -> bool {
+fn is_replayed_by_hand<T: Clone + Debug + Serialize + DeserializeOwned>(value: T) -> bool {
     let as_call = is_replayed(|store| call(store, "a").run(|_| true, || Ok(value.clone())));
     let as_step = is_replayed(|store| store.job("mail", 1)?.step("a", || Ok(value.clone())));
     assert_eq!(as_call, as_step);
@@ -77,6 +84,8 @@ fn a_skipped_field_is_not_replayed_as_its_default() {
     for rate in [0.5, f64::NAN] {
         assert!(is_replayed!(Receipt, Receipt { rate, voucher: 0 }));
         assert!(!is_replayed!(Receipt, Receipt { rate, voucher: 7 }));
+        assert!(is_replayed_by_hand(Receipt { rate, voucher: 0 }));
+        assert!(!is_replayed_by_hand(Receipt { rate, voucher: 7 }));
     }
 }
 
@@ -86,6 +95,44 @@ fn an_untagged_variant_is_not_replayed_as_another() {
     assert!(!is_replayed!(Vec<Entry>, vec![Entry::Credit(5)]));
     assert!(is_replayed_by_hand(Entry::Debit(5)));
     assert!(!is_replayed_by_hand(Entry::Credit(5)));
+    assert!(!is_replayed_by_hand(vec![Entry::Credit(5)]));
+}
+
+#[test]
+fn a_nan_does_not_hide_a_skipped_field_in_a_type_with_only_equality() {
+    #[derive(PartialEq, Serialize, Deserialize)]
+    struct Rate(f64, #[serde(skip)] u32);
+    assert!(is_replayed!(Rate, Rate(0.5, 0)));
+    assert!(!is_replayed!(Rate, Rate(f64::NAN, 7)));
+}
+
+#[test]
+fn a_result_that_does_not_decode_is_reported_at_the_first_call() {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Sparse {
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        lines: Vec<u8>,
+    }
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    #[serde(tag = "type")]
+    enum Wide {
+        Sum { total: i128 },
+    }
+    assert!(is_replayed!(Sparse, Sparse { lines: vec![1] }));
+    assert!(!is_replayed!(Sparse, Sparse { lines: vec![] }));
+    assert!(!is_replayed_by_hand(Wide::Sum { total: i128::MAX }));
+}
+
+#[test]
+#[cfg(feature = "tower")]
+fn raw_json_comes_back_as_it_was_written() {
+    use serde_json::value::RawValue;
+    let (store, text) = (Place::memory().open(), r#"{"b": 1.50, "a":[]}"#);
+    for raw in [text, "0"].map(|text| RawValue::from_string(text.into()).unwrap()) {
+        let answer = call(&store, "a").run(|_| false, || Ok::<_, Error>((1, raw)));
+        assert_eq!(answer.unwrap().1.get(), text);
+    }
+    assert!(is_replayed!(Box<RawValue>, RawValue::NULL.to_owned()));
 }
 
 #[test]
@@ -100,7 +147,7 @@ fn a_type_without_equality_is_compared_by_its_debug_text() {
 }
 
 #[test]
-fn any_other_type_is_compared_by_what_it_serialises() {
+fn what_a_debug_text_hides_is_compared_by_what_it_serialises() {
     let (id, reason) = (1, "fraud".into());
     let held = vec![Reply::Held { id, reason }];
     assert!(is_replayed!(Vec<Reply>, vec![Reply::Accepted { id }]));
@@ -145,4 +192,8 @@ fn so_is_one_in_a_transaction() {
     let [first, repeat] = [(); 2].map(|()| pay(&store, tx.as_ref().unwrap()));
     assert_eq!(first, Ok(vec![Entry::Credit(5)]));
     assert!(matches!(repeat, Err(Error::ResultUnavailable(_))));
+
+    let by_hand = || call(&store, "b").run_in(tx.as_ref().unwrap(), |_| first.clone());
+    assert_eq!(by_hand(), first);
+    assert!(matches!(by_hand(), Err(Error::ResultUnavailable(_))));
 }

@@ -116,9 +116,9 @@ fn a_repeat_waits_no_longer_than_max_wait(place: &Place) {
 fn other_arguments_are_a_mismatch(place: &Place) {
     let (store, ledger) = (place.open(), Ledger::default());
     let of = |cents: u32| call(&store, "a").arguments(&cents);
-    let mismatch = || assert_eq!(ledger.pay(of(2)), refused(Error::Mismatch));
-    assert_eq!(ledger.pay_during(of(1), mismatch), Ok(1));
-    mismatch();
+    let gets = |error| assert_eq!(ledger.pay(of(2)), refused(error));
+    assert_eq!(ledger.pay_during(of(1), || gets(Error::InProgress)), Ok(1));
+    gets(Error::Mismatch);
     assert_eq!(ledger.pay(of(1)), Ok(1));
 }
 
@@ -194,7 +194,7 @@ fn a_rerun_that_does_nothing_leaves_the_outcome_unknown(place: &Place) {
     let unknown = record(&store, "a").expect("the first run may have charged");
     assert_eq!(unknown.state(), State::Unknown);
     assert!(unknown.cause().unwrap().contains("TimedOut"));
-    assert_eq!(ledger.pay(of(2)), refused(Error::Mismatch));
+    assert_eq!(ledger.pay(of(2)), refused(Error::OutcomeUnknown));
     assert_eq!(ledger.pay(of(1)), Ok(2));
 }
 

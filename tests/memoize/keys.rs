@@ -249,3 +249,40 @@ fn cache_if_and_bypass_if_choose_what_is_kept() {
     let stats = half::stats();
     assert_eq!((stats.hits, stats.misses, stats.entries), (1, 3, 1));
 }
+
+#[test]
+fn paths_are_keys_by_their_bytes() {
+    macro_rules! assert_told_apart {
+        ($($type:ty: $make:expr;)*) => {$({
+            #[memoize]
+            fn spelling(path: $type) -> String {
+                format!("{path:?}")
+            }
+            for text in ["a.toml/", "a.toml", "a.toml/.", "a.toml"] {
+                let make: fn(&'static Path) -> $type = $make;
+                let path = || make(Path::new(text));
+                assert_eq!(spelling(path()), format!("{:?}", path()));
+            }
+        })*};
+    }
+    type Files = Vec<PathBuf>;
+    assert_told_apart! {
+        &'static Path: |path| path;
+        PathBuf: PathBuf::from;
+        std::sync::Arc<Path>: Into::into;
+        Files: |path| vec![path.into()];
+        Option<(u8, [PathBuf; 1])>: |path| Some((1, [path.into()]));
+    }
+
+    #[memoize]
+    fn length(path: &Path, others: &[(PathBuf, u8)]) -> usize {
+        path.as_os_str().len() + others[0].0.as_os_str().len()
+    }
+    let sum = |(a, b): (&str, &str)| length(a.as_ref(), &[(b.into(), 0)]);
+    assert_eq!([("a/", "b/"), ("a", "b/"), ("a", "b")].map(sum), [4, 3, 2]);
+
+    let by_hand = memo_core::Cache::<PathBuf, u8>::new(10);
+    by_hand.insert("a.toml/".into(), 1);
+    let found = ["a.toml/", "a.toml"].map(|path| by_hand.get(Path::new(path)));
+    assert_eq!(found, [Some(1), None]);
+}

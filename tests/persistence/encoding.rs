@@ -121,21 +121,60 @@ fn keys_that_serde_cannot_tell_apart_stay_in_memory() {
 }
 
 #[test]
-fn equal_paths_are_one_key_however_they_are_spelt() {
+fn paths_are_keys_by_their_bytes() {
     #[memoize(persist = STORE, version = 1, capacity = 0, handle)]
     fn alone(path: &Path) -> usize {
-        path.components().count()
+        path.as_os_str().len()
     }
     #[memoize(persist = STORE, version = 1, capacity = 0, handle)]
     fn among_others(paths: Option<Vec<PathBuf>>, text: &str) -> usize {
         paths.into_iter().count() + text.len()
     }
-    alone("a/b".as_ref());
-    assert_eq!(alone::invalidate("a//./b/".as_ref()), Ok(true));
-    let status = |path: &str, text| among_others::with_status(Some(vec![path.into()]), text).1;
-    let statuses = [status("a/b", "c"), status("a/b/", "c"), status("a/b", "c/")];
-    assert_eq!(statuses, [Computed, Stored, Computed]);
+    assert_eq!(["a/", "a"].map(|path| alone(path.as_ref())), [2, 1]);
+    assert_eq!(alone::invalidate("./a".as_ref()), Ok(false));
+    assert_eq!(alone::invalidate("a/".as_ref()), Ok(true));
+    let status = |path: &str| among_others::with_status(Some(vec![path.into()]), "c").1;
+    assert_eq!(
+        ["a/b", "a/b/", "a/b"].map(status),
+        [Computed, Computed, Stored]
+    );
     assert_eq!(among_others::stats().store_errors, 0);
+}
+
+#[test]
+fn a_result_that_would_lose_a_renamed_field_is_a_miss() {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Before {
+        fee: Option<u8>,
+    }
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct After {
+        charge: Option<u8>,
+    }
+    #[memoize(persist = STORE, version = 1, name = "renamed field")]
+    fn before() -> Before {
+        Before { fee: Some(30) }
+    }
+    #[memoize(persist = STORE, version = 1, name = "renamed field")]
+    fn after() -> After {
+        After { charge: Some(31) }
+    }
+    assert_eq!((before().fee, after().charge), (Some(30), Some(31)));
+}
+
+#[test]
+fn a_result_that_does_not_decode_is_reported_at_the_first_call() {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Sparse {
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        lines: Vec<u8>,
+    }
+    #[memoize(persist = STORE, version = 1, handle)]
+    fn sparse() -> Sparse {
+        Sparse { lines: vec![] }
+    }
+    sparse();
+    assert_eq!(sparse::stats().store_errors, 1);
 }
 
 #[test]

@@ -225,6 +225,30 @@ fn a_file_that_fills_before_its_results_add_up_makes_room_too() {
     assert_eq!(member.reports(), [""; 0]);
 }
 
+#[test]
+fn invalidations_keep_a_full_file_under_its_cap() {
+    let place = Place::memory();
+    let fleet = Fleet::new(&place);
+    let mut member = with_variable(&fleet, "MEMO_CACHE_MAX_MIB", "1");
+    let size = || {
+        edit(&fleet, "PRAGMA wal_checkpoint(TRUNCATE)");
+        database(&fleet).metadata().unwrap().len()
+    };
+    // Only one of these fits in a page, so the file fills up.
+    fleet.set_truth(&"x".repeat(2100));
+    for key in 0..1000 {
+        member.ask(&format!("call {key}"));
+        if size() + 2 * 4096 >= 1 << 20 {
+            break;
+        }
+    }
+    assert!(size() + 2 * 4096 >= 1 << 20);
+    for key in 0..30 {
+        assert_eq!(member.ask(&format!("invalidate {key:01000}")), "false");
+    }
+    assert!(size() <= 1 << 20, "{}", size());
+}
+
 /// The calls get their values, and one line tells why nothing was stored.
 #[track_caller]
 fn goes_on_without_the_file(member: &mut Member, key: &str, cause: &str) {

@@ -1,10 +1,11 @@
 //! `cargo run --release --ignore-rust-version -- [NAME]...`
 //!
-//! The names are `memory`, `postgres`, `redis`, `sqlite`, `scale`, `layer`, `wide`, `load` and
-//! `job`. The last three and `scale` can be kept to one store, as in `load-redis`.
+//! The names are `memory`, `postgres`, `redis`, `sqlite`, `scale`, `layer`, `bodies`, `wide`,
+//! `load` and `job`. The last three and `scale` can be kept to one store, as in `load-redis`.
 //!
 //! Contenders take turns in each round, and each figure is the median of the rounds.
 
+mod bodies;
 mod by_hand;
 mod job;
 mod layer;
@@ -144,7 +145,8 @@ fn main() {
     }
     if names.is_empty() {
         let all = [
-            "memory", "postgres", "redis", "sqlite", "scale", "layer", "wide", "load", "job",
+            "memory", "postgres", "redis", "sqlite", "scale", "layer", "bodies", "wide", "load",
+            "job",
         ];
         names = all.map(String::from).into();
     }
@@ -161,6 +163,7 @@ fn main() {
             "redis" => servers::redis(),
             "sqlite" => sqlite::run(),
             "layer" => layer::run(),
+            "bodies" => bodies::run(),
             "scale" => on_each(&STORES, scale::run),
             "wide" => on_each(&STORES, wide::run),
             "load" => on_each(&STORES[1..], load::run),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes, to_bytes};
@@ -23,7 +24,7 @@ const BUDGET: Duration = Duration::from_millis(100);
 const MAX_KEYS: usize = 2000;
 const LEASE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Line {
     sku: String,
     count: u32,
@@ -74,7 +75,7 @@ pub fn run(backend: &str) {
 
 fn shape<T>(name: &str, open: &impl Fn() -> Store, value: T)
 where
-    T: Clone + PartialEq + Serialize + DeserializeOwned,
+    T: Clone + Debug + PartialEq + Serialize + DeserializeOwned,
 {
     let store = open();
     row(&format!("result: {name}"), new_keys(MAX_KEYS), |key| {

@@ -17,9 +17,12 @@ use super::runs::{Admission, ToTheEnd};
 use super::{Body, IdempotencyKey, recorded};
 use crate::idempotency::Error;
 use crate::idempotency::terms::require_answer;
-use crate::store::backend::RecordId;
-use crate::store::lease::{Attempt, Ending, Lease};
-use crate::store::{EventKind, Kind, Owner};
+use crate::store::backend::{RecordId, Stored};
+use crate::store::lease::{AlsoMatches, Attempt, Ending, Lease};
+use crate::store::{EventKind, Kind, State};
+
+/// A body this short is parsed in far less time than a store takes to say that it need not be.
+const PARSED_UNSEEN_BYTES: usize = 4096;
 
 /// What the search for a key gave, unless it has to wait for the body.
 type Search = Option<Result<Option<String>, Problem>>;
@@ -45,7 +48,7 @@ where
 {
     let mut gathered = Gathered::default();
     let run = match decide(&settings, &mut head, &mut body, &mut gathered, search).await {
-        Err(problem) => return Ok(problem.into_response(&settings)),
+        Err(problem) => return Ok(problem.into_response(&settings, &head)),
         Ok(Decision::Replay(response)) => return Ok(response),
         Ok(Decision::PassOn) => None,
         Ok(Decision::Run(run)) => Some(run),
@@ -88,14 +91,14 @@ async fn decide(
     if !key_is_in_body {
         read_request(settings, body, gathered).await?;
     }
-    let fingerprint = (settings.fingerprint)(head, gathered.bytes());
+    let owner = settings.store.new_owner().map_err(Error::Store)?;
     let attempt = Attempt {
-        fingerprint: fingerprint.map_err(Error::invalid_call)?,
+        also_matches: AlsoMatches::EitherHalf,
         retain: settings.retain,
-        ..Attempt::new(id, Owner::unique().map_err(Error::Store)?, settings.lease)
+        ..Attempt::new(id, owner, settings.lease)
     };
     let mut lease = Lease::new(settings.store.clone(), attempt);
-    match settings.terms.claim(&mut lease).await {
+    match claim(settings, head, gathered.bytes(), &mut lease).await {
         Ok(None) => {}
         Ok(Some(record)) => {
             require_answer(&lease.attempt, &record)?;
@@ -117,6 +120,34 @@ async fn decide(
     };
     head.extensions.insert(IdempotencyKey(key));
     Ok(Decision::Run(Run { lease, admission }))
+}
+
+/// Gives the attempt its fingerprint, and takes the key or returns the record that is in the way.
+async fn claim(
+    settings: &Settings,
+    head: &Parts,
+    body: &[u8],
+    lease: &mut Lease,
+) -> Result<Option<Stored>, Error> {
+    let Settings { store, terms, .. } = settings;
+    let fingerprint = (settings.fingerprint)(head, body).map_err(Error::invalid_call)?;
+    let is_read_cheaper = body.len() > PARSED_UNSEEN_BYTES || !store.outlives_process();
+    let mut same_bytes = None;
+    if fingerprint.needs_parsing() && is_read_cheaper {
+        terms.check_ticket(store, &mut lease.attempt)?;
+        let found = Box::pin(store.get(&lease.attempt.id)).await?;
+        same_bytes = found.filter(|record| fingerprint.has_the_bytes_of(&record.fingerprint));
+    }
+    lease.attempt.fingerprint = match &same_bytes {
+        Some(record) => record.fingerprint,
+        None => fingerprint
+            .complete(head, body)
+            .map_err(Error::invalid_call)?,
+    };
+    match same_bytes {
+        Some(record) if record.state == State::Done => Ok(Some(record)),
+        _ => terms.claim(lease).await,
+    }
 }
 
 fn record_id(settings: &Settings, head: &Parts, key: &str) -> Result<RecordId, Problem> {

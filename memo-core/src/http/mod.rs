@@ -2,10 +2,12 @@
 
 mod body;
 mod builder;
+mod content;
 mod exchange;
 mod fingerprint;
 mod key;
 mod layer;
+mod outcome;
 mod problem;
 mod recorded;
 mod recording;
@@ -18,5 +20,6 @@ pub use axum::body::Body;
 pub use self::builder::{Builder, NeedsScope};
 pub use self::key::IdempotencyKey;
 pub use self::layer::IdempotencyLayer;
-pub use self::recorded::{Outcome, Recorded};
+pub use self::outcome::Outcome;
+pub use self::recorded::Recorded;
 pub use self::service::{Idempotency, ResponseFuture};

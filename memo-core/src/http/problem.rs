@@ -1,11 +1,12 @@
 //! The layer's own responses, as problem details (RFC 9457).
 
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, LINK, RETRY_AFTER};
+use axum::http::request::Parts;
 use axum::http::{HeaderValue, Response, StatusCode};
 use axum::response::IntoResponse;
 
 use super::layer::Settings;
-use super::{Body, Outcome};
+use super::{Body, IdempotencyKey, Outcome};
 use crate::idempotency::Error;
 
 /// Why the handler was not run.
@@ -37,7 +38,7 @@ impl From<Error> for Problem {
 
 impl Problem {
     #[cold]
-    pub(super) fn into_response(self, settings: &Settings) -> Response<Body> {
+    pub(super) fn into_response(self, settings: &Settings, request: &Parts) -> Response<Body> {
         let description = match self {
             Problem::MissingKey => (400, "key_missing", format!("{} is missing", settings.key)),
             Problem::InvalidKey(cause) => (400, "key_invalid", cause),
@@ -54,15 +55,21 @@ impl Problem {
             Problem::Overloaded => (503, "overloaded", "too many requests are running".into()),
             Problem::Refused(error) => describe(error),
         };
-        respond(description, settings.documentation.as_ref())
+        // A layer straight around this one need not record the refusal. Behind a request that a
+        // handler made itself, that handler may have had an effect.
+        let outcome = match request.extensions.get::<IdempotencyKey>() {
+            Some(_) => Outcome::NotDone,
+            None => Outcome::Unknown,
+        };
+        respond(description, settings.documentation.as_ref(), outcome)
     }
 }
 
-/// The response that the layer gives for the same refusal. Around a handler that returns it, a layer
-/// records nothing, since the call had no effect.
+/// The response that the layer gives for the same refusal. The call had no effect, but its handler
+/// may have had one before it, so to a layer this is [`Outcome::Unknown`].
 impl IntoResponse for Error {
     fn into_response(self) -> Response<Body> {
-        respond(describe(self), None)
+        respond(describe(self), None, Outcome::Unknown)
     }
 }
 
@@ -92,11 +99,7 @@ fn describe(error: Error) -> Description {
         ),
         Error::InvalidKey(cause) => return (400, "key_invalid", cause),
         Error::InvalidCall(cause) => return (400, "request_invalid", cause),
-        _ => (
-            503,
-            "store_unavailable",
-            "keys cannot be checked now, so nothing was done",
-        ),
+        _ => (503, "store_unavailable", "keys cannot be checked now"),
     };
     (status, code, detail.into())
 }
@@ -104,6 +107,7 @@ fn describe(error: Error) -> Description {
 fn respond(
     (status, code, detail): Description,
     documentation: Option<&(String, HeaderValue)>,
+    outcome: Outcome,
 ) -> Response<Body> {
     let status = StatusCode::from_u16(status).expect("a status from the list above");
     let details = Details {
@@ -125,7 +129,6 @@ fn respond(
     ) {
         headers.insert(RETRY_AFTER, text("1"));
     }
-    // So that another layer around this one does not record the refusal.
-    response.extensions_mut().insert(Outcome::NotDone);
+    response.extensions_mut().insert(outcome);
     response
 }

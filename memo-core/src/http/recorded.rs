@@ -1,4 +1,4 @@
-//! Which responses are recorded, and in what form.
+//! The form in which a response is recorded.
 
 use std::fmt;
 
@@ -10,36 +10,11 @@ use serde::ser::{Serialize, Serializer};
 
 use super::Body;
 use super::body::Gathered;
-use crate::idempotency::{self, terms::decode};
+use crate::idempotency;
 use crate::store::Error;
 use crate::store::codec::{self, Blob};
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
-
-/// Whether a request took effect. A handler that knows better than its status puts one in the
-/// response's extensions; with axum, it returns `(Extension(Outcome::NotDone), response)`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Outcome {
-    /// The response is replayed until its retention ends. The default for other statuses.
-    Done,
-    /// Nothing happened, so the key is free again. The default for 400, 401, 403, 404, 405, 413,
-    /// 415, 422 and 429.
-    NotDone,
-    /// The response is replayed, and listed as unknown, until someone resolves the record. The
-    /// default for 408 and 5xx.
-    Unknown,
-}
-
-impl Outcome {
-    pub(super) fn of<B>(response: &Response<B>) -> Outcome {
-        let by_status = match response.status().as_u16() {
-            400 | 401 | 403 | 404 | 405 | 413 | 415 | 422 | 429 => Outcome::NotDone,
-            408 | 500.. => Outcome::Unknown,
-            _ => Outcome::Done,
-        };
-        response.extensions().get().copied().unwrap_or(by_status)
-    }
-}
 
 /// A response in the form that records hold, to resolve an unknown request with.
 ///
@@ -79,7 +54,7 @@ impl<B: Into<Bytes>> From<Response<B>> for Recorded {
 pub(super) fn replay(value: Vec<u8>) -> Result<Response<Body>, idempotency::Error> {
     let value = Bytes::from(value);
     let (status, Fields(mut headers), body, trailers): (u16, Fields<HeaderMap>, _, Option<_>) =
-        decode(&value)?;
+        codec::decode_own(&value).map_err(idempotency::Error::result_unavailable)?;
     headers.insert(REPLAYED, HeaderValue::from_static("true"));
     let body = Gathered::whole(value.slice_ref(body), trailers.map(|Fields(fields)| fields));
     let mut response = Response::new(body.into_body());

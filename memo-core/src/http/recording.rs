@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, Response, StatusCode};
 use tokio::runtime::Handle;
 
 use super::body::{self, Feed, Gathered, Stop};
+use super::outcome::grpc_status;
 use super::runs::{self, Admission};
 use super::{Body, Outcome, recorded};
 use crate::store::lease::{Ending, Lease};
@@ -23,7 +24,7 @@ pub(super) struct Run {
 
 /// A response's body, and as much of it as has been read.
 struct Reading {
-    outcome: Outcome,
+    outcome: Option<Outcome>,
     status: StatusCode,
     body: Body,
     gathered: Gathered,
@@ -34,8 +35,8 @@ impl Run {
     /// A response that is whole is recorded before it is sent. One that is still being made goes
     /// out as it comes, and only its end waits for the record.
     pub(super) async fn record(mut self, response: Response<Body>) -> Response<Body> {
-        let outcome = Outcome::of(&response);
-        if outcome == Outcome::NotDone {
+        let outcome = Outcome::by_head(&response);
+        if outcome == Some(Outcome::NotDone) {
             self.lease.end(Ending::Released).await;
             return response;
         }
@@ -121,12 +122,19 @@ impl Reading {
                 Err(Error::new(ErrorKind::InvalidInput, cause))
             }
             Stop::Failed(error) => {
-                return Ending::unknown(&format!("the response's body failed: {error}"));
+                return Ending::unknown(format_args!("the response's body failed: {error}"));
             }
         };
-        match self.outcome {
+        let trailers = self.gathered.trailers.as_deref();
+        match self
+            .outcome
+            .unwrap_or_else(|| Outcome::by_trailers(trailers))
+        {
             Outcome::Unknown => {
-                let cause = format!("the handler answered {}", self.status);
+                let cause = match trailers.and_then(grpc_status).or(grpc_status(headers)) {
+                    Some(status) => format!("the handler answered the gRPC status {status:?}"),
+                    None => format!("the handler answered {}", self.status),
+                };
                 Ending::unknown_with(value.unwrap_or_default(), cause)
             }
             _ => Ending::done(value),

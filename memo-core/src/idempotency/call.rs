@@ -12,8 +12,9 @@ use super::{Error, Tickets};
 use crate::store::backend::{RecordId, millis};
 use crate::store::background::block_on;
 use crate::store::codec::Likeness;
-use crate::store::lease::{Attempt, Lease};
-use crate::store::{self, Kind, Owner, Store, codec};
+use crate::store::codec::fingerprint::{self, Argument, Digests};
+use crate::store::lease::{AlsoMatches, Attempt, Lease};
+use crate::store::{self, Kind, Store};
 
 /// What [`#[idempotent]`](super::idempotent) does, by hand.
 ///
@@ -55,7 +56,7 @@ impl Call {
         let attempt = id.map_err(Error::invalid_key).and_then(|id| {
             Ok(Attempt {
                 retain: Some(millis(DEFAULT_RETAIN)),
-                ..Attempt::new(id, Owner::unique()?, millis(DEFAULT_LEASE))
+                ..Attempt::new(id, store.new_owner()?, millis(DEFAULT_LEASE))
             })
         });
         Call {
@@ -71,18 +72,22 @@ impl Call {
         self.change(|attempt| attempt.id.set_scope(scope).map_err(Error::invalid_key))
     }
 
-    /// What a repeat must match, or get [`Error::Mismatch`]. Pass several as a tuple. Only a
-    /// fingerprint is stored.
+    /// What a repeat must match, or get [`Error::Mismatch`]. Only a fingerprint is stored.
+    ///
+    /// Pass several as a struct: fields count by name, and one that is `None` counts as absent, so
+    /// a release can reorder them or add an optional one. A tuple counts by position.
     #[inline]
     pub fn arguments(self, arguments: &(impl Serialize + ?Sized)) -> Call {
-        self.fingerprint(codec::fingerprint(arguments))
+        let digests = fingerprint::of_value(arguments, self.store.outlives_process());
+        self.fingerprint(digests)
     }
 
     /// [`Call::arguments`] for the attribute's expansion. Not part of the API.
     #[doc(hidden)]
     #[inline]
-    pub fn __arguments(self, arguments: &[&dyn codec::Argument]) -> Call {
-        self.fingerprint(codec::fingerprint_each(arguments))
+    pub fn __arguments(self, arguments: &mut [(&str, &dyn Argument)]) -> Call {
+        let digests = fingerprint::of_arguments(arguments, self.store.outlives_process());
+        self.fingerprint(digests)
     }
 
     /// How long after completion a repeat is recognised. The default is 24 hours.
@@ -127,6 +132,9 @@ impl Call {
     ///
     /// `retry_if` picks the errors which prove that nothing happened; they free the key. Any other
     /// error, or a panic, leaves the outcome unknown, with the error's `Debug` text as the cause.
+    ///
+    /// A result's `Debug` text shows whether serde gives it back unchanged. If not, it is left out,
+    /// and repeats get [`Error::ResultUnavailable`].
     #[inline]
     pub fn run<T, E>(
         self,
@@ -134,10 +142,10 @@ impl Call {
         body: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
-        run(self, Likeness::SERDE_ONLY, retry_if, body)
+        run(self, Likeness::BY_DEBUG, retry_if, body)
     }
 
     /// [`Call::run`] for an async body, on any runtime. Dropping the future while the body runs
@@ -149,16 +157,18 @@ impl Call {
     ) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
-        run_async(self, Likeness::SERDE_ONLY, retry_if, body).await
+        run_async(self, Likeness::BY_DEBUG, retry_if, body).await
     }
 
     #[inline]
-    fn fingerprint(self, fingerprint: Result<[u8; 16], store::Error>) -> Call {
+    fn fingerprint(self, digests: Result<Digests, store::Error>) -> Call {
         self.change(|attempt| {
-            attempt.fingerprint = fingerprint.map_err(Error::invalid_call)?;
+            let digests = digests.map_err(Error::invalid_call)?;
+            attempt.fingerprint = digests.current;
+            attempt.also_matches = AlsoMatches::Old(digests.of_format_1);
             Ok(())
         })
     }

@@ -4,13 +4,16 @@ use std::fmt;
 
 use crate::store;
 
-/// Why an idempotent call gave no result. In every case, this call had no effect.
+/// Why an idempotent call gave no result. In every case, this call had no effect; an earlier one
+/// with the same key may have had.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// The first call with this key was still running after `max_wait`. Try again later.
+    /// The first call with this key was still running after `max_wait`, or is running with other
+    /// arguments. Try again later.
     InProgress,
-    /// This key was used before with other arguments or, if it is a ticket, for another operation.
+    /// This key was used before, by a call that is done, with other arguments or, if it is a
+    /// ticket, for another operation.
     Mismatch,
     /// An earlier call with this key may or may not have taken effect. Repeats get this error until
     /// someone resolves the record; see [`Records`](crate::store::Records).
@@ -76,7 +79,7 @@ impl Error {
     }
 
     #[inline]
-    pub(super) fn result_unavailable(error: store::Error) -> Error {
+    pub(crate) fn result_unavailable(error: store::Error) -> Error {
         Error::ResultUnavailable(error.to_string())
     }
 

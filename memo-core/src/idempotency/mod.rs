@@ -50,7 +50,8 @@ pub use self::transaction::sqlite::SqliteTransaction;
 /// ```
 ///
 /// It goes on functions and methods, plain or async, that return `Result<T, E>`, where
-/// `T: Serialize + DeserializeOwned` and `E: From<idempotency::Error> + Debug`.
+/// `T: Serialize + DeserializeOwned` has `PartialEq` or `Debug`, and
+/// `E: From<idempotency::Error> + Debug`.
 ///
 /// | option | meaning |
 /// |---|---|
@@ -61,6 +62,7 @@ pub use self::transaction::sqlite::SqliteTransaction;
 /// | `retry_if = \|error\| EXPR` | required without `transaction`: the errors which prove that nothing happened |
 /// | `transaction = ARGUMENT` | commit the record with a `rusqlite` transaction or, if async, a `sqlx` PostgreSQL one |
 /// | `skip(a, b)` | leave arguments out of the fingerprint |
+/// | `fingerprint = EXPR` | compare a repeat by this `Serialize` value, in place of the arguments |
 /// | `retain = D`, `retain = forever` | how long after completion a repeat is recognised (24 hours) |
 /// | `lease = D` | how long after its process dies a call turns unknown (30 seconds) |
 /// | `max_wait = D` | how long a repeat waits for a running call (10 seconds) |
@@ -72,10 +74,11 @@ pub use self::transaction::sqlite::SqliteTransaction;
 ///
 /// A repeat whose arguments differ gets [`Error::Mismatch`]. All arguments count, and need
 /// `Serialize`, except the transaction, those in `skip(...)`, and those that are or hold the
-/// store and the tickets: `self` in `store = self.store`.
+/// store and the tickets: `self` in `store = self.store`. They count by name, and one that is
+/// `None` counts as absent, so a release can reorder them or add an optional one.
 ///
 /// A result that serde would change, as by a `#[serde(skip)]` field, is not stored, and repeats get
-/// [`Error::ResultUnavailable`]. The type's `PartialEq` decides, if it has one.
+/// [`Error::ResultUnavailable`]. The type's `PartialEq` decides, or else its `Debug` text.
 pub use memo_macros::idempotent;
 
 /// What the attribute's expansion calls. Not part of the API.
@@ -87,7 +90,7 @@ pub mod __private {
     pub use super::transaction::postgres::run_in_savepoint;
     #[cfg(feature = "sqlite")]
     pub use super::transaction::sqlite::run_in;
-    pub use crate::store::codec::Probe;
+    pub use crate::store::codec::{Probe, comparable};
 
     /// Gives a `retry_if` closure its parameter's type, which an `.await` hides from inference.
     #[inline]

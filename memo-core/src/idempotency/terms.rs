@@ -3,14 +3,12 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use serde::Deserialize;
-
 use super::replayable::Codec;
 use super::tickets::Ticket;
 use super::{Error, Tickets};
 use crate::store::backend::{Stored, millis};
 use crate::store::lease::{Attempt, Ending, Lease};
-use crate::store::{State, Store, codec};
+use crate::store::{State, Store};
 
 pub(crate) const DEFAULT_RETAIN: Duration = Duration::from_secs(24 * 60 * 60);
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(30);
@@ -45,7 +43,7 @@ impl Terms {
     }
 
     #[inline]
-    pub(super) fn check_ticket(
+    pub(crate) fn check_ticket(
         &self,
         store: &Store,
         attempt: &mut Attempt,
@@ -84,30 +82,28 @@ pub(super) fn replay<T>(
     codec: &impl Codec<T>,
 ) -> Result<T, Error> {
     require_answer(attempt, record)?;
-    codec
-        .decode(&record.value)
-        .map_err(Error::result_unavailable)
+    decode(&record.value, codec)
 }
 
 #[inline]
 pub(crate) fn require_answer(attempt: &Attempt, record: &Stored) -> Result<(), Error> {
-    if record.fingerprint != attempt.fingerprint {
-        return Err(Error::Mismatch);
-    }
-    match record.current_state() {
-        State::Running => Err(Error::InProgress),
+    // Money may have moved, and `Mismatch` invites a new key, so only a record that is done says it.
+    match (record.current_state(), attempt.matches(record)) {
+        (State::Running, _) => Err(Error::InProgress),
         // Only a failed HTTP request is unknown and still has an answer.
-        State::Unknown if record.value.is_empty() => Err(Error::OutcomeUnknown),
-        State::Done if record.value.is_empty() => {
+        (State::Unknown, true) if !record.value.is_empty() => Ok(()),
+        (State::Unknown, _) => Err(Error::OutcomeUnknown),
+        (State::Done, false) => Err(Error::Mismatch),
+        (State::Done, true) if record.value.is_empty() => {
             Err(Error::ResultUnavailable(record.note.clone()))
         }
-        State::Done | State::Unknown => Ok(()),
+        (State::Done, true) => Ok(()),
     }
 }
 
 #[inline]
-pub(crate) fn decode<'de, T: Deserialize<'de>>(value: &'de [u8]) -> Result<T, Error> {
-    codec::decode(value).map_err(Error::result_unavailable)
+pub(super) fn decode<T>(value: &[u8], codec: &impl Codec<T>) -> Result<T, Error> {
+    codec.decode(value).map_err(Error::result_unavailable)
 }
 
 #[inline]
@@ -119,6 +115,6 @@ pub(super) fn ending<T, E: Debug>(
     match result {
         Ok(value) => Ending::done(codec.encode(value)),
         Err(error) if retry_if(error) => Ending::Released,
-        Err(error) => Ending::unknown(&format!("the function failed: {error:?}")),
+        Err(error) => Ending::unknown(format_args!("the function failed: {error:?}")),
     }
 }

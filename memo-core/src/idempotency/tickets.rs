@@ -8,8 +8,9 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 
 use super::Error;
 use crate::store::backend::{Draft, RecordId, Stored, millis, random_bytes, system_time};
+use crate::store::codec::fingerprint;
 use crate::store::lease::Attempt;
-use crate::store::{Kind, Owner, State, Store, codec};
+use crate::store::{Kind, Owner, State, Store};
 
 const MIN_SECRET_BYTES: usize = 16;
 const NONCE_BYTES: usize = 16;
@@ -49,7 +50,7 @@ struct Issuer {
 }
 
 /// A genuine ticket, and the stub that ties it to the first operation that it starts.
-pub(super) struct Ticket {
+pub(crate) struct Ticket {
     pub id: RecordId,
     pub is_expired: bool,
     owner: Owner,
@@ -108,7 +109,7 @@ impl Tickets {
             id: RecordId::new(store.namespace(), Kind::Ticket, "ticket", id.key())?,
             is_expired: time_left <= 0,
             owner: attempt.owner,
-            operation: codec::fingerprint(id.name())?,
+            operation: fingerprint::exact(id.name())?,
             keep_for,
         })
     }

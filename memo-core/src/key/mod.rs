@@ -11,7 +11,7 @@ pub(crate) mod query;
 pub(crate) mod shape;
 
 /// A type that can be a key: anything with `Hash` and `Eq`; floats, compared by their bits; and
-/// `HashMap` and `HashSet`, compared in any order.
+/// `HashMap` and `HashSet`, compared in any order. Paths are compared by their bytes.
 ///
 /// These may sit in slices, `Vec`, arrays, `Option`, `Box`, `Arc`, tuples and the values of maps. The
 /// compiler infers `M`, which says which case applies; generic code can ask for `Hash + Eq` instead.
@@ -48,7 +48,7 @@ impl<T: Hash + Eq + ?Sized> Key<ByEq> for T {
 
     #[inline]
     fn same_key(&self, other: &Self) -> bool {
-        self == other
+        self == other && crate::raw::spell_paths_alike(self, other)
     }
 }
 

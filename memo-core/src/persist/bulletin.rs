@@ -55,7 +55,7 @@ impl Bulletin {
     }
 
     fn decode(record: &Stored) -> Option<Bulletin> {
-        let (generation, count, keys) = codec::decode(&record.value).ok()?;
+        let (generation, count, keys) = codec::decode_own(&record.value).ok()?;
         let position = Position { generation, count };
         Some(Bulletin { position, keys })
     }
@@ -129,7 +129,7 @@ pub(super) async fn exchange(
             after = after.with(notice)?;
         }
         let bytes = after.encode()?;
-        let draft = finished(Owner::unique()?, &bytes, millis(KEEP_UNUSED * 2));
+        let draft = finished(Owner::random()?, &bytes, millis(KEEP_UNUSED * 2));
         let expect = record.as_ref().map(Expect::unchanged);
         if write_if(store, &id, expect, &draft).await? {
             return Ok((before, after.position));

@@ -147,7 +147,7 @@ fn put<K, V>(
         };
         loop {
             let expect = shelf.get(id).await?.as_ref().map(Expect::unchanged);
-            if shelf.write(id, expect, Owner::unique()?, &sealed).await? {
+            if shelf.write(id, expect, Owner::random()?, &sealed).await? {
                 return trim::charge(&shelf.store, sealed.size()).await.map(Ok);
             }
         }

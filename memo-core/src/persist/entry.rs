@@ -38,7 +38,7 @@ impl<'a> Entry<'a> {
             let message = "a stored result was damaged";
             return Err(Error::new(ErrorKind::Unreadable, message));
         }
-        let (key, value, ttl, age, unused_for) = codec::decode(&record.value)?;
+        let (key, value, ttl, age, unused_for) = codec::decode_own(&record.value)?;
         let since_written = nanos(time_since_write(record));
         let life = Life {
             ttl,

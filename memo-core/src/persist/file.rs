@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::entry::KEEP_UNUSED;
 use super::function::Function;
 use super::identity::digest;
+use crate::store::fork::PerProcess;
 use crate::store::{Error, ErrorKind, Store, quota};
 
 const DATABASE: &str = "results.db";
@@ -23,10 +24,11 @@ const LOCK: &str = "memo.lock";
 const DIGITS: usize = 16;
 
 static FOLDER: Lazy<Result<PathBuf, Error>> = Lazy::new(folder);
-static OPENED: Mutex<Option<Opened>> = Mutex::new(None);
+static OPENED: PerProcess<Mutex<Option<Opened>>> = PerProcess::new(Mutex::default);
 
 /// The functions that are in contact with the file.
-pub(super) static USERS: Mutex<Vec<&'static Function>> = Mutex::new(Vec::new());
+pub(super) static USERS: PerProcess<Mutex<Vec<&'static Function>>> =
+    PerProcess::new(Mutex::default);
 
 /// The path of the file in which this program's functions with a bare `persist` keep their results.
 /// It need not exist yet.

@@ -1,7 +1,7 @@
 //! The `static` in a persisted function: what all its instantiations share.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
@@ -14,13 +14,16 @@ use super::report::{PersistError, announce};
 use super::shelf::Shelf;
 use crate::raw::TypeMap;
 use crate::store::Error;
+use crate::store::fork::{self, PerProcess};
 
 pub struct Function {
     pub(super) definition: Definition,
     identity: OnceCell<Result<Identity, Error>>,
     pub(super) instances: TypeMap,
     pub(super) memories: Mutex<Vec<&'static dyn Memory>>,
-    pub(super) contact: Contact,
+    pub(super) contact: PerProcess<Contact>,
+    /// Of the process that filled the memories.
+    generation: AtomicU32,
     /// Apart, because a store that is full or read-only still has answers.
     pub(super) reads: Breaker,
     pub(super) writes: Breaker,
@@ -34,11 +37,27 @@ impl Function {
             identity: OnceCell::new(),
             instances: TypeMap::new(),
             memories: Mutex::new(Vec::new()),
-            contact: Contact::new(),
+            contact: PerProcess::new(Contact::new),
+            generation: AtomicU32::new(0),
             reads: Breaker::new(),
             writes: Breaker::new(),
             has_reported: AtomicBool::new(false),
         }
+    }
+
+    /// Precedes each call. The thread that hears of invalidations stays behind in a fork, so a child
+    /// forgets what it inherited, and its first miss starts one.
+    #[inline]
+    pub fn notice_fork(&self) {
+        if self.generation.load(Relaxed) != fork::generation() {
+            self.forget_inherited();
+        }
+    }
+
+    #[cold]
+    fn forget_inherited(&self) {
+        self.forget(&None);
+        self.generation.store(fork::generation(), Relaxed);
     }
 
     pub(super) fn identity(&self) -> Result<&Identity, Error> {

@@ -29,6 +29,8 @@ pub struct Definition {
 pub struct Place {
     pub(super) id: TypeId,
     name: &'static str,
+    /// An address in the code of the executable or library that the closure was compiled into.
+    code: usize,
 }
 
 impl Place {
@@ -36,13 +38,13 @@ impl Place {
         Place {
             id: typeid::of::<Marker>(),
             name: type_name::<Marker>(),
+            code: (Place::of::<Marker> as *const ()).addr(),
         }
     }
 
     /// Tells this place from every other, in this build and in all others.
     fn in_this_build(self) -> Result<[String; 2], Error> {
-        // The name is a constant of the executable or library that the closure was compiled into.
-        let build = build_holding(self.name.as_ptr().addr()).ok_or_else(|| {
+        let build = build_holding(self.code).ok_or_else(|| {
             unnameable("this build has no identity; link it with --build-id, or give a `version`")
         })?;
         Ok([build, format!("{:?}", self.id)])
@@ -50,11 +52,12 @@ impl Place {
 }
 
 /// Read from the headers in memory, so it is quick, and right though the file has been replaced.
+/// Only code is searched, because on Windows nothing else counts as loaded.
 fn build_holding(address: usize) -> Option<String> {
     let mut build = None;
     TargetSharedLibrary::each(|library| {
-        let mut loaded = library.segments().filter(Segment::is_load);
-        if !loaded.any(|segment| segment.contains_avma(library, address.into())) {
+        let mut code = library.segments().filter(Segment::is_code);
+        if !code.any(|segment| segment.contains_avma(library, address.into())) {
             return IterationControl::Continue;
         }
         build = library.debug_id().map(|id| id.to_string());

@@ -146,7 +146,7 @@ impl<V> Inquiry<'_, V> {
     async fn replace(&mut self, record: &Stored, stage: Age) -> Result<Next, Error> {
         if self.refresh_claim.is_some() {
             // A new owner makes void the tickets of runs that began earlier.
-            let (owner, state) = (Owner::unique()?, State::Done);
+            let (owner, state) = (Owner::random()?, State::Done);
             if !self.rewrite(record, owner, LONGEST_REFRESH).await? {
                 return Ok(Next::ReadAgain);
             }

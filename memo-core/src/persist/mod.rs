@@ -38,5 +38,5 @@ pub mod private {
     pub use super::instance::{instance, key_of, storable, value_of};
     pub use super::source::{Source, StoreSource};
     pub use super::task::run_async;
-    pub use crate::store::codec::Probe;
+    pub use crate::store::codec::{Probe, comparable};
 }

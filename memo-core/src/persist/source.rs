@@ -9,6 +9,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::health::{FIRST_PAUSE, PATIENCE};
+use crate::store::fork::PerProcess;
 use crate::store::{Error, ErrorKind, Store};
 
 pub enum Source {
@@ -57,7 +58,7 @@ impl StoreSource for Store {
 impl StoreSource for str {
     fn memo_store(&self) -> Result<Store, Error> {
         type Tried = (Result<Store, Error>, Instant);
-        static TRIED: Mutex<BTreeMap<String, Tried>> = Mutex::new(BTreeMap::new());
+        static TRIED: PerProcess<Mutex<BTreeMap<String, Tried>>> = PerProcess::new(Mutex::default);
         if let Some((outcome, at)) = TRIED.lock().get_mut(self) {
             if outcome.is_ok() || at.elapsed() < FIRST_PAUSE {
                 return outcome.clone();

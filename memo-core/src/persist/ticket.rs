@@ -3,7 +3,7 @@
 //! A ticket is a record as it was before the body began: a claim, or an old result. The new result
 //! replaces that very record or nothing, so removing the record beats a run in any process.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::entry::{Entry, Sealed};
@@ -11,6 +11,7 @@ use super::shelf::Shelf;
 use super::trim;
 use crate::cache::expiry::nanos;
 use crate::store::backend::{Expect, RecordId, Stored, millis, random_bytes};
+use crate::store::fork::PerProcess;
 use crate::store::lease::{Attempt, Lease};
 use crate::store::{Error, Owner, State};
 
@@ -26,7 +27,7 @@ pub(super) struct Ticket {
 }
 
 /// The fingerprint of this process's claims. Process ids repeat between machines.
-static MARK: LazyLock<Result<[u8; 16], Error>> = LazyLock::new(random_bytes);
+static MARK: PerProcess<Result<[u8; 16], Error>> = PerProcess::new(random_bytes);
 
 pub(super) fn is_of_this_process(claim: &Stored) -> bool {
     *MARK == Ok(claim.fingerprint)
@@ -38,7 +39,7 @@ pub(super) async fn claim(shelf: &Shelf, id: &RecordId) -> Result<Result<Lease, 
         let attempt = Attempt {
             is_lock: true,
             fingerprint: MARK.clone()?,
-            ..Attempt::new(id.clone(), Owner::unique()?, millis(LEASE))
+            ..Attempt::new(id.clone(), Owner::random()?, millis(LEASE))
         };
         let mut lease = Lease::new(shelf.store.clone(), attempt);
         let in_the_way = lease.claim(Duration::ZERO, true).await?;
@@ -71,7 +72,7 @@ impl Ticket {
     pub async fn redeem(mut self, sealed: &Sealed) -> Result<bool, Error> {
         let (shelf, expect) = (&self.shelf, Some(self.expect));
         let was_stored = shelf
-            .write(&self.id, expect, Owner::unique()?, sealed)
+            .write(&self.id, expect, Owner::random()?, sealed)
             .await?;
         if let Some(mut lease) = self.lease.take_if(|lease| lease.attempt.id == self.id) {
             lease.forget();

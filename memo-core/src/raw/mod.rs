@@ -4,6 +4,8 @@
 compile_error!("memo-core needs 64-bit atomics, which this target lacks");
 
 mod backoff;
+#[cfg(all(unix, feature = "store"))]
+pub(crate) mod fork;
 mod lock;
 #[cfg(test)]
 mod model;
@@ -12,6 +14,7 @@ mod os;
 #[cfg(not(any(target_os = "linux", target_os = "android")))]
 #[path = "os_portable.rs"]
 mod os;
+mod paths;
 mod reader;
 mod shim;
 mod type_map;
@@ -19,5 +22,6 @@ mod type_map;
 pub(crate) use backoff::Backoff;
 pub(crate) use lock::{Lock, WriteGuard};
 pub(crate) use os::{HAS_CLOCK, coarse_now, now};
+pub(crate) use paths::spell_paths_alike;
 pub(crate) use reader::Lease;
 pub(crate) use type_map::{TypeKey, TypeMap};

@@ -3,15 +3,17 @@
 //! Callers only wait for them, which any runtime can do, and so can a plain thread.
 
 use std::cell::Cell;
+use std::panic::resume_unwind;
 use std::pin::Pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
+use super::fork::PerProcess;
 use super::{Error, ErrorKind};
 
 /// The longest that one operation may take. Backends give up sooner, with a more exact cause.
@@ -23,16 +25,32 @@ thread_local! {
     static MAY_BLOCK: Cell<bool> = const { Cell::new(false) };
 }
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Builder::new_multi_thread()
-        .worker_threads(cores.min(MAX_THREADS))
-        .thread_name("memo-store")
-        .on_thread_start(|| IS_BACKGROUND.set(true))
-        .enable_all()
-        .build()
-        .expect("failed to start the stores' threads")
-});
+static RUNTIME: PerProcess<LazyLock<Runtime>> = PerProcess::new(|| LazyLock::new(start));
+
+fn start() -> Runtime {
+    let build = || {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Builder::new_multi_thread()
+            .worker_threads(cores.min(MAX_THREADS))
+            .thread_name("memo-store")
+            .on_thread_start(|| IS_BACKGROUND.set(true))
+            .enable_all()
+            .build()
+            .expect("failed to start the stores' threads")
+    };
+    match is_exiting() {
+        true => std::thread::spawn(build)
+            .join()
+            .unwrap_or_else(|panic| resume_unwind(panic)),
+        false => build(),
+    }
+}
+
+/// Whether this thread has lost Tokio's thread-local state, as in a destructor or `atexit`. Tokio
+/// then panics if the thread enters a runtime.
+fn is_exiting() -> bool {
+    Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed())
+}
 
 pub(super) fn is_current_thread() -> bool {
     IS_BACKGROUND.get()
@@ -46,7 +64,11 @@ where
 }
 
 /// Boxed, because waiting is rare and a timer would double the size of every call's future.
-pub(crate) fn sleep(span: Duration) -> Pin<Box<tokio::time::Sleep>> {
+pub(crate) fn sleep(span: Duration) -> Pin<Box<dyn Future<Output = ()> + Send + Sync>> {
+    if is_exiting() {
+        let timer = spawn(async move { tokio::time::sleep(span).await });
+        return Box::pin(outcome(timer));
+    }
     let _runtime = RUNTIME.enter();
     Box::pin(tokio::time::sleep(span))
 }
@@ -94,7 +116,19 @@ pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
     // The memory store answers at once, and then there is nothing to park for.
     match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(answer) => answer,
-        Poll::Pending => futures_lite::future::block_on(work),
+        Poll::Pending => park_until_ready(work),
+    }
+}
+
+/// Keeps no parker in a thread-local, so it also works while the thread exits.
+fn park_until_ready<T>(mut work: Pin<&mut impl Future<Output = T>>) -> T {
+    let (parker, unparker) = parking::pair();
+    let waker = Waker::from(unparker);
+    loop {
+        match work.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(answer) => return answer,
+            Poll::Pending => parker.park(),
+        }
     }
 }
 
@@ -122,7 +156,7 @@ pub(crate) async fn unblock<T: Send + 'static>(job: impl FnOnce() -> T + Send + 
         return job();
     }
     // A burst of jobs must leave threads for `elsewhere`.
-    static THREADS: Semaphore = Semaphore::const_new(64);
+    static THREADS: PerProcess<Semaphore> = PerProcess::new(|| Semaphore::new(64));
     let in_turn = async {
         let _thread = THREADS.acquire().await;
         elsewhere(job).await
@@ -137,7 +171,7 @@ pub(crate) async fn elsewhere<T: Send + 'static>(job: impl FnOnce() -> T + Send 
 
 async fn outcome<T>(task: JoinHandle<T>) -> T {
     let ended = task.await;
-    ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    ended.unwrap_or_else(|error| resume_unwind(error.into_panic()))
 }
 
 /// Paces the repeats that get a request past a stale connection or a lost reply, while keeping the

@@ -59,9 +59,16 @@ impl Backlog {
     }
 
     pub(super) async fn drain(&self, timeout: Duration) -> Result<(), Error> {
+        if self.0.borrow().writes == 0 {
+            return Ok(());
+        }
         let mut load = self.0.subscribe();
-        let emptied = async { drop(load.wait_for(|load| load.writes == 0).await) };
-        background::within(timeout, emptied).await.ok_or_else(|| {
+        // In a task, because this wait needs thread-locals that an exiting thread has lost.
+        let emptied = background::spawn(async move {
+            let emptied = load.wait_for(|load| load.writes == 0);
+            tokio::time::timeout(timeout, emptied).await.is_ok()
+        });
+        emptied.await.unwrap_or(false).then_some(()).ok_or_else(|| {
             let writes = self.0.borrow().writes;
             let message = format_args!("outcomes still unrecorded after {timeout:?}: {writes}");
             Error::new(ErrorKind::Unreachable, message)

@@ -11,7 +11,7 @@ use super::background::block_on;
 use super::location::{Location, Place};
 use super::memory::Memory;
 use super::quota::Quota;
-use super::{Error, ErrorKind, Event, Handle, Shared, Store, event, id};
+use super::{Error, ErrorKind, Event, Handle, Shared, Store, event, fork, id};
 
 /// The settings of a [`Store`].
 ///
@@ -113,10 +113,12 @@ impl Builder {
         let namespace = self.namespace.unwrap_or_else(|| "default".into());
         id::NAMESPACE.check(namespace.len())?;
         let cannot_open = |error: Error| error.context(format_args!("cannot open {label}"));
+        fork::watch();
         let backend = backend.await.map_err(cannot_open)?;
         let shared = Shared {
             quota: Quota::new(self.max_result_bytes, &*backend),
             backend,
+            generation: fork::generation(),
             label,
             namespace,
             in_process: self.in_process,

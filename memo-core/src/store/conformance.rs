@@ -115,7 +115,7 @@ fn answer<T>(reply: Reply<T>) -> T {
 }
 
 fn owner() -> Owner {
-    Owner::unique().expect("a new owner")
+    Owner::random().expect("a new owner")
 }
 
 fn draft(state: State) -> Draft<'static> {

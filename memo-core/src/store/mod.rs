@@ -17,6 +17,7 @@ pub(crate) mod codec;
 pub mod conformance;
 mod error;
 mod event;
+pub(crate) mod fork;
 pub(crate) mod id;
 pub(crate) mod lease;
 mod location;
@@ -60,6 +61,9 @@ const DRAIN_ON_DROP: Duration = Duration::from_secs(5);
 ///
 /// If some outcomes are not yet recorded when the last clone is dropped, the drop waits up to five
 /// seconds for them. A store in a `static` is never dropped, so call [`Store::drain`] before exit.
+///
+/// In the child of a `fork`, open the store again: an inherited one fails at once, unless it is in
+/// memory.
 #[derive(Clone)]
 pub struct Store(Arc<Handle>);
 
@@ -68,6 +72,8 @@ struct Handle(Arc<Shared>);
 
 struct Shared {
     backend: Box<dyn Backend>,
+    /// Of the process that opened it; see [`fork::generation`].
+    generation: u32,
     /// Names the store in messages, so it never holds a password.
     label: String,
     namespace: String,
@@ -133,7 +139,26 @@ impl Store {
 
     /// [`Store::drain`] without blocking the thread.
     pub async fn drain_async(&self, timeout: Duration) -> Result<(), Error> {
-        self.shared().backlog.drain(timeout).await
+        match self.shared().is_inherited() {
+            // What is waiting there is the parent's to record.
+            true => Ok(()),
+            false => self.shared().backlog.drain(timeout).await,
+        }
+    }
+
+    /// Whether other processes, and so other releases, can have records in it.
+    #[inline]
+    pub(crate) fn outlives_process(&self) -> bool {
+        !self.shared().in_process
+    }
+
+    /// An owner that no other attempt in this store has, in any copy of this process.
+    #[inline]
+    pub(crate) fn new_owner(&self) -> Result<Owner, Error> {
+        match self.outlives_process() {
+            true => Owner::random(),
+            false => Owner::counted(),
+        }
     }
 
     #[inline]
@@ -190,7 +215,7 @@ impl Store {
             *next = now + PURGE_INTERVAL;
         }
         // Started here, so that even a program that makes one call and exits purges a batch.
-        let mut batch = shared.backend.purge(PURGE_BATCH);
+        let mut batch = shared.backend().purge(PURGE_BATCH);
         let shared = Arc::downgrade(shared);
         background::spawn(async move {
             while batch.await == Ok(PURGE_BATCH) {
@@ -198,7 +223,7 @@ impl Store {
                     return;
                 };
                 *shared.next_purge.lock() = Instant::now() + PURGE_INTERVAL;
-                batch = shared.backend.purge(PURGE_BATCH);
+                batch = shared.backend().purge(PURGE_BATCH);
             }
         });
     }
@@ -210,7 +235,22 @@ impl Store {
 
     #[inline]
     pub(crate) fn backend(&self) -> &dyn Backend {
-        &*self.shared().backend
+        self.shared().backend()
+    }
+}
+
+impl Shared {
+    #[inline]
+    fn is_inherited(&self) -> bool {
+        !self.in_process && self.generation != fork::generation()
+    }
+
+    #[inline]
+    fn backend(&self) -> &dyn Backend {
+        match self.is_inherited() {
+            true => &fork::Inherited,
+            false => &*self.backend,
+        }
     }
 }
 
@@ -229,6 +269,10 @@ impl std::panic::RefUnwindSafe for Store {}
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        if self.0.is_inherited() {
+            // Closing a connection would take it out of the poller that the parent still uses.
+            return std::mem::forget(Arc::clone(&self.0));
+        }
         // Each write that is still waiting has been reported as an event already.
         let _ = background::block_on(self.0.backlog.drain(DRAIN_ON_DROP));
     }

@@ -4,13 +4,14 @@
 //! fn pay(store: &Store, id: &str, cents: u64) -> R { BODY }
 //!
 //! fn pay(store: &Store, id: &str, cents: u64) -> R {
-//!     let call = Call::new(&store, "pay", &id).__arguments(&[&id, &cents]);
+//!     let call = Call::new(&store, "pay", &id).__arguments(&mut [("id", &id), ("cents", &cents)]);
 //!     run(call, CODEC, RETRY_IF, || -> R { BODY })
 //! }
 //! ```
 
 use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Expr, Ident, Stmt};
 
@@ -34,7 +35,7 @@ fn call(function: &Function, settings: &Settings) -> TokenStream {
     let (store, key) = (borrowed(&settings.store), borrowed(&settings.key));
     let scope = settings.scope.iter().map(borrowed);
     let tickets = settings.tickets.iter().map(borrowed);
-    let arguments = fingerprinted(function, settings);
+    let fingerprint = fingerprint(function, settings);
     let retain = settings.retain.as_ref().map(|retain| match retain {
         Retain::For(span) => quote!(.retain(#span)),
         Retain::Forever => quote!(.retain_forever()),
@@ -45,7 +46,7 @@ fn call(function: &Function, settings: &Settings) -> TokenStream {
         #runtime::idempotency::Call::new(#store, #name, #key)
             #(.scope(#scope))*
             #(.tickets(#tickets))*
-            .__arguments(#arguments)
+            #fingerprint
             #retain #(.lease(#lease))* #(.max_wait(#max_wait))* #rerun_unknown
     }
 }
@@ -54,12 +55,19 @@ fn borrowed(expr: &Expr) -> TokenStream {
     quote_spanned!(blame(expr.span())=> &(#expr))
 }
 
-fn fingerprinted(function: &Function, settings: &Settings) -> TokenStream {
+fn fingerprint(function: &Function, settings: &Settings) -> TokenStream {
+    if let Some(value) = settings.fingerprint.as_ref().map(borrowed) {
+        return quote!(.arguments(#value));
+    }
     let counts = |argument: &&Argument| !settings.left_out.contains(&argument.name);
-    let element =
-        |Argument { name, cfgs, .. }: &Argument| quote_spanned!(name.span()=> #(#cfgs)* &#name);
+    let element = |Argument { name, cfgs, .. }: &Argument| {
+        // An argument that a release no longer uses gets an underscore, and is still the same one.
+        let text = name.unraw().to_string();
+        let text = text.trim_start_matches('_');
+        quote_spanned!(name.span()=> #(#cfgs)* (#text, &#name))
+    };
     let elements = function.arguments.iter().filter(counts).map(element);
-    quote!(&[#(#elements),*])
+    quote!(.__arguments(&mut [#(#elements),*]))
 }
 
 fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
@@ -88,6 +96,10 @@ fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
     let no_output = quote_spanned!(span=> ::core::option::Option::None::<#output>);
     let likeness = quote_spanned!(span=> #private::Probe::of(#no_output).equal().debug());
     let likeness = blamed_on(output, likeness);
+    let likeness = blamed_on(
+        output,
+        quote_spanned!(span=> #private::comparable(#likeness)),
+    );
     let call = quote!(#call, #runtime::idempotency::__private::replayable(#likeness));
     match &settings.safety {
         Safety::RetryIf(retry_if) => {

@@ -19,6 +19,7 @@ const GRAMMAR: Grammar = Grammar {
         Spec("retry_if", Value, "retry_if = |e| e.is_declined()"),
         Spec("transaction", Value, "transaction = tx"),
         Spec("skip", Names, "skip(client, self)"),
+        Spec("fingerprint", Value, "fingerprint = (payee, cents)"),
         Spec("retain", Value, r#"retain = "7d""#),
         Spec("lease", Value, r#"lease = "30s""#),
         Spec("max_wait", Value, r#"max_wait = "10s""#),
@@ -42,6 +43,8 @@ pub struct Settings {
     pub safety: Safety,
     /// The arguments that are not part of the fingerprint.
     pub left_out: Vec<Ident>,
+    /// What takes the place of all the arguments in it.
+    pub fingerprint: Option<Expr>,
     pub retain: Option<Retain>,
     pub lease: Option<TokenStream>,
     pub max_wait: Option<TokenStream>,
@@ -71,6 +74,13 @@ impl Settings {
         )?;
         let safety = safety(&options, function)?;
 
+        let advice = "`fingerprint` takes the place of every argument";
+        options.refuse_together("fingerprint", "skip", advice)?;
+        let fingerprint = options.expr("fingerprint");
+        if let Some(closure @ Expr::Closure(_)) = fingerprint.map(ungrouped) {
+            let message = "`fingerprint` sees the arguments by name; write it without `|...|`";
+            return Err(Error::new_spanned(closure, message));
+        }
         let mut left_out = options.names("skip").to_vec();
         for name in &left_out {
             function.argument(name)?;
@@ -95,6 +105,7 @@ impl Settings {
             tickets: tickets.cloned(),
             safety,
             left_out,
+            fingerprint: fingerprint.cloned(),
             retain: match options.expr("retain") {
                 Some(value) if is_forever(value) => Some(Retain::Forever),
                 _ => span("retain")?.map(Retain::For),

@@ -128,12 +128,13 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
     } = plan;
     let [outcome, engine, query, start, done, miss] =
         locals(["outcome", "engine", "query", "start", "done", "miss"]);
+    let persisted = hidden("__memo_persisted");
     let pick_hit = (purpose != Purpose::ValueAndStatus).then(|| quote!(.0));
     // Under `persist` a miss takes the same steps, from another module.
     let (slow, borrowed_engine, instance, pick) = match &plan.persist {
         None => (private, quote!(&#engine), None, quote!(#pick_hit)),
         Some(persist) => {
-            let instance = persist.instance(plan, anchor);
+            let instance = persist.instance(plan, &persisted, &anchor.marker);
             let pick = match purpose {
                 Purpose::Value => quote!(.0),
                 Purpose::ValueAndStatus => quote!(.with_status()),
@@ -160,7 +161,10 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
             }
         },
     };
-    let (setup, mut lookup) = with_engine(plan, anchor, &begin);
+    let (mut setup, mut lookup) = with_engine(plan, anchor, &begin);
+    if let Some(function) = &anchor.persisted {
+        setup = quote!(let #persisted = #function; #persisted.notice_fork(); #setup);
+    }
     if let Some(condition) = plan.options.expr("bypass_if") {
         let (copies, bypass) = (pattern_copies(plan, condition), hidden("__memo_bypass"));
         lookup = quote!({

@@ -151,7 +151,7 @@ fn shape_of(
     if matches!(bare(ty), Type::Path(path) if path.path.is_ident("str")) {
         return Ok((quote!(#private::Text), ty.to_token_stream()));
     }
-    if !borrows(ty) {
+    if !borrows(ty) && !parts_of(ty).into_iter().any(has_path) {
         return Ok((quote!(#private::Whole<_>), ty.to_token_stream()));
     }
     let behind = |target: &Type| match wrap("Behind", target)? {
@@ -191,6 +191,29 @@ fn shape_of(
         }
         _ => Err("it borrows, and has no owned form to keep"),
     }
+}
+
+/// The types inside one that a shape can spell out.
+fn parts_of(ty: &Type) -> Vec<&Type> {
+    match bare(ty) {
+        Type::Slice(slice) => vec![&slice.elem],
+        Type::Array(array) => vec![&array.elem],
+        Type::Tuple(tuple) => tuple.elems.iter().collect(),
+        Type::Path(path) => match name_and_arguments(&path.path) {
+            (name, arguments) if name == "Vec" || name == "Option" => match arguments[..] {
+                [GenericArgument::Type(item)] => vec![item],
+                _ => Vec::new(),
+            },
+            _ => Vec::new(),
+        },
+        _ => Vec::new(),
+    }
+}
+
+/// A path is compared by its bytes only where the runtime sees it, and not inside a tuple's `Eq`.
+fn has_path(ty: &Type) -> bool {
+    matches!(bare(ty), Type::Path(path) if name_and_arguments(&path.path).0 == "PathBuf")
+        || parts_of(ty).into_iter().any(has_path)
 }
 
 /// Whether a value of the type holds a reference that is mutable or not `'static`, or a `Cow`.

@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Error, Expr, ExprLit, Lit, Result};
 
-use super::call::{Anchor, locals};
+use super::call::locals;
 use super::plan::Plan;
 use crate::options::Options;
 use crate::syntax::ungrouped;
@@ -85,12 +85,19 @@ impl Persist {
     }
 
     /// The running instantiation, where the engine and the query are in scope.
-    pub fn instance(&self, plan: &Plan, anchor: &Anchor) -> TokenStream {
-        let (path, function, marker) = (&self.path, &anchor.persisted, &anchor.marker);
+    pub fn instance(
+        &self,
+        plan: &Plan,
+        function: impl ToTokens,
+        marker: &TokenStream,
+    ) -> TokenStream {
+        let path = &self.path;
         let [engine, query] = locals(["engine", "query"]);
         let value = quote!(#path::value_of(#engine));
         let serde = self.serde(plan, quote!(#path::key_of(#engine)), value.clone());
-        let likeness = quote!(#path::Probe::of(#value).equal().debug());
+        let probe = quote!(#path::Probe::of(#value).equal().debug());
+        let probe = blamed_on(&plan.function.output, probe);
+        let likeness = quote!(#path::comparable(#probe));
         quote!(#path::instance(#function, #marker, #engine, #query, #serde, #likeness))
     }
 }

@@ -59,7 +59,7 @@ fn a_body_counts_however_it_is_cut() {
 }
 
 #[test]
-fn a_refused_call_in_a_handler_is_answered_as_the_layer_would_and_not_recorded() {
+fn a_refused_call_in_a_handler_is_answered_as_the_layer_would() {
     let place = Place::memory();
     let inner = place.open();
     let pay = async move |effects: super::app::Shared, body: String| {
@@ -78,7 +78,10 @@ fn a_refused_call_in_a_handler_is_answered_as_the_layer_would_and_not_recorded()
     assert_eq!(app.client.send(post("/pay", "a"), "10").status, 200);
     let refusal = app.client.send(post("/pay", "b"), "11");
     assert!(refusal.status == 422 && refusal.summary().1.contains("key_reused"));
-    assert!(app.record("b").is_none());
+    assert_eq!(
+        app.record("b").unwrap().state(),
+        memo_core::store::State::Unknown
+    );
 }
 
 #[test]

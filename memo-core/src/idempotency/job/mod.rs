@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use self::run::{ABANDONING, FINISHING, Run};
 use super::Error;
-use super::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms};
+use super::terms::{DEFAULT_LEASE, Terms};
 use crate::store::backend::{RecordId, millis};
 use crate::store::background::block_on;
 use crate::store::id::JOB_KEY;
@@ -71,7 +71,7 @@ impl Store {
             run,
             terms: Terms::default(),
             lease: DEFAULT_LEASE,
-            retain: Some(millis(DEFAULT_RETAIN)),
+            retain: None,
             is_finished: is_finished.into(),
             writer: Mutex::default(),
             reader: Mutex::default(),
@@ -99,15 +99,15 @@ impl Store {
 }
 
 impl Job {
-    /// How long after [`finish`](Self::finish) the job is remembered, so that it is not run again.
-    /// The default is 24 hours. With zero, the key is free at once.
+    /// Forgets the job this long after [`finish`](Self::finish), so that the same key begins a new
+    /// one. With zero, the key is free at once. By default a finished job stays finished.
     #[must_use]
     pub fn retain(mut self, span: Duration) -> Job {
         self.retain = Some(millis(span));
         self
     }
 
-    /// Remembers for good that the job was finished.
+    /// Remembers for good that the job was finished, which is the default.
     #[must_use]
     pub fn retain_forever(mut self) -> Job {
         self.retain = None;

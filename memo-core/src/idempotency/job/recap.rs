@@ -1,7 +1,7 @@
 //! Lets a job that resumes read its steps' results 256 at a time, in bounded memory.
 //!
-//! A recap copies the results of steps that ran one after another. Their owners differ only in the
-//! last byte, so each step's record names its recap. Recaps are only ever a short cut: a step that
+//! A recap copies the results of steps that ran one after another. Their owners begin with the same
+//! bytes, so each step's record names its recap. Recaps are only ever a short cut: a step that
 //! is in none is read from its own record.
 
 use std::collections::HashMap;
@@ -9,15 +9,16 @@ use std::collections::HashMap;
 use crate::store::codec::{self, Blob};
 use crate::store::{Error, Owner};
 
-/// One for each value of an owner's last byte.
 const STEPS: usize = 256;
+/// The rest of an owner stays random, since a copy of this process begins with the same recap.
+const NAME_BYTES: usize = 8;
 /// A larger result is worth a read of its own.
 const MAX_VALUE_BYTES: usize = 1024;
 
 /// Encoded results by the id of their step.
 type Results = HashMap<Blob<Vec<u8>>, Blob<Vec<u8>>, foldhash::fast::RandomState>;
 
-/// The first owner of a recap.
+/// The bytes that a recap's owners share, and then zeros.
 pub(super) type Name = Owner;
 /// A recap that is ready to be stored.
 type Full = (Name, Vec<u8>);
@@ -30,40 +31,39 @@ pub(super) struct Writer {
 }
 
 struct Open {
-    last_owner: Owner,
+    name: Name,
+    steps_begun: usize,
     steps_ended: usize,
     results: Results,
 }
 
 impl Writer {
-    /// The owner for a step, and a recap to store if one has closed.
-    pub(super) fn next_owner(&mut self) -> Result<(Owner, Option<Full>), Error> {
+    /// Makes a fresh owner one for a step, and gives a recap to store if one has closed.
+    pub(super) fn next_owner(&mut self, mut owner: Owner) -> Result<(Owner, Option<Full>), Error> {
         let mut closed = None;
-        let owner = match &mut self.current {
-            Some(Open { last_owner, .. }) if last_owner.0[15] < u8::MAX => {
-                last_owner.0[15] += 1;
-                *last_owner
-            }
+        let open = match &mut self.current {
+            Some(open) if open.steps_begun < STEPS => open,
             current => {
-                let last_owner = name(Owner::random()?);
-                let full = current.replace(Open {
-                    last_owner,
+                closed = std::mem::replace(&mut self.previous, current.take());
+                current.insert(Open {
+                    name: name(Owner::random()?),
+                    steps_begun: 0,
                     steps_ended: 0,
                     results: Results::default(),
-                });
-                closed = std::mem::replace(&mut self.previous, full);
-                last_owner
+                })
             }
         };
+        open.steps_begun += 1;
+        owner.0[..NAME_BYTES].copy_from_slice(&open.name.0[..NAME_BYTES]);
         let closed = closed.or_else(|| self.previous.take_if(|open| open.steps_ended == STEPS));
-        let encode = |open: Open| Ok((name(open.last_owner), codec::encode(&open.results)?));
+        let encode = |open: Open| Ok((open.name, codec::encode(&open.results)?));
         let full = closed.filter(|open| !open.results.is_empty()).map(encode);
         Ok((owner, full.transpose()?))
     }
 
     pub(super) fn add(&mut self, owner: Owner, step: &[u8], value: &[u8]) {
         let mut recaps = self.current.iter_mut().chain(&mut self.previous);
-        if let Some(open) = recaps.find(|open| name(open.last_owner) == name(owner)) {
+        if let Some(open) = recaps.find(|open| open.name == name(owner)) {
             open.steps_ended += 1;
             if (1..=MAX_VALUE_BYTES).contains(&value.len()) {
                 open.results
@@ -101,13 +101,13 @@ impl Reader {
     }
 
     pub(super) fn load(&mut self, recap: &[u8]) -> Result<(), Error> {
-        self.loaded[1] = codec::decode(recap)?;
+        self.loaded[1] = codec::decode_own(recap)?;
         self.loaded.swap(0, 1);
         Ok(())
     }
 }
 
 fn name(Owner(mut bytes): Owner) -> Name {
-    bytes[15] = 0;
+    bytes[NAME_BYTES..].fill(0);
     Owner(bytes)
 }

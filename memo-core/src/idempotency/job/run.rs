@@ -36,7 +36,7 @@ impl Run {
     /// Joins the job's run or begins one, and says whether it is finished.
     pub(super) async fn join(store: &Store, id: &RecordId) -> Result<(Run, bool), Error> {
         loop {
-            let owner = Owner::unique()?;
+            let owner = Owner::random()?;
             let fresh = Run::new(store, id, owner.0)?;
             let Some(record) = store.insert(id, &fresh.attempt(owner).running()).await? else {
                 store.purge_if_due();
@@ -77,7 +77,7 @@ impl Run {
                 return Ok(record.note == FINISHING);
             }
             // With a new owner, only one of two rival endings applies.
-            let running = self.attempt(Owner::unique()?).running();
+            let running = self.attempt(Owner::random()?).running();
             let noted = Draft {
                 note,
                 retain,

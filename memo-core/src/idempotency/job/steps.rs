@@ -23,7 +23,7 @@ impl Job {
     /// until its record is [resolved](Self::records).
     pub fn step<T, E>(&self, id: impl Display, body: impl FnOnce() -> Result<T, E>) -> Result<T, E>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
         self.step_retry_if(id, |_| false, body)
@@ -37,7 +37,7 @@ impl Job {
     ) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
         self.step_retry_if_async(id, |_| false, body).await
@@ -52,7 +52,7 @@ impl Job {
         body: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
         block_on(self.step_retry_if_async(id, retry_if, || ready(body())))
@@ -67,12 +67,12 @@ impl Job {
     ) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
         let id = self.step_id(id)?;
         if let Some(value) = self.recapped(&id) {
-            return Ok(decode(&value)?);
+            return Ok(decode(&value, &Likeness::BY_DEBUG)?);
         }
         let mut lease = Lease::new(self.run.store.clone(), self.attempt(id).await?);
         if let Some(record) = self.terms.claim(&mut lease).await? {
@@ -81,7 +81,7 @@ impl Job {
         // The step may be missing only because another runner has ended the job.
         lease.keep_if(self.run.require_open()).await?;
         let result = body().await;
-        let ending = ending(&result, &Likeness::SERDE_ONLY, retry_if);
+        let ending = ending(&result, &Likeness::BY_DEBUG, retry_if);
         let value = lease.attempt.ended(&ending).map(|end| end.value.to_vec());
         if lease.end(ending).await {
             self.recap(&lease.attempt, &value.unwrap_or_default());
@@ -103,7 +103,7 @@ impl Job {
         body: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
         block_on(self.repeatable_step_async(id, || ready(body())))
@@ -117,11 +117,14 @@ impl Job {
     ) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
         let (store, id) = (&self.run.store, self.step_id(id)?);
-        if let Some(Ok(result)) = self.recapped(&id).map(|value| decode(&value)) {
+        if let Some(Ok(result)) = self
+            .recapped(&id)
+            .map(|value| decode(&value, &Likeness::BY_DEBUG))
+        {
             return Ok(result);
         }
         let attempt = self.attempt(id).await?;
@@ -138,7 +141,7 @@ impl Job {
             return body().await;
         }
         let result = body().await?;
-        let value = match Likeness::SERDE_ONLY.encode(&result) {
+        let value = match Likeness::BY_DEBUG.encode(&result) {
             Ok(value) => value,
             Err(error) => {
                 store.report(EventKind::ResultNotStored, &attempt.id, error);
@@ -147,7 +150,7 @@ impl Job {
         };
         // Whoever finished first has decided what later steps and runs see.
         match self.insert_done(&attempt, value.clone()).await? {
-            Some(record) => Ok(replay(&attempt, &record, &Likeness::SERDE_ONLY)?),
+            Some(record) => Ok(replay(&attempt, &record, &Likeness::BY_DEBUG)?),
             None => {
                 self.recap(&attempt, &value);
                 Ok(result)
@@ -176,7 +179,8 @@ impl Job {
 
     /// Stores the recap of the steps before it, if that is full.
     async fn attempt(&self, id: RecordId) -> Result<Attempt, Error> {
-        let (owner, full_recap) = self.writer.lock().next_owner()?;
+        let fresh = self.run.store.new_owner()?;
+        let (owner, full_recap) = self.writer.lock().next_owner(fresh)?;
         if let Some((name, recap)) = full_recap {
             let id = RecordId::in_group(&self.run.recaps, name)?;
             self.insert_done(&Attempt::new(id, name, 0), recap).await?;
@@ -205,7 +209,7 @@ impl Job {
         }
     }
 
-    async fn replay<T: Serialize + DeserializeOwned>(
+    async fn replay<T: Serialize + DeserializeOwned + Debug>(
         &self,
         attempt: &Attempt,
         record: &Stored,
@@ -223,6 +227,6 @@ impl Job {
             // Without its recap, each step is still read from its own record.
             let _ = self.reader.lock().load(&recap.value);
         }
-        replay(attempt, record, &Likeness::SERDE_ONLY)
+        replay(attempt, record, &Likeness::BY_DEBUG)
     }
 }

@@ -1,5 +1,6 @@
 //! Joining a `sqlx` PostgreSQL transaction.
 
+use std::fmt::Debug;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -48,14 +49,14 @@ impl Call {
     ) -> Result<T, E>
     where
         F: for<'t> FnOnce(&'t mut PgTransaction<'c>) -> BoxFuture<'t, Result<T, E>>,
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
         let lend = |mut savepoint| async move {
             let result = body(&mut savepoint).await;
             (savepoint, result)
         };
-        run_in_savepoint(self, Likeness::SERDE_ONLY, transaction, lend).await
+        run_in_savepoint(self, Likeness::BY_DEBUG, transaction, lend).await
     }
 }
 

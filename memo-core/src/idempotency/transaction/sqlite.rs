@@ -1,5 +1,6 @@
 //! Joining a `rusqlite` transaction.
 
+use std::fmt::Debug;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
@@ -83,10 +84,10 @@ impl Call {
     ) -> Result<T, E>
     where
         R: Deref<Target: SqliteTransaction>,
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
-        run_in(self, Likeness::SERDE_ONLY, transaction, body)
+        run_in(self, Likeness::BY_DEBUG, transaction, body)
     }
 }
 

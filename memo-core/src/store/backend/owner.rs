@@ -10,9 +10,10 @@ use crate::store::{Error, ErrorKind};
 pub struct Owner(pub [u8; 16]);
 
 impl Owner {
-    /// Cheap, because it counts on from a random one.
+    /// Cheap, because it counts on from a random one. A copy of this process counts the same, so it
+    /// is only for a store that is copied with it.
     #[inline]
-    pub(crate) fn unique() -> Result<Owner, Error> {
+    pub(in crate::store) fn counted() -> Result<Owner, Error> {
         thread_local!(static LAST: Cell<u128> = const { Cell::new(0) });
         let mut last = LAST.get();
         if last == 0 {
@@ -22,6 +23,7 @@ impl Owner {
         Ok(Owner(last.to_be_bytes()))
     }
 
+    /// From the system each time, which alone knows of a fork or a restored snapshot.
     pub(crate) fn random() -> Result<Owner, Error> {
         let mut bytes = random_bytes()?;
         bytes[..4].copy_from_slice(&std::process::id().to_be_bytes());

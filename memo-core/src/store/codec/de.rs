@@ -1,14 +1,23 @@
 //! Bytes to values.
 
-use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
-use serde::de::{self, DeserializeSeed, Visitor};
+use std::mem;
+
+use serde::de::value::BorrowedStrDeserializer;
+use serde::de::{self, Deserialize, DeserializeSeed, IgnoredAny, Visitor};
 
 use super::{Fault, descend, tag};
 
 pub(super) struct Decoder<'de> {
     rest: &'de [u8],
     depth: usize,
+    /// Whether the type may have passed over a field, in a way that [`loss`](super::loss) can check.
+    pub may_have_lost: bool,
+    /// Whether the value that was just read was passed over.
+    was_ignored: bool,
 }
+
+/// The name by which `serde_json::value::RawValue` asks for the struct that it wrote.
+const RAW_JSON: &str = "$serde_json::private::RawValue";
 
 fn malformed() -> Fault {
     Fault::new("it is damaged, or longer than this type")
@@ -17,7 +26,19 @@ fn malformed() -> Fault {
 impl<'de> Decoder<'de> {
     #[inline]
     pub(super) fn new(rest: &'de [u8]) -> Self {
-        Decoder { rest, depth: 0 }
+        Decoder {
+            rest,
+            depth: 0,
+            may_have_lost: false,
+            was_ignored: false,
+        }
+    }
+
+    /// The bytes of the next value.
+    pub(super) fn next_encoded(&mut self) -> Result<&'de [u8], Fault> {
+        let start = self.rest;
+        IgnoredAny::deserialize(&mut *self)?;
+        Ok(&start[..start.len() - self.rest.len()])
     }
 
     #[inline]
@@ -34,7 +55,7 @@ impl<'de> Decoder<'de> {
 
     /// Consumes the tag if it is next.
     #[inline]
-    fn skip(&mut self, tag: u8) -> bool {
+    pub(super) fn skip(&mut self, tag: u8) -> bool {
         let rest = self.rest.strip_prefix(&[tag]);
         rest.map(|rest| self.rest = rest).is_some()
     }
@@ -85,13 +106,36 @@ impl<'de> Decoder<'de> {
             _ => seed.deserialize(self).map(Some),
         }
     }
-}
 
-impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
-    type Error = Fault;
+    /// The name of a field or variant.
+    #[inline]
+    fn name<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+        let may_have_lost = self.may_have_lost;
+        let name = self.item(seed);
+        self.may_have_lost = may_have_lost;
+        name
+    }
 
     #[inline]
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn fields<V: Visitor<'de>>(&mut self, declared: usize, visitor: V) -> Result<V::Value, Fault> {
+        if !self.skip(tag::MAP) {
+            return self.value(visitor);
+        }
+        self.items(|decoder| {
+            let mut fields = Fields {
+                decoder,
+                taken: 0,
+                has_ignored: false,
+            };
+            let value = visitor.visit_map(&mut fields)?;
+            // With no field left empty, the one that was passed over has simply been removed.
+            fields.decoder.may_have_lost |= fields.has_ignored && fields.taken < declared;
+            Ok(value)
+        })
+    }
+
+    #[inline]
+    fn value<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value, Fault> {
         match self.take::<1>()?[0] {
             small @ ..tag::UINT => visitor.visit_u64(small.into()),
             tag::UINT => {
@@ -122,10 +166,43 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
             _ => Err(malformed()),
         }
     }
+}
+
+macro_rules! by_tag {
+    ($($method:ident($($unused:ty),*))*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, $(_: $unused,)* visitor: V) -> Result<V::Value, Fault> {
+            self.value(visitor)
+        }
+    )*};
+}
+
+impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
+    type Error = Fault;
+
+    /// Serde reads tagged and untagged enums from a copy, where nothing here sees what it ignores.
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.may_have_lost |= self.rest.first() == Some(&tag::MAP);
+        self.value(visitor)
+    }
+
+    /// Outside [`Fields`], this is the key of a struct with a flattened field, which is read so too.
+    #[inline]
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.may_have_lost = true;
+        self.value(visitor)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let value = self.value(visitor);
+        self.was_ignored = true;
+        value
+    }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.rest.first() {
-            Some(&(tag::NONE | tag::SOME | tag::UNIT)) => self.deserialize_any(visitor),
+            Some(&(tag::NONE | tag::SOME | tag::UNIT)) => self.value(visitor),
             // A field that has become optional since it was stored.
             _ => self.nested(|decoder| visitor.visit_some(decoder)),
         }
@@ -133,10 +210,23 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
-        _: &str,
+        name: &str,
         visitor: V,
     ) -> Result<V::Value, Fault> {
-        visitor.visit_newtype_struct(self)
+        match name {
+            RAW_JSON => self.fields(1, visitor),
+            _ => visitor.visit_newtype_struct(self),
+        }
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        fields: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.fields(fields.len(), visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -148,15 +238,82 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
         if self.skip(tag::TEXT) {
             visitor.visit_enum(BorrowedStrDeserializer::new(self.text()?))
         } else if self.skip(tag::MAP) {
-            self.items(|decoder| visitor.visit_enum(MapAccessDeserializer::new(decoder)))
+            self.items(|decoder| visitor.visit_enum(decoder))
         } else {
-            self.deserialize_any(visitor)
+            self.value(visitor)
         }
     }
 
-    serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
-        unit unit_struct seq tuple tuple_struct map struct identifier ignored_any
+    by_tag! {
+        deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
+        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
+        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
+        deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
+        deserialize_unit() deserialize_unit_struct(&str) deserialize_seq() deserialize_map()
+        deserialize_tuple(usize) deserialize_tuple_struct(&str, usize)
+    }
+}
+
+/// A struct's fields, and what became of them.
+struct Fields<'a, 'de> {
+    decoder: &'a mut Decoder<'de>,
+    taken: usize,
+    has_ignored: bool,
+}
+
+impl<'de> de::MapAccess<'de> for Fields<'_, 'de> {
+    type Error = Fault;
+
+    #[inline]
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Fault> {
+        self.decoder.name(seed)
+    }
+
+    #[inline]
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
+        let is_none = self.decoder.rest.first() == Some(&tag::NONE);
+        let value = seed.deserialize(&mut *self.decoder)?;
+        match mem::take(&mut self.decoder.was_ignored) {
+            true => self.has_ignored |= !is_none,
+            false => self.taken += 1,
+        }
+        Ok(value)
+    }
+}
+
+impl<'de> de::EnumAccess<'de> for &mut Decoder<'de> {
+    type Error = Fault;
+    type Variant = Self;
+
+    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self), Fault> {
+        Ok((self.name(seed)?.ok_or_else(malformed)?, self))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for &mut Decoder<'de> {
+    type Error = Fault;
+
+    fn unit_variant(self) -> Result<(), Fault> {
+        Deserialize::deserialize(self)
+    }
+
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Fault> {
+        seed.deserialize(self)
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Fault> {
+        self.value(visitor)
+    }
+
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        fields: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.fields(fields.len(), visitor)
     }
 }
 

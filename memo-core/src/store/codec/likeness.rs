@@ -4,6 +4,8 @@
 //! that fits. So a result is decoded once before it is stored, and compared with the original.
 
 use std::fmt::{self, Debug, Write};
+use std::hash::BuildHasher;
+use std::marker::PhantomData;
 use std::mem::discriminant;
 use std::ops::Deref;
 
@@ -18,23 +20,32 @@ pub struct Likeness<T> {
     debug: Option<fn(&T) -> &dyn Debug>,
 }
 
-impl<T> Likeness<T> {
-    /// All that generic code can know.
-    pub(crate) const SERDE_ONLY: Self = Likeness {
+impl<T: Debug> Likeness<T> {
+    /// For generic code, which can ask for only one trait. More types have this one than have
+    /// `PartialEq`, and it sees through a NaN.
+    pub(crate) const BY_DEBUG: Self = Likeness {
         equal: None,
-        debug: None,
+        debug: Some(|value| value),
     };
 }
 
 impl<T: Serialize + DeserializeOwned> Likeness<T> {
-    /// Encodes `first`, unless a replay would be another value.
+    /// Encodes `first`, unless a replay would be an error or another value.
     #[inline]
     pub(crate) fn encode(&self, first: &T) -> Result<Vec<u8>, Error> {
         let bytes = super::encode(first)?;
+        if is_kept_whole::<T>() {
+            return Ok(bytes);
+        }
         match super::decode(&bytes) {
-            Ok(replay) if !self.are_alike(first, &bytes, &replay) => Err(would_change::<T>()),
-            // What does not decode gives repeats an error, until a release mends the type.
-            _ => Ok(bytes),
+            Ok(replay) if self.are_alike(first, &bytes, &replay) => Ok(bytes),
+            Ok(_) => Err(refusal::<T>(
+                "would be replayed as another value; look for a field that serde skips or \
+                 rounds, or an untagged enum",
+            )),
+            Err(error) => Err(refusal::<T>(format_args!(
+                "is written but not read back: {error}"
+            ))),
         }
     }
 
@@ -46,106 +57,140 @@ impl<T: Serialize + DeserializeOwned> Likeness<T> {
             Some(equal) if equal(first, first) => return false,
             _ => {}
         }
-        let same_text = |debug: fn(&T) -> &dyn Debug| {
-            Tally::of_text(debug(first)) == Tally::of_text(debug(replay))
-        };
-        let same_bytes = |again: Vec<u8>| again == bytes || Tally::of(&again) == Tally::of(bytes);
-        discriminant(first) == discriminant(replay)
+        let same_bytes = |again: Vec<u8>| again == bytes || census(&again) == census(bytes);
+        let same_text = self.debug.is_some_and(|debug| {
+            Pieces::of(debug(first)).is_some_and(|text| Some(text) == Pieces::of(debug(replay)))
+        });
+        same_text
+            && discriminant(first) == discriminant(replay)
             && super::encode(replay).is_ok_and(same_bytes)
-            && self.debug.is_none_or(same_text)
     }
 }
 
+/// Types that the format keeps exactly, and so need no check.
+#[inline]
+fn is_kept_whole<T>() -> bool {
+    macro_rules! is_one_of {
+        ($($type:ty),*) => { $(typeid::of::<T>() == typeid::of::<$type>())||* };
+    }
+    is_one_of!((), bool, u32, u64, usize, i32, i64, f64, String, Vec<u8>)
+}
+
 #[cold]
-fn would_change<T>() -> Error {
-    let message = format!(
-        "this `{}` would be replayed as another value; look for a field that serde skips or \
-         rounds, or an untagged enum",
-        std::any::type_name::<T>()
-    );
+fn refusal<T>(cause: impl fmt::Display) -> Error {
+    let message = format_args!("this `{}` {cause}", std::any::type_name::<T>());
     Error::new(ErrorKind::InvalidInput, message)
 }
 
 /// How often each byte occurs. It leaves out their order, which differs between equal hash maps.
+fn census(bytes: &[u8]) -> [usize; 256] {
+    let mut counts = [0; 256];
+    bytes
+        .iter()
+        .for_each(|&byte| counts[usize::from(byte)] += 1);
+    counts
+}
+
+/// The sum of the hashes of the pieces that a text is written in, so again without their order.
 #[derive(PartialEq)]
-struct Tally([usize; 256]);
+struct Pieces(u64);
 
-impl Tally {
-    fn of(bytes: &[u8]) -> Tally {
-        let mut tally = Tally([0; 256]);
-        tally.add(bytes);
-        tally
-    }
-
-    fn of_text(value: &dyn Debug) -> Option<Tally> {
-        let mut tally = Tally::of(&[]);
-        write!(tally, "{value:?}").ok().map(|()| tally)
-    }
-
-    fn add(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&at| self.0[usize::from(at)] += 1);
+impl Pieces {
+    fn of(value: &dyn Debug) -> Option<Pieces> {
+        let mut pieces = Pieces(0);
+        write!(pieces, "{value:?}").ok().map(|()| pieces)
     }
 }
 
-impl Write for Tally {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.add(text.as_bytes());
+impl Write for Pieces {
+    fn write_str(&mut self, piece: &str) -> fmt::Result {
+        let hash = foldhash::quality::FixedState::default().hash_one(piece);
+        self.0 = self.0.wrapping_add(hash);
         Ok(())
     }
 }
 
-/// Finds a `Likeness` where the type is known, as `Probe::of(..).equal().debug()`. A method whose
-/// bound the type lacks is passed over for the one on the `Deref` target.
-pub struct Probe<T>(Lacking<T>);
+/// Finds a `Likeness` where the type is known, as `comparable(Probe::of(..).equal().debug())`. A
+/// method whose bound the type lacks is passed over for the one on the `Deref` target.
+pub struct Probe<T, Found = Neither>(Lacking<T, Found>);
 
 /// The methods of a [`Probe`] that add nothing.
-pub struct Lacking<T>(Likeness<T>);
+pub struct Lacking<T, Found>(Likeness<T>, PhantomData<Found>);
+
+/// What a [`Probe`] has found of `PartialEq` and `Debug`.
+pub struct Either;
+pub struct Neither;
+
+impl<T, Found> Probe<T, Found> {
+    #[inline]
+    fn new(likeness: Likeness<T>) -> Self {
+        Probe(Lacking(likeness, PhantomData))
+    }
+}
 
 impl<T> Probe<T> {
     /// Takes the type out of a `Result`, whatever its alias.
     #[inline]
     pub fn of<E>(_: Option<Result<T, E>>) -> Self {
-        Probe(Lacking(Likeness::SERDE_ONLY))
+        let (equal, debug) = (None, None);
+        Probe::new(Likeness { equal, debug })
     }
 }
 
 impl<T: PartialEq> Probe<T> {
     /// Adds the type's equality.
     #[inline]
-    pub fn equal(&self) -> Self {
+    pub fn equal(&self) -> Probe<T, Either> {
         let equal = Some(T::eq as _);
-        Probe(Lacking(Likeness { equal, ..self.0.0 }))
+        Probe::new(Likeness { equal, ..self.0.0 })
     }
 }
 
-impl<T: Debug> Probe<T> {
+impl<T: Debug, Found> Probe<T, Found> {
     /// Adds the type's `Debug` text.
     #[inline]
-    pub fn debug(&self) -> Likeness<T> {
-        Likeness {
-            debug: Some(|value| value),
-            ..self.0.0
-        }
+    pub fn debug(&self) -> Probe<T, Either> {
+        let equal = self.0.0.equal;
+        Probe::new(Likeness {
+            equal,
+            ..Likeness::BY_DEBUG
+        })
     }
 }
 
-impl<T> Lacking<T> {
+impl<T, Found> Lacking<T, Found> {
     #[inline]
-    pub fn equal(&self) -> Probe<T> {
-        Probe(Lacking(Likeness { ..self.0 }))
+    pub fn equal(&self) -> Probe<T, Found> {
+        Probe::new(Likeness { ..self.0 })
     }
 
     #[inline]
-    pub fn debug(&self) -> Likeness<T> {
-        Likeness { ..self.0 }
+    pub fn debug(&self) -> Probe<T, Found> {
+        self.equal()
     }
 }
 
-impl<T> Deref for Probe<T> {
-    type Target = Lacking<T>;
+impl<T, Found> Deref for Probe<T, Found> {
+    type Target = Lacking<T, Found>;
 
     #[inline]
-    fn deref(&self) -> &Lacking<T> {
+    fn deref(&self) -> &Lacking<T, Found> {
         &self.0
     }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "cannot check that `{Self}` comes back from a store unchanged",
+    label = "needs `PartialEq` or `Debug`",
+    note = "derive one of them, or add it as a bound: serde alone does not show a skipped field or an untagged variant"
+)]
+pub trait Comparable<Found> {}
+
+#[diagnostic::do_not_recommend]
+impl<T> Comparable<Either> for T {}
+
+/// Refuses a type in which the probe found nothing.
+#[inline]
+pub fn comparable<T: Comparable<Found>, Found>(probe: Probe<T, Found>) -> Likeness<T> {
+    probe.0.0
 }

@@ -6,22 +6,27 @@
 //! what the tag says.
 
 mod blob;
+mod canonical;
 mod de;
+pub(crate) mod fingerprint;
 mod likeness;
+mod loss;
 #[cfg(test)]
 mod properties;
 mod ser;
 #[cfg(test)]
 mod tests;
+mod window;
 
-use std::cell::Cell;
 use std::fmt::{self, Display};
 
 use serde::de::Deserialize;
-use serde::ser::{Serialize, SerializeTuple, Serializer};
+use serde::ser::Serialize;
 
 pub(crate) use self::blob::Blob;
-pub use self::likeness::{Likeness, Probe};
+use self::canonical::Canonical;
+pub use self::likeness::{Likeness, Probe, comparable};
+use self::ser::{Encoder, check_size};
 use super::{Error, ErrorKind};
 
 const MAX_VALUE_BYTES: usize = 16 << 20;
@@ -53,95 +58,52 @@ mod tag {
 
 /// Never empty, so an empty value can mean that there is none.
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>, Error> {
-    let mut encoder = ser::Encoder::<false>::new(Vec::with_capacity(128));
-    value
-        .serialize(&mut encoder)
-        .and_then(|()| encoder.check_size(0))
+    let mut encoder = Encoder::new(Vec::with_capacity(128));
+    encoder
+        .value(value)
+        .and_then(|()| check_size(encoder.output.len()))
         .map_err(|fault| fault.into_error(ErrorKind::InvalidInput, "cannot encode the result"))?;
-    Ok(encoder.bytes)
+    Ok(encoder.output)
 }
 
 /// Appends a form that is the same for equal keys in every process, whatever order their maps
 /// and sets are in.
 pub(crate) fn append_canonical(bytes: Vec<u8>, key: &impl Serialize) -> Result<Vec<u8>, Error> {
-    let mut encoder = ser::Encoder::<true>::new(bytes);
-    encoder.cleans_paths = true;
-    let within_limit = |encoder: &ser::Encoder<true>| match encoder.bytes.len() {
-        ..=MAX_VALUE_BYTES => Ok(()),
-        _ => Err(Fault::new("it is larger than 16 MiB")),
-    };
+    let mut encoder = Encoder::new(Canonical::default());
+    encoder.output.bytes = bytes;
     encoder
         .value(key)
-        .and_then(|()| within_limit(&encoder))
+        .and_then(|()| check_size(encoder.output.bytes.len()))
         .map_err(|fault| fault.into_error(ErrorKind::InvalidInput, "cannot encode the key"))?;
-    Ok(encoder.bytes)
+    Ok(encoder.output.bytes)
+}
+
+/// For the types of this crate, whose fields never change.
+#[inline]
+pub(crate) fn decode_own<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Error> {
+    read(bytes).map(|(value, _)| value).map_err(undecodable)
+}
+
+/// For a user's type, which may have changed since the value was stored.
+#[inline]
+pub(crate) fn decode<'de, T: Serialize + Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Error> {
+    let (value, may_have_lost) = read(bytes).map_err(undecodable)?;
+    if may_have_lost {
+        loss::check(bytes, &encode(&value)?).map_err(undecodable)?;
+    }
+    Ok(value)
 }
 
 #[inline]
-pub(crate) fn decode<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Error> {
+fn read<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<(T, bool), Fault> {
     let mut decoder = de::Decoder::new(bytes);
-    T::deserialize(&mut decoder)
-        .and_then(|value| decoder.finish().map(|()| value))
-        .map_err(|fault| fault.into_error(ErrorKind::Unreadable, "cannot decode the result"))
+    let value = T::deserialize(&mut decoder)?;
+    decoder.finish().map(|()| (value, decoder.may_have_lost))
 }
 
-/// The same in every process for equal arguments, whatever order their maps and sets are in.
-///
-/// The hash need not resist attack: a collision only gets a caller the first result of their own
-/// key in place of an error.
-#[inline]
-pub(crate) fn fingerprint(arguments: &(impl Serialize + ?Sized)) -> Result<[u8; 16], Error> {
-    digest(|encoder| arguments.serialize(encoder))
-}
-
-/// The fingerprint that a tuple of the arguments has.
-#[inline]
-pub(crate) fn fingerprint_each(arguments: &[&dyn Argument]) -> Result<[u8; 16], Error> {
-    digest(|encoder| {
-        let mut tuple = encoder.serialize_tuple(arguments.len())?;
-        arguments
-            .iter()
-            .try_for_each(|argument| argument.append_to(&mut tuple))?;
-        tuple.end()
-    })
-}
-
-/// `Serialize` as an object, so that an argument without it gets one error, in our words.
-#[diagnostic::on_unimplemented(
-    message = "`#[idempotent]` cannot fingerprint `{Self}`, which is not `Serialize`",
-    label = "a repeat is compared with the first call by this argument",
-    note = "derive `Serialize` for it, or leave it out with `skip(...)`"
-)]
-pub trait Argument {
-    fn append_to(&self, tuple: &mut ser::Items<'_, true>) -> Result<(), Fault>;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Serialize> Argument for T {
-    #[inline]
-    fn append_to(&self, tuple: &mut ser::Items<'_, true>) -> Result<(), Fault> {
-        tuple.serialize_element(self)
-    }
-}
-
-#[inline]
-fn digest(
-    write: impl FnOnce(&mut ser::Encoder<true>) -> Result<(), Fault>,
-) -> Result<[u8; 16], Error> {
-    thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-    const MAX_BUFFER_KEPT: usize = 4096;
-
-    let mut encoder = ser::Encoder::<true>::new(BUFFER.try_with(Cell::take).unwrap_or_default());
-    write(&mut encoder).map_err(|fault| {
-        fault.into_error(ErrorKind::InvalidInput, "cannot fingerprint the arguments")
-    })?;
-    let mut bytes = encoder.bytes;
-    let hash = twox_hash::XxHash3_128::oneshot(&bytes);
-    if bytes.capacity() <= MAX_BUFFER_KEPT {
-        bytes.clear();
-        let _ = BUFFER.try_with(|buffer| buffer.set(bytes));
-    }
-    Ok(hash.to_be_bytes())
+#[cold]
+fn undecodable(fault: Fault) -> Error {
+    fault.into_error(ErrorKind::Unreadable, "cannot decode the result")
 }
 
 #[derive(Debug)]

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, decode, encode, fingerprint, tag};
+use super::fingerprint::exact as fingerprint;
+use super::{Blob, decode, encode, tag};
 
 /// A float that is equal to another by its bits.
 macro_rules! by_bits {

@@ -1,175 +1,199 @@
-//! Values to bytes.
-
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+//! Values to bytes: serde's data model in the tags of the stored format.
+//!
+//! What is done with the bytes, and in which order a map's entries go, is up to an [`Output`].
 
 use serde::ser::{self, Serialize};
 
 use super::{Fault, MAX_VALUE_BYTES, descend, tag};
 
-type Written = Result<(), Fault>;
+pub(super) type Written = Result<(), Fault>;
 
-/// If `CANONICAL`, whatever has no order of its own is sorted, and size has no limit.
-pub(super) struct Encoder<const CANONICAL: bool> {
-    pub bytes: Vec<u8>,
-    depth: usize,
-    /// Writes equal paths, such as `a/b` and `a//b/`, in one way.
-    pub cleans_paths: bool,
-    is_in_path: bool,
+/// What a sequence or map stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Container {
+    List,
+    /// A sequence that serde got from a collection of this type, which may have no order.
+    Collection(&'static str),
+    /// A sequence whose items were given one by one.
+    Sequence,
+    Map,
+    Struct,
+    /// A variant's name and its contents.
+    Variant,
 }
 
-/// An open sequence or map.
-pub struct Items<'a, const CANONICAL: bool> {
-    encoder: &'a mut Encoder<CANONICAL>,
-    /// Where each item starts, if they are to be sorted.
-    starts: Option<Vec<usize>>,
-    is_in_variant: bool,
-}
+/// Takes the bytes. The defaults keep everything in the order in which it comes.
+pub trait Output: Sized {
+    /// What is remembered about a container while it is open.
+    type Open;
 
-impl<const CANONICAL: bool> Encoder<CANONICAL> {
+    fn bytes(&mut self) -> &mut Vec<u8>;
+    /// Appends a text or a blob, which may be large.
+    fn append(&mut self, bytes: &[u8]) -> Written;
+    /// Follows the container's tag.
+    fn open(&mut self, container: Container) -> Self::Open;
+
+    fn element<T: Serialize + ?Sized>(to: &mut Items<'_, Self>, element: &T) -> Written;
+
     #[inline]
-    pub(super) fn new(bytes: Vec<u8>) -> Self {
-        Encoder {
-            bytes,
-            depth: 0,
-            cleans_paths: false,
-            is_in_path: false,
-        }
+    fn key<T: Serialize + ?Sized>(to: &mut Items<'_, Self>, key: &T) -> Written {
+        Self::element(to, key)
     }
 
     #[inline]
-    pub(super) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Written {
-        if CANONICAL && self.cleans_paths {
-            self.is_in_path = is_path::<T>();
-        }
-        value.serialize(self)
+    fn value_of_key<T: Serialize + ?Sized>(to: &mut Items<'_, Self>, value: &T) -> Written {
+        Self::value(to.encoder, value)
     }
 
     #[inline]
-    pub(super) fn check_size(&self, more: usize) -> Written {
-        if !CANONICAL && self.bytes.len() + more > MAX_VALUE_BYTES {
-            return Err(Fault::new("it is larger than 16 MiB"));
-        }
+    fn value<T: Serialize + ?Sized>(to: &mut Encoder<Self>, value: &T) -> Written {
+        value.serialize(to)
+    }
+
+    /// Precedes the container's end.
+    #[inline]
+    fn close(&mut self, _: Self::Open) {}
+
+    #[inline]
+    fn tag_of_text(&mut self) -> u8 {
+        tag::TEXT
+    }
+}
+
+/// A value as it is stored, up to the limit on its size.
+impl Output for Vec<u8> {
+    type Open = ();
+
+    #[inline]
+    fn bytes(&mut self) -> &mut Vec<u8> {
+        self
+    }
+
+    #[inline]
+    fn append(&mut self, bytes: &[u8]) -> Written {
+        check_size(self.len() + bytes.len())?;
+        // With room for what follows, or the next tag would copy a long text again.
+        self.reserve(bytes.len() + 32);
+        self.extend_from_slice(bytes);
         Ok(())
     }
 
     #[inline]
-    fn tagged(&mut self, tag: u8, bytes: &[u8]) -> Written {
-        self.bytes.push(tag);
-        self.bytes.extend_from_slice(bytes);
+    fn open(&mut self, _: Container) {}
+
+    #[inline]
+    fn element<T: Serialize + ?Sized>(to: &mut Items<'_, Self>, element: &T) -> Written {
+        check_size(to.encoder.output.len())?;
+        element.serialize(&mut *to.encoder)
+    }
+}
+
+#[inline]
+pub(super) fn check_size(length: usize) -> Written {
+    match length {
+        ..=MAX_VALUE_BYTES => Ok(()),
+        _ => Err(Fault::new("it is larger than 16 MiB")),
+    }
+}
+
+pub struct Encoder<O> {
+    pub(super) output: O,
+    pub(super) depth: usize,
+}
+
+/// An open sequence or map.
+pub struct Items<'a, O: Output> {
+    pub(super) encoder: &'a mut Encoder<O>,
+    pub(super) open: O::Open,
+    is_in_variant: bool,
+}
+
+impl<O: Output> Encoder<O> {
+    #[inline]
+    pub(super) fn new(output: O) -> Self {
+        Encoder { output, depth: 0 }
+    }
+
+    #[inline]
+    pub(super) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Written {
+        O::value(self, value)
+    }
+
+    #[inline]
+    fn tagged(&mut self, tag: u8, rest: &[u8]) -> Written {
+        let bytes = self.output.bytes();
+        bytes.push(tag);
+        bytes.extend_from_slice(rest);
         Ok(())
     }
 
     #[inline]
     fn number(&mut self, tag: u8, mut number: u128) -> Written {
-        self.bytes.push(tag);
+        let bytes = self.output.bytes();
+        bytes.push(tag);
         while number >= 0x80 {
-            self.bytes.push(number as u8 | 0x80);
+            bytes.push(number as u8 | 0x80);
             number >>= 7;
         }
-        self.bytes.push(number as u8);
+        bytes.push(number as u8);
         Ok(())
     }
 
     #[inline]
     fn with_length(&mut self, tag: u8, bytes: &[u8]) -> Written {
-        self.check_size(bytes.len())?;
-        // With room for what follows, or the next tag would copy a long text again.
-        self.bytes.reserve(bytes.len() + 32);
         self.number(tag, bytes.len() as u128)?;
-        self.bytes.extend_from_slice(bytes);
-        Ok(())
+        self.output.append(bytes)
     }
 
     #[inline]
-    fn open(&mut self, tag: u8, is_unordered: bool) -> Result<Items<'_, CANONICAL>, Fault> {
+    pub(super) fn begin(&mut self, tag: u8) -> Written {
         descend(&mut self.depth)?;
-        self.bytes.push(tag);
+        self.tagged(tag, &[])
+    }
+
+    #[inline]
+    pub(super) fn end(&mut self) -> Written {
+        self.depth -= 1;
+        self.tagged(tag::END, &[])
+    }
+
+    #[inline]
+    fn open(&mut self, container: Container) -> Result<Items<'_, O>, Fault> {
+        self.begin(match container {
+            Container::List | Container::Collection(_) | Container::Sequence => tag::SEQUENCE,
+            Container::Map | Container::Struct | Container::Variant => tag::MAP,
+        })?;
         Ok(Items {
+            open: self.output.open(container),
             encoder: self,
-            starts: (CANONICAL && is_unordered).then(Vec::new),
             is_in_variant: false,
         })
     }
 
-    fn open_variant(&mut self, variant: &str, tag: u8) -> Result<Items<'_, CANONICAL>, Fault> {
-        self.open(tag::MAP, false)?.item(variant)?;
-        let mut items = self.open(tag, tag == tag::MAP)?;
+    fn open_variant(&mut self, variant: &str, container: Container) -> Result<Items<'_, O>, Fault> {
+        self.begin(tag::MAP)?;
+        self.with_length(tag::TEXT, variant.as_bytes())?;
+        let mut items = self.open(container)?;
         items.is_in_variant = true;
         Ok(items)
     }
-
-    #[inline]
-    fn close(&mut self) {
-        self.depth -= 1;
-        self.bytes.push(tag::END);
-    }
-
-    fn sort(&mut self, starts: &[usize]) {
-        let Some(&first) = starts.first() else { return };
-        let unsorted = self.bytes.split_off(first);
-        let ends = starts[1..].iter().copied().chain([first + unsorted.len()]);
-        let item = |(start, end): (&usize, usize)| &unsorted[start - first..end - first];
-        let mut items: Vec<_> = starts.iter().zip(ends).map(item).collect();
-        items.sort_unstable();
-        for item in items {
-            self.bytes.extend_from_slice(item);
-        }
-    }
 }
 
-impl<const CANONICAL: bool> Items<'_, CANONICAL> {
-    #[inline]
-    fn item(&mut self, value: &(impl Serialize + ?Sized)) -> Written {
-        self.encoder.check_size(0)?;
-        if let Some(starts) = &mut self.starts {
-            starts.push(self.encoder.bytes.len());
-        }
-        self.rest_of_item(value)
-    }
-
-    #[inline]
-    fn rest_of_item(&mut self, value: &(impl Serialize + ?Sized)) -> Written {
-        self.encoder.value(value)
-    }
-
+impl<O: Output> Items<'_, O> {
     #[inline]
     fn field(&mut self, name: &str, value: &(impl Serialize + ?Sized)) -> Written {
-        self.item(name)?;
-        self.rest_of_item(value)
+        O::key(self, name)?;
+        O::value_of_key(self, value)
     }
 
     #[inline]
     fn close(self) -> Written {
-        if let Some(starts) = &self.starts {
-            self.encoder.sort(starts);
-        }
-        self.encoder.close();
+        self.encoder.output.close(self.open);
         if self.is_in_variant {
-            self.encoder.close();
+            self.encoder.end()?;
         }
-        Ok(())
+        self.encoder.end()
     }
-}
-
-/// Serde hands over a path as plain text.
-#[inline]
-fn is_path<T: ?Sized>() -> bool {
-    macro_rules! is_one_of {
-        ($($path:ty),*) => { $([typeid::of::<$path>(), typeid::of::<&$path>()].contains(&typeid::of::<T>()))||* };
-    }
-    is_one_of!(Path, PathBuf, Box<Path>, Arc<Path>, Arc<PathBuf>)
-}
-
-/// Serde hands over a hash set, or an iterator over a hash table, as a plain sequence, so only the
-/// type's name gives it away.
-fn is_unordered<Collection>() -> bool {
-    let path = std::any::type_name::<Collection>().split('<').next();
-    path.is_some_and(|path| {
-        path.ends_with("HashSet")
-            || path.ends_with("BinaryHeap")
-            || path.starts_with("std::collections::hash")
-    })
 }
 
 macro_rules! widen {
@@ -182,16 +206,16 @@ macro_rules! widen {
 }
 
 // It stays "human readable": serde reads flattened and tagged types back as if it were.
-impl<'a, const CANONICAL: bool> ser::Serializer for &'a mut Encoder<CANONICAL> {
+impl<'a, O: Output> ser::Serializer for &'a mut Encoder<O> {
     type Ok = ();
     type Error = Fault;
-    type SerializeSeq = Items<'a, CANONICAL>;
-    type SerializeTuple = Items<'a, CANONICAL>;
-    type SerializeTupleStruct = Items<'a, CANONICAL>;
-    type SerializeTupleVariant = Items<'a, CANONICAL>;
-    type SerializeMap = Items<'a, CANONICAL>;
-    type SerializeStruct = Items<'a, CANONICAL>;
-    type SerializeStructVariant = Items<'a, CANONICAL>;
+    type SerializeSeq = Items<'a, O>;
+    type SerializeTuple = Items<'a, O>;
+    type SerializeTupleStruct = Items<'a, O>;
+    type SerializeTupleVariant = Items<'a, O>;
+    type SerializeMap = Items<'a, O>;
+    type SerializeStruct = Items<'a, O>;
+    type SerializeStructVariant = Items<'a, O>;
 
     widen!(serialize_u128: serialize_u8(u8), serialize_u16(u16), serialize_u32(u32), serialize_u64(u64));
     widen!(serialize_i128: serialize_i8(i8), serialize_i16(i16), serialize_i32(i32), serialize_i64(i64));
@@ -230,11 +254,8 @@ impl<'a, const CANONICAL: bool> ser::Serializer for &'a mut Encoder<CANONICAL> {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Written {
-        if CANONICAL && std::mem::take(&mut self.is_in_path) {
-            let clean: PathBuf = Path::new(text).components().collect();
-            return clean.serialize(self);
-        }
-        self.with_length(tag::TEXT, text.as_bytes())
+        let tag = self.output.tag_of_text();
+        self.with_length(tag, text.as_bytes())
     }
 
     fn serialize_bytes(self, bytes: &[u8]) -> Written {
@@ -246,7 +267,8 @@ impl<'a, const CANONICAL: bool> ser::Serializer for &'a mut Encoder<CANONICAL> {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Written {
-        self.open(tag::SOME, false)?.item(value)?;
+        self.begin(tag::SOME)?;
+        self.value(value)?;
         self.depth -= 1;
         Ok(())
     }
@@ -274,30 +296,30 @@ impl<'a, const CANONICAL: bool> ser::Serializer for &'a mut Encoder<CANONICAL> {
         variant: &str,
         value: &T,
     ) -> Written {
-        let mut items = self.open(tag::MAP, false)?;
+        let mut items = self.open(Container::Variant)?;
         items.field(variant, value)?;
         items.close()
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Self::SerializeSeq, Fault> {
-        self.open(tag::SEQUENCE, false)
+        self.open(Container::Sequence)
     }
 
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, values: I) -> Written {
-        let mut items = self.open(tag::SEQUENCE, CANONICAL && is_unordered::<I>())?;
+        let mut items = self.open(Container::Collection(std::any::type_name::<I>()))?;
         values
             .into_iter()
-            .try_for_each(|value| items.item(&value))?;
+            .try_for_each(|value| O::element(&mut items, &value))?;
         items.close()
     }
 
     #[inline]
     fn serialize_tuple(self, _: usize) -> Result<Self::SerializeSeq, Fault> {
-        self.open(tag::SEQUENCE, false)
+        self.open(Container::List)
     }
 
     fn serialize_tuple_struct(self, _: &str, _: usize) -> Result<Self::SerializeSeq, Fault> {
-        self.open(tag::SEQUENCE, false)
+        self.open(Container::List)
     }
 
     fn serialize_tuple_variant(
@@ -307,16 +329,17 @@ impl<'a, const CANONICAL: bool> ser::Serializer for &'a mut Encoder<CANONICAL> {
         variant: &str,
         _: usize,
     ) -> Result<Self::SerializeSeq, Fault> {
-        self.open_variant(variant, tag::SEQUENCE)
+        self.open_variant(variant, Container::List)
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Self::SerializeMap, Fault> {
-        self.open(tag::MAP, true)
+    /// A struct with a flattened field comes as a map of unknown length.
+    fn serialize_map(self, length: Option<usize>) -> Result<Self::SerializeMap, Fault> {
+        self.open(length.map_or(Container::Struct, |_| Container::Map))
     }
 
     #[inline]
     fn serialize_struct(self, _: &str, _: usize) -> Result<Self::SerializeMap, Fault> {
-        self.open(tag::MAP, true)
+        self.open(Container::Struct)
     }
 
     fn serialize_struct_variant(
@@ -326,13 +349,13 @@ impl<'a, const CANONICAL: bool> ser::Serializer for &'a mut Encoder<CANONICAL> {
         variant: &str,
         _: usize,
     ) -> Result<Self::SerializeMap, Fault> {
-        self.open_variant(variant, tag::MAP)
+        self.open_variant(variant, Container::Struct)
     }
 }
 
 macro_rules! items {
     ($($kind:ident { $($method:ident($($name:ident)?) => $body:expr),* })*) => {$(
-        impl<const CANONICAL: bool> ser::$kind for Items<'_, CANONICAL> {
+        impl<O: Output> ser::$kind for Items<'_, O> {
             type Ok = ();
             type Error = Fault;
 
@@ -350,11 +373,11 @@ macro_rules! items {
 }
 
 items! {
-    SerializeSeq { serialize_element() => Self::item }
-    SerializeTuple { serialize_element() => Self::item }
-    SerializeTupleStruct { serialize_field() => Self::item }
-    SerializeTupleVariant { serialize_field() => Self::item }
+    SerializeSeq { serialize_element() => O::element }
+    SerializeTuple { serialize_element() => O::element }
+    SerializeTupleStruct { serialize_field() => O::element }
+    SerializeTupleVariant { serialize_field() => O::element }
     SerializeStruct { serialize_field(name) => Self::field }
     SerializeStructVariant { serialize_field(name) => Self::field }
-    SerializeMap { serialize_key() => Self::item, serialize_value() => Self::rest_of_item }
+    SerializeMap { serialize_key() => O::key, serialize_value() => O::value_of_key }
 }

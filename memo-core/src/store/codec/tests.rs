@@ -1,9 +1,10 @@
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{decode, encode, fingerprint, tag};
+use super::fingerprint::exact as fingerprint;
+use super::{decode, decode_own, encode, tag};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 enum Tree {
@@ -113,6 +114,102 @@ fn depth_and_size_are_limited_both_ways() {
     let nest = |depth| (0..depth).fold(Tree::Leaf, |inner, _| Tree::List(vec![inner]));
     assert_eq!(decode::<Tree>(&encode(&nest(64)).unwrap()), Ok(nest(64)));
     assert!(encode(&nest(65)).is_err());
-    assert!(decode::<serde::de::IgnoredAny>(&[tag::SOME; 100_000]).is_err());
+    assert!(decode_own::<serde::de::IgnoredAny>(&[tag::SOME; 100_000]).is_err());
     assert!(encode(&"x".repeat(16 << 20)).is_err());
+}
+
+/// Sorted by hand and hashed in one piece, as the format is documented.
+fn by_the_book(tag: u8, mut items: Vec<Vec<u8>>) -> Vec<u8> {
+    items.sort();
+    [vec![tag], items.concat(), vec![tag::END]].concat()
+}
+
+fn entry(key: impl Serialize, value: &[u8]) -> Vec<u8> {
+    [&encode(&key).unwrap(), value].concat()
+}
+
+fn hash(bytes: &[u8]) -> [u8; 16] {
+    twox_hash::XxHash3_128::oneshot(bytes).to_be_bytes()
+}
+
+#[test]
+fn what_is_too_large_to_sort_at_once_has_the_same_fingerprint() {
+    #[derive(Serialize)]
+    enum Upload<'a> {
+        Files {
+            zone: u8,
+            text: &'a str,
+            note: Option<u8>,
+            files: &'a HashMap<u32, String>,
+            sizes: &'a BinaryHeap<u32>,
+            a: &'a str,
+        },
+    }
+    let mut random = fastrand::Rng::with_seed(6);
+    let text = "t".repeat(3 << 20);
+    let mut file = |n| match n % 1000 {
+        7 => "f".repeat(1 << 20 | n as usize),
+        _ => "f".repeat(random.usize(..9000)),
+    };
+    let files: HashMap<_, _> = (0..3000).map(|n| (n, file(n))).collect();
+    let sizes: BinaryHeap<_> = (0..200_000).map(|n| u32::MAX - n / 3).collect();
+    let (zone, note, a) = (1, None, "a");
+    let (text, files, sizes) = (&*text, &files, &sizes);
+    let upload = [Upload::Files {
+        zone,
+        text,
+        note,
+        files,
+        sizes,
+        a,
+    }];
+
+    let files = files
+        .iter()
+        .map(|(n, file)| entry(n, &encode(file).unwrap()));
+    let sizes = sizes.iter().map(|size| encode(size).unwrap());
+    let mut fields = vec![
+        entry("zone", &[1]),
+        entry("text", &encode(text).unwrap()),
+        entry("files", &by_the_book(tag::MAP, files.collect())),
+        entry("sizes", &by_the_book(tag::SEQUENCE, sizes.collect())),
+        entry("a", &encode(a).unwrap()),
+    ];
+    let expected = |fields: &Vec<_>| {
+        let variant = entry("Files", &by_the_book(tag::MAP, fields.clone()));
+        hash(&by_the_book(
+            tag::SEQUENCE,
+            vec![by_the_book(tag::MAP, vec![variant])],
+        ))
+    };
+    let digests = super::fingerprint::of_value(&upload, true).unwrap();
+    assert_eq!(digests.current, expected(&fields));
+    fields.push(entry("note", &[tag::NONE]));
+    assert_eq!(digests.of_format_1, expected(&fields));
+}
+
+#[test]
+fn a_long_list_of_small_structs_has_the_documented_fingerprint() {
+    #[derive(Serialize)]
+    struct Line {
+        quantity: u32,
+        note: Option<u32>,
+    }
+    let line = |quantity| Line {
+        quantity,
+        note: (quantity % 2 == 0).then_some(1),
+    };
+    let lines: Vec<_> = (0..100_000).map(line).collect();
+    let mut bytes = vec![tag::SEQUENCE];
+    for Line { quantity, note } in &lines {
+        let note = note.map(|_| entry("note", &[tag::SOME, 1]));
+        let quantity = entry("quantity", &encode(quantity).unwrap());
+        bytes.extend(by_the_book(
+            tag::MAP,
+            note.into_iter().chain([quantity]).collect(),
+        ));
+    }
+    bytes.push(tag::END);
+    let digests = super::fingerprint::of_value(&lines, false).unwrap();
+    assert_eq!(digests.current, hash(&bytes));
 }

@@ -1,5 +1,6 @@
 //! An attempt, its endings, and the records that they leave.
 
+use std::fmt::{self, Display, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ pub(crate) struct Attempt {
     pub id: RecordId,
     pub owner: Owner,
     pub fingerprint: [u8; 16],
+    pub also_matches: AlsoMatches,
     pub lease: i64,
     pub retain: Option<i64>,
     /// A lock's record expires with its lease, and is released however the attempt ends.
@@ -21,6 +23,17 @@ pub(crate) struct Attempt {
     /// The unknown record that this attempt takes over. A release puts it back, since a run that
     /// did nothing says nothing about the one before it.
     pub displaced: Option<Box<Stored>>,
+}
+
+/// The fingerprints beside its own that make a record one of the same call.
+#[derive(Clone, Copy)]
+pub(crate) enum AlsoMatches {
+    Nothing,
+    /// What format 1 has for the same arguments.
+    Old([u8; 16]),
+    /// Any that shares a half with it. Each half is a digest of its own.
+    #[cfg(feature = "tower")]
+    EitherHalf,
 }
 
 /// How an attempt ended.
@@ -44,12 +57,12 @@ impl Ending {
                 value,
                 note: String::new(),
             },
-            Err(error) => Ending::noted(State::Done, &error.to_string()),
+            Err(error) => Ending::noted(State::Done, &error),
         }
     }
 
-    pub(crate) fn unknown(cause: &str) -> Ending {
-        Ending::noted(State::Unknown, cause)
+    pub(crate) fn unknown(cause: impl Display) -> Ending {
+        Ending::noted(State::Unknown, &cause)
     }
 
     /// Unknown, with an answer that repeats get until the record is resolved.
@@ -59,12 +72,32 @@ impl Ending {
         Ending::Recorded { state, value, note }
     }
 
-    fn noted(state: State, note: &str) -> Ending {
-        // PostgreSQL refuses NUL in text, and a line end would forge a line in a log.
-        let printable = |c: char| if c.is_control() { ' ' } else { c };
-        let note = note.chars().take(MAX_NOTE_CHARS).map(printable).collect();
-        let value = Vec::new();
+    fn noted(state: State, cause: &dyn Display) -> Ending {
+        let mut note = Note {
+            text: String::new(),
+            room: MAX_NOTE_CHARS,
+        };
+        // It fails when the note is full.
+        let _ = write!(note, "{cause}");
+        let (value, note) = (Vec::new(), note.text);
         Ending::Recorded { state, value, note }
+    }
+}
+
+/// Stops its writer at the limit, so that a huge error is never formatted whole.
+struct Note {
+    text: String,
+    room: usize,
+}
+
+impl Write for Note {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for c in text.chars() {
+            self.room = self.room.checked_sub(1).ok_or(fmt::Error)?;
+            // PostgreSQL refuses NUL in text, and a line end would forge a line in a log.
+            self.text.push(if c.is_control() { ' ' } else { c });
+        }
+        Ok(())
     }
 }
 
@@ -76,11 +109,25 @@ impl Attempt {
             id,
             owner,
             fingerprint: [0; 16],
+            also_matches: AlsoMatches::Nothing,
             lease,
             retain: None,
             is_lock: false,
             displaced: None,
         }
+    }
+
+    /// Whether the record is of a call with the same arguments.
+    #[inline]
+    pub(crate) fn matches(&self, record: &Stored) -> bool {
+        let (ours, theirs) = (&self.fingerprint, &record.fingerprint);
+        ours == theirs
+            || match self.also_matches {
+                AlsoMatches::Nothing => false,
+                AlsoMatches::Old(old) => old == *theirs,
+                #[cfg(feature = "tower")]
+                AlsoMatches::EitherHalf => ours[..8] == theirs[..8] || ours[8..] == theirs[8..],
+            }
     }
 
     #[inline]
@@ -131,6 +178,7 @@ impl Attempt {
         let restored = Draft {
             state: record.state,
             owner: record.owner,
+            fingerprint: record.fingerprint,
             lease: 0,
             retain: record.retain,
             value: &record.value,

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-pub(crate) use self::attempt::{Attempt, Ending};
+pub(crate) use self::attempt::{AlsoMatches, Attempt, Ending};
 use self::writes::{keep_renewing, repeat_ending, write_ending};
 use super::backend::{Expect, Insertion, LONGEST_SPAN, RecordId, Reply, Stored};
 use super::background::{self, Retries};
@@ -102,9 +102,6 @@ impl Lease {
                     break;
                 }
             }
-            if record.fingerprint != attempt.fingerprint {
-                return Ok(Some(record));
-            }
             match record.current_state() {
                 State::Done => return Ok(Some(record)),
                 State::Unknown => {
@@ -113,7 +110,7 @@ impl Lease {
                         let shared = self.store.shared();
                         shared.report(EventKind::OutcomeUnknown, &attempt.id, cause);
                     }
-                    if !take_over_unknown {
+                    if !take_over_unknown || !attempt.matches(&record) {
                         return Ok(Some(record));
                     }
                     if attempt.is_lock {
@@ -123,6 +120,7 @@ impl Lease {
                         to_displace = Some(Box::new(record));
                     }
                 }
+                State::Running if !attempt.matches(&record) => return Ok(Some(record)),
                 State::Running => {
                     let waited = waiting_since.get_or_insert_with(Instant::now).elapsed();
                     if waited >= max_wait {
@@ -237,7 +235,13 @@ impl Lease {
 
     #[cold]
     fn leave_to_backlog(&mut self) -> Option<JoinHandle<()>> {
-        let (claim, ending) = match mem::replace(&mut self.stage, Stage::Idle) {
+        let stage = mem::replace(&mut self.stage, Stage::Idle);
+        if self.store.shared().is_inherited() {
+            // The attempt and its tasks are the parent's.
+            mem::forget((stage, self.renewal.take()));
+            return None;
+        }
+        let (claim, ending) = match stage {
             Stage::Idle => (None, Ending::Released),
             Stage::Claiming(reply) => (Some(reply), Ending::Released),
             Stage::Ending(ending) => (None, ending),

@@ -26,7 +26,7 @@ pub(super) async fn keep_renewing(
         tokio::time::sleep(if is_failing { interval / 4 } else { interval }).await;
         let (draft, asked_at) = (attempt.running(), Instant::now());
         match shared
-            .backend
+            .backend()
             .renew(&attempt.id, attempt.held(), &draft)
             .await
         {
@@ -55,9 +55,9 @@ pub(super) async fn write_ending(
     ending: &Ending,
     is_repeat: bool,
 ) -> Result<bool, Error> {
-    let (backend, id) = (&shared.backend, &attempt.id);
+    let (backend, id) = (shared.backend(), &attempt.id);
     let is_lost = match attempt.ended(ending) {
-        None => !attempt.release(&**backend).await? && !is_repeat,
+        None => !attempt.release(backend).await? && !is_repeat,
         Some(draft) if backend.replace(id, attempt.held(), &draft).await? => false,
         // If the record is gone, what happened here must still keep a retry from running.
         Some(draft) => match backend.insert(id, &draft).await? {
@@ -78,7 +78,9 @@ pub(super) async fn write_ending(
 pub(super) async fn repeat_ending(shared: &Arc<Shared>, attempt: &Attempt, ending: &Ending) {
     let start = Instant::now();
     while let Err(error) = write_ending(shared, attempt, ending, true).await {
-        if error.kind() == ErrorKind::Unreadable || start.elapsed() > GIVE_UP_AFTER {
+        // A store in this process is never away, and it is the caller who waits for it.
+        let is_final = shared.in_process || error.kind() == ErrorKind::Unreadable;
+        if is_final || start.elapsed() > GIVE_UP_AFTER {
             let cause = error.context("gave up");
             return attempt.report(shared, EventKind::WriteFailed, cause);
         }

@@ -90,7 +90,7 @@ impl Store {
         lease: Duration,
         max_wait: Duration,
     ) -> Result<Option<Lock>, Error> {
-        let attempt = attempt(id(self, name)?, Owner::unique()?, lease)?;
+        let attempt = attempt(id(self, name)?, self.new_owner()?, lease)?;
         let held_until = watch::Sender::new(Instant::now());
         let mut lease = Lease::new(self.clone(), attempt);
         lease.held_until = Some(held_until.clone());

@@ -15,10 +15,13 @@ use super::backend::{Expect, RecordId};
 use super::background::block_on;
 use super::id::Kind;
 use super::lease::{Attempt, Ending};
-use super::{Error, ErrorKind, State, Store, codec};
+use super::{Error, ErrorKind, Owner, State, Store, codec};
 
 /// The kinds that stand for an effect, and so have an outcome to resolve.
 const EFFECTS: [Kind; 3] = [Kind::Call, Kind::Request, Kind::Step];
+/// The notes of a record that is done on an operator's word, and of one that only got its value so.
+const RESOLVED: &str = "resolved as done";
+const SUPPLIED: &str = "its result was supplied later";
 
 /// The records of idempotent calls, HTTP requests and job steps in a store, with filters for
 /// counting and listing them.
@@ -161,9 +164,13 @@ impl Records {
     /// the function's `Ok`, for as long as the function retains its results. For an HTTP request it
     /// is an `http::Recorded`.
     ///
+    /// To correct a resolution, read the record again and resolve that. A call that is done and
+    /// whose result could not be stored can be given one in the same way.
+    ///
     /// # Errors
     ///
-    /// [`ErrorKind::Changed`] if the attempt in `record` is not, or no longer, unknown.
+    /// [`ErrorKind::Changed`] if the record has changed since it was read, is running, or holds the
+    /// call's own result.
     pub fn resolve_done(
         &self,
         record: &Record,
@@ -178,19 +185,22 @@ impl Records {
         record: &Record,
         value: &(impl Serialize + ?Sized),
     ) -> Result<(), Error> {
+        let has_succeeded = record.state() == State::Done && record.stored.note != RESOLVED;
         let ending = Ending::Recorded {
             state: State::Done,
             value: codec::encode(value)?,
-            note: "resolved as done".into(),
+            note: if has_succeeded { SUPPLIED } else { RESOLVED }.into(),
         };
         self.resolve(record, ending).await
     }
 
-    /// Declares that an unknown call had no effect, so that a retry runs.
+    /// Declares that an unknown call had no effect, so that a retry runs. It also takes back a
+    /// [`resolve_done`](Self::resolve_done), given the record as it is since.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Changed`] if the attempt in `record` is not, or no longer, unknown.
+    /// [`ErrorKind::Changed`] if the record has changed since it was read, is running, or is of a
+    /// call that succeeded.
     pub fn resolve_not_done(&self, record: &Record) -> Result<(), Error> {
         block_on(self.resolve_not_done_async(record))
     }
@@ -206,15 +216,26 @@ impl Records {
             let message = "only a call, a request or a step can be resolved";
             return Err(Error::new(ErrorKind::InvalidInput, message).context(id));
         }
+        // A record that is done has a note only if it holds no result of the call's own.
+        let is_correction = stored.state == State::Done
+            && match ending {
+                Ending::Released => stored.note == RESOLVED,
+                Ending::Recorded { .. } => !stored.note.is_empty(),
+            };
+        let (expect, owner) = match is_correction {
+            // With a new owner, only one of two rival corrections applies.
+            true => (Expect::unchanged(stored), Owner::random()?),
+            false => (Expect::left_unknown_by(stored.owner), stored.owner),
+        };
         let attempt = Attempt {
             fingerprint: stored.fingerprint,
             retain: stored.retain,
-            ..Attempt::new(id.clone(), stored.owner, 0)
+            ..Attempt::new(id.clone(), owner, 0)
         };
-        let (backend, unknown) = (self.store.backend(), Expect::left_unknown_by(stored.owner));
+        let backend = self.store.backend();
         let is_applied = match attempt.ended(&ending) {
-            Some(draft) => backend.replace(id, unknown, &draft).await?,
-            None => backend.remove(id, unknown).await?,
+            Some(draft) => backend.replace(id, expect, &draft).await?,
+            None => backend.remove(id, expect).await?,
         };
         is_applied.then_some(()).ok_or_else(|| {
             let message = "this attempt is running, finished or replaced, so it was left alone";

@@ -1,12 +1,15 @@
 //! Connections to a file, each set up for how much its writes matter.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::statements::{SCHEMA, failure};
+use crate::store::fork::{self, Barrier};
 use crate::store::{Error, ErrorKind};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
@@ -27,22 +30,32 @@ pub(super) enum Purpose {
     /// Results in a file of their own, which a power failure may ruin.
     CacheFile { max_bytes: u64 },
     /// Invalidations in such a file. Each commit forces all before it to the disk.
-    CacheFileInvalidations,
+    CacheFileInvalidations { max_bytes: u64 },
 }
 
 impl Purpose {
     fn pragmas(self) -> String {
         // Without `fullfsync`, macOS acknowledges writes that are still in the drive's cache.
         let durable = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;";
+        // The cap belongs to a connection, so each that writes to the file needs it.
+        let cap = |max_bytes: u64| {
+            let pages = (max_bytes / PAGE_BYTES).min(i32::MAX as u64);
+            format!("PRAGMA max_page_count = {pages};")
+        };
         match self {
             Purpose::Records => durable.into(),
             Purpose::Results => "PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;".into(),
             Purpose::CacheFile { max_bytes } => format!(
-                "PRAGMA synchronous = OFF; PRAGMA max_page_count = {};
+                "PRAGMA synchronous = OFF; {}
                 PRAGMA wal_autocheckpoint = {USUAL_CACHE_LOG_PAGES}; PRAGMA cache_size = -8192;",
-                (max_bytes / PAGE_BYTES).min(i32::MAX as u64),
+                cap(max_bytes),
             ),
-            Purpose::CacheFileInvalidations => format!("{durable} PRAGMA wal_autocheckpoint = 1;"),
+            Purpose::CacheFileInvalidations { max_bytes } => {
+                format!(
+                    "{durable} {} PRAGMA wal_autocheckpoint = 1;",
+                    cap(max_bytes)
+                )
+            }
         }
     }
 
@@ -60,12 +73,29 @@ fn pause_up_to<const PAUSES: i32>(pauses: i32) -> bool {
     pauses < PAUSES
 }
 
+type Slot = Arc<Mutex<Option<Connection>>>;
+
+/// Every link's connection, with the generation of the process that made it. It is locked only in
+/// a [`Barrier`].
+static SLOTS: Mutex<Vec<(u32, Slot)>> = Mutex::new(Vec::new());
+
+/// SQLite shares a file's locks among a process's connections, and a child inherits that record but
+/// not the locks. Beside an inherited connection a new one would hold none, and another process
+/// could remove the log from under it.
+fn close_inherited(slots: &mut Vec<(u32, Slot)>) {
+    for (_, slot) in slots.extract_if(.., |(generation, _)| *generation != fork::generation()) {
+        if let Some(connection) = slot.lock().take() {
+            let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        }
+    }
+}
+
 /// A connection that is made when it is first needed, and that threads take turns at.
 pub(super) struct Link {
     path: PathBuf,
     log: PathBuf,
     purpose: Purpose,
-    connection: Mutex<Option<Connection>>,
+    connection: Slot,
 }
 
 impl Link {
@@ -74,11 +104,15 @@ impl Link {
         let path = std::path::absolute(path).map_err(|e| Error::new(ErrorKind::InvalidUrl, e))?;
         let mut log = path.clone().into_os_string();
         log.push("-wal");
+        let (connection, _barrier) = (Slot::default(), Barrier::new());
+        let mut slots = SLOTS.lock();
+        close_inherited(&mut slots);
+        slots.push((fork::generation(), Arc::clone(&connection)));
         Ok(Link {
             path,
             log: log.into(),
             purpose,
-            connection: Mutex::new(None),
+            connection,
         })
     }
 
@@ -91,6 +125,7 @@ impl Link {
         if self.path.metadata().is_ok_and(|file| file.len() == 1) {
             return Err(Error::new(ErrorKind::Unreadable, "file is not a database"));
         }
+        let _barrier = Barrier::new();
         let connection = self.connect(OpenFlags::default())?;
         // While another process switches the file to WAL, SQLite says busy without waiting.
         let (start, patience) = (Instant::now(), BUSY_PAUSE * RECORD_PAUSES.unsigned_abs());
@@ -104,7 +139,10 @@ impl Link {
         Ok(())
     }
 
-    pub(super) fn lock(&self) -> Result<MappedMutexGuard<'_, Connection>, Error> {
+    pub(super) fn lock<'a>(
+        &'a self,
+        _: &'a Barrier,
+    ) -> Result<MappedMutexGuard<'a, Connection>, Error> {
         // Longer than its holder waits for the write lock.
         let patience = BUSY_PAUSE * RESULT_PAUSES.unsigned_abs() * 2;
         let busy = || Error::new(ErrorKind::Busy, "SQLite: the connection is busy");
@@ -135,6 +173,15 @@ impl Link {
         let pragmas = connection.execute_batch(&self.purpose.pragmas());
         pragmas.map_err(failure)?;
         Ok(connection)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let _barrier = Barrier::new();
+        drop(self.connection.lock().take());
+        let is_other = |(_, slot): &(u32, Slot)| !Arc::ptr_eq(slot, &self.connection);
+        SLOTS.lock().retain(is_other);
     }
 }
 

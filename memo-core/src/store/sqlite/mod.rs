@@ -12,7 +12,7 @@ use self::writer::{Group, Writer};
 use super::backend::{
     Backend, Batch, Draft, Expect, Insertion, OwnedDraft, RecordId, Reply, Scan, Stored,
 };
-use super::{Error, Kind, background};
+use super::{Error, ErrorKind, Kind, background};
 
 pub(super) struct Sqlite {
     durable: Writer,
@@ -23,6 +23,7 @@ pub(super) struct Sqlite {
 
 impl Sqlite {
     pub(super) async fn open(path: &Path) -> Result<Sqlite, Error> {
+        require_safe_log(rusqlite::version_number())?;
         let sqlite = Sqlite {
             durable: Writer::new(Link::new(path, Purpose::Records)?),
             quick: Writer::new(Link::new(path, Purpose::Results)?),
@@ -36,7 +37,10 @@ impl Sqlite {
     /// Blocks while it opens a file for memoized results alone.
     pub(super) fn open_cache(path: &Path, max_bytes: u64) -> Result<Sqlite, Error> {
         let sqlite = Sqlite {
-            durable: Writer::new(Link::new(path, Purpose::CacheFileInvalidations)?),
+            durable: Writer::new(Link::new(
+                path,
+                Purpose::CacheFileInvalidations { max_bytes },
+            )?),
             quick: Writer::new(Link::new(path, Purpose::CacheFile { max_bytes })?),
             is_cache_file: true,
         };
@@ -63,6 +67,20 @@ impl Sqlite {
             false => &self.durable,
         }
     }
+}
+
+/// Other versions can lose commits when one connection writes while another resets the log. Every
+/// rusqlite in our range bundles a safe one, but a program can link the system's, or SQLCipher.
+fn require_safe_log(version: i32) -> Result<(), Error> {
+    if let 3_044_006..3_045_000 | 3_050_007..3_051_000 | 3_051_003.. = version {
+        return Ok(());
+    }
+    let [major, minor, patch] = [version / 1_000_000, version / 1000 % 1000, version % 1000];
+    let message = format_args!(
+        "SQLite {major}.{minor}.{patch} could lose records through its WAL-reset bug; \
+         link 3.51.3 or later, as rusqlite bundles since 0.39"
+    );
+    Err(Error::new(ErrorKind::NotDurable, message))
 }
 
 impl Backend for Sqlite {
@@ -125,5 +143,18 @@ impl Backend for Sqlite {
     fn next_number(&self) -> Reply<u64> {
         self.durable
             .run(|group| statements::next_number(group.for_writing()?))
+    }
+}
+
+#[test]
+fn a_version_that_can_lose_commits_is_refused() {
+    for version in [3_040_001, 3_044_005, 3_046_000, 3_050_004, 3_051_002] {
+        assert_eq!(
+            require_safe_log(version).unwrap_err().kind(),
+            ErrorKind::NotDurable
+        );
+    }
+    for version in [3_044_006, 3_050_007, 3_051_003, rusqlite::version_number()] {
+        assert_eq!(require_safe_log(version), Ok(()));
     }
 }

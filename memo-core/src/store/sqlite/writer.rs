@@ -7,6 +7,7 @@ use rusqlite::Connection;
 use super::connection::Link;
 use super::statements::execute;
 use crate::store::backend::Reply;
+use crate::store::fork::Barrier;
 use crate::store::{Error, ErrorKind};
 
 /// Bounds how long other processes wait for the write lock.
@@ -89,7 +90,8 @@ impl Writer {
 impl Group<'_> {
     /// Gives what `jobs` did, and how the commit went.
     fn run<T>(link: &Link, jobs: impl FnOnce(&mut Group<'_>) -> T) -> (T, Result<(), Error>) {
-        let connection = link.lock();
+        let barrier = Barrier::new();
+        let connection = link.lock(&barrier);
         let mut group = Group {
             connection: connection.as_deref(),
             began: None,

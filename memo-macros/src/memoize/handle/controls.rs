@@ -39,7 +39,8 @@ impl Handle<'_> {
         let peek = quote!(#private::peek(&#engine, #query, &#outcome));
         let (insert, invalidate) = match &plan.persist {
             Some(persist) => {
-                let (path, instance) = (&persist.path, persist.instance(plan, anchor));
+                let instance = persist.instance(plan, &anchor.persisted, &anchor.marker);
+                let path = &persist.path;
                 (
                     quote!(#path::insert(#engine, #query, &#outcome, #value, #instance)),
                     quote!(#path::invalidate(#engine, #query, #instance)),

@@ -1,0 +1,119 @@
+//! Digests of a call's arguments, by which a repeat is compared with the first call.
+//!
+//! The hash need not resist attack: a collision only gets a caller the first result of their own
+//! key in place of an error.
+
+use std::cell::Cell;
+
+use serde::Serialize;
+
+use super::canonical::{Canonical, Form};
+use super::ser::{Encoder, Written};
+use super::tag;
+use crate::store::{Error, ErrorKind};
+
+pub(crate) type Digest = [u8; 16];
+
+/// The digest that a new record gets, and the one that a record of format 1 has for the same call.
+pub(crate) struct Digests {
+    pub current: Digest,
+    pub of_format_1: Digest,
+}
+
+/// `Serialize` as an object, so that an argument without it gets one error, in our words.
+#[diagnostic::on_unimplemented(
+    message = "`#[idempotent]` cannot fingerprint `{Self}`, which is not `Serialize`",
+    label = "a repeat is compared with the first call by this argument",
+    note = "derive `Serialize` for it, or leave it out with `skip(...)`"
+)]
+pub trait Argument {
+    fn write(&self, to: &mut Encoder<Canonical>) -> Written;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize> Argument for T {
+    #[inline]
+    fn write(&self, to: &mut Encoder<Canonical>) -> Written {
+        to.value(self)
+    }
+}
+
+/// Of everything that serde writes, a field that is `None` included.
+#[inline]
+pub(crate) fn exact(value: &(impl Serialize + ?Sized)) -> Result<Digest, Error> {
+    Ok(digest(Form::Exact, |to| to.value(value))?.0)
+}
+
+/// Of one value. A store that ends with its process has no `old_records`, which saves a pass.
+#[inline]
+pub(crate) fn of_value(
+    value: &(impl Serialize + ?Sized),
+    old_records: bool,
+) -> Result<Digests, Error> {
+    let (current, was_lenient) = digest(Form::Lenient, |to| to.value(value))?;
+    let of_format_1 = match was_lenient && old_records {
+        true => exact(value)?,
+        false => current,
+    };
+    Ok(Digests {
+        current,
+        of_format_1,
+    })
+}
+
+/// Of a function's arguments: as a struct with these fields, and in format 1 as a tuple.
+#[inline]
+pub(crate) fn of_arguments(
+    arguments: &mut [(&str, &dyn Argument)],
+    old_records: bool,
+) -> Result<Digests, Error> {
+    let as_tuple = |to: &mut Encoder<Canonical>| {
+        to.begin(tag::SEQUENCE)?;
+        arguments
+            .iter()
+            .try_for_each(|(_, value)| value.write(to))?;
+        to.end()
+    };
+    let of_format_1 = old_records.then(|| digest(Form::Exact, as_tuple));
+    // The order of their encoded names, so that nothing is left to sort.
+    arguments.sort_by_key(|&(name, _)| (name.len(), name));
+    let (current, _) = digest(Form::Lenient, |to| {
+        to.begin(tag::MAP)?;
+        for (name, value) in arguments.iter() {
+            let key_at = to.output.position();
+            to.value(name)?;
+            let value_at = to.output.position();
+            value.write(to)?;
+            to.output.omit_if_none(key_at, value_at);
+        }
+        to.end()
+    })?;
+    Ok(Digests {
+        current,
+        of_format_1: of_format_1.transpose()?.map_or(current, |(old, _)| old),
+    })
+}
+
+/// Also says whether [`Form::Exact`] gives another digest.
+#[inline]
+fn digest(
+    form: Form,
+    write: impl FnOnce(&mut Encoder<Canonical>) -> Written,
+) -> Result<(Digest, bool), Error> {
+    type Spare = Option<Box<Encoder<Canonical>>>;
+    thread_local!(static SPARE: Cell<Spare> = const { Cell::new(None) });
+    const MAX_BUFFER_KEPT: usize = 4096;
+
+    let spare = SPARE.try_with(Cell::take).ok().flatten();
+    let mut encoder = spare.unwrap_or_else(|| Box::new(Encoder::new(Canonical::default())));
+    encoder.output.form = form;
+    write(&mut encoder).map_err(|fault| {
+        fault.into_error(ErrorKind::InvalidInput, "cannot fingerprint the arguments")
+    })?;
+    let was_lenient = encoder.output.was_lenient;
+    let hash = encoder.output.take_hash();
+    if encoder.output.bytes.capacity() <= MAX_BUFFER_KEPT {
+        let _ = SPARE.try_with(|spare| spare.set(Some(encoder)));
+    }
+    Ok((hash, was_lenient))
+}

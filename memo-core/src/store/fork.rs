@@ -1,0 +1,160 @@
+//! What becomes of stores in the child of a `fork`.
+//!
+//! The child has none of the parent's threads, and shares its sockets and its poller. So what the
+//! parent made is never used or dropped there: an inherited store refuses, and the rest is made anew.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use once_cell::race::OnceBox;
+
+use super::backend::{Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored};
+use super::{Error, ErrorKind};
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+/// How many threads are in a [`Barrier`], and how many are waiting to fork.
+static BARRIERS: AtomicU32 = AtomicU32::new(0);
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// A number that is greater in a child than in its parent, once [`watch`] has been called.
+#[inline]
+pub(crate) fn generation() -> u32 {
+    GENERATION.load(SeqCst)
+}
+
+/// Precedes making anything that a child must not inherit.
+pub(crate) fn watch() {
+    #[cfg(unix)]
+    {
+        extern "C" fn before() {
+            FORKS.fetch_add(1, SeqCst);
+            wait_for_zero(&BARRIERS);
+        }
+        extern "C" fn in_parent() {
+            FORKS.fetch_sub(1, SeqCst);
+        }
+        extern "C" fn in_child() {
+            GENERATION.fetch_add(1, SeqCst);
+            FORKS.store(0, SeqCst);
+            BARRIERS.store(0, SeqCst);
+        }
+        static REGISTERED: std::sync::Once = std::sync::Once::new();
+        REGISTERED.call_once(|| crate::raw::fork::on_fork(before, in_parent, in_child));
+    }
+}
+
+#[cfg(any(unix, feature = "sqlite"))]
+fn wait_for_zero(count: &AtomicU32) {
+    while count.load(SeqCst) > 0 {
+        std::thread::sleep(std::time::Duration::from_micros(50));
+    }
+}
+
+/// Holds forks back, so that no child begins with SQLite's locks taken by a thread that it lacks.
+/// Barriers must not nest, and no code of the user's may run in one.
+#[cfg(feature = "sqlite")]
+pub(super) struct Barrier(());
+
+#[cfg(feature = "sqlite")]
+impl Barrier {
+    pub(super) fn new() -> Barrier {
+        loop {
+            BARRIERS.fetch_add(1, SeqCst);
+            let barrier = Barrier(());
+            if FORKS.load(SeqCst) == 0 {
+                return barrier;
+            }
+            drop(barrier);
+            wait_for_zero(&FORKS);
+        }
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl Drop for Barrier {
+    fn drop(&mut self) {
+        BARRIERS.fetch_sub(1, SeqCst);
+    }
+}
+
+/// A value for a `static`, which each process makes for itself. It takes no lock.
+pub(crate) struct PerProcess<T> {
+    make: fn() -> T,
+    first: OnceBox<Made<T>>,
+}
+
+struct Made<T> {
+    generation: u32,
+    value: T,
+    in_child: OnceBox<Made<T>>,
+}
+
+impl<T> PerProcess<T> {
+    /// Threads that race may each call `make`, and all but one drop what it gave.
+    pub(crate) const fn new(make: fn() -> T) -> PerProcess<T> {
+        let first = OnceBox::new();
+        PerProcess { make, first }
+    }
+}
+
+impl<T> std::ops::Deref for PerProcess<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        let make = || {
+            watch();
+            Box::new(Made {
+                generation: generation(),
+                value: (self.make)(),
+                in_child: OnceBox::new(),
+            })
+        };
+        let mut made = self.first.get_or_init(make);
+        while made.generation != generation() {
+            made = made.in_child.get_or_init(make);
+        }
+        &made.value
+    }
+}
+
+/// Stands in for the backend of a store that was opened before a fork.
+pub(super) struct Inherited;
+
+fn refuse<T>() -> Reply<T> {
+    let message = "this store was opened before the process forked; open it again in the child";
+    Reply::ready(Err(Error::new(ErrorKind::Other, message)))
+}
+
+impl Backend for Inherited {
+    fn insert(&self, _: &RecordId, _: &Draft<'_>) -> Reply<Insertion> {
+        refuse()
+    }
+
+    fn replace(&self, _: &RecordId, _: Expect, _: &Draft<'_>) -> Reply<bool> {
+        refuse()
+    }
+
+    fn remove(&self, _: &RecordId, _: Expect) -> Reply<bool> {
+        refuse()
+    }
+
+    fn get(&self, _: &RecordId) -> Reply<Option<Stored>> {
+        refuse()
+    }
+
+    fn scan(&self, _: &Scan) -> Reply<Batch> {
+        refuse()
+    }
+
+    fn purge(&self, _: usize) -> Reply<usize> {
+        refuse()
+    }
+
+    fn clear(&self, _: &[u8], _: usize) -> Reply<usize> {
+        refuse()
+    }
+
+    fn next_number(&self) -> Reply<u64> {
+        refuse()
+    }
+}
