@@ -244,12 +244,12 @@ fn a_value_that_would_not_come_back_whole_stays_in_memory() {
 
 #[test]
 fn a_changed_type_gives_right_values_or_a_miss_and_a_new_version_a_miss() {
-    #[derive(Clone, Serialize, Deserialize)]
+    #[derive(Clone, Debug, Serialize, Deserialize)]
     struct Before {
         low: u8,
         high: u8,
     }
-    #[derive(Clone, Serialize, Deserialize)]
+    #[derive(Clone, Debug, Serialize, Deserialize)]
     struct Reordered {
         high: u8,
         low: u8,

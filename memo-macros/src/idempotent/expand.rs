@@ -94,7 +94,7 @@ fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
     let span = blame(output.span());
     let private = quote_spanned!(span=> #runtime::idempotency::__private);
     let no_output = quote_spanned!(span=> ::core::option::Option::None::<#output>);
-    let likeness = quote_spanned!(span=> #private::Probe::of(#no_output).equal().debug());
+    let likeness = quote_spanned!(span=> #private::Probe::of(#no_output).equal().debug().serde());
     let likeness = blamed_on(output, likeness);
     let likeness = blamed_on(
         output,

@@ -95,7 +95,7 @@ impl Persist {
         let [engine, query] = locals(["engine", "query"]);
         let value = quote!(#path::value_of(#engine));
         let serde = self.serde(plan, quote!(#path::key_of(#engine)), value.clone());
-        let probe = quote!(#path::Probe::of(#value).equal().debug());
+        let probe = quote!(#path::Probe::of(#value).equal().debug().serde());
         let probe = blamed_on(&plan.function.output, probe);
         let likeness = quote!(#path::comparable(#probe));
         quote!(#path::instance(#function, #marker, #engine, #query, #serde, #likeness))

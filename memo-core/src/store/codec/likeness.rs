@@ -110,7 +110,7 @@ impl Write for Pieces {
     }
 }
 
-/// Finds a `Likeness` where the type is known, as `comparable(Probe::of(..).equal().debug())`. A
+/// Finds a known type's `Likeness`, as `comparable(Probe::of(..).equal().debug().serde())`. A
 /// method whose bound the type lacks is passed over for the one on the `Deref` target.
 pub struct Probe<T, Found = Neither>(Lacking<T, Found>);
 
@@ -158,7 +158,20 @@ impl<T: Debug, Found> Probe<T, Found> {
     }
 }
 
+impl<T: Serialize + DeserializeOwned, Found> Probe<T, Found> {
+    #[inline]
+    pub fn serde(&self) -> Self {
+        self.0.equal()
+    }
+}
+
 impl<T, Found> Lacking<T, Found> {
+    /// A type without serde has an error of its own, and one is enough.
+    #[inline]
+    pub fn serde(&self) -> Probe<T, Either> {
+        Probe::new(Likeness { ..self.0 })
+    }
+
     #[inline]
     pub fn equal(&self) -> Probe<T, Found> {
         Probe::new(Likeness { ..self.0 })
