@@ -4,6 +4,7 @@
 //! A set for each job lists the keys of its steps. It is written first and cleared last, so it may
 //! name a key that is gone but never misses one.
 
+mod durability;
 mod server;
 
 use std::sync::Arc;
@@ -44,10 +45,7 @@ impl Redis {
         Reply::spawn(async move {
             let link = server.link().await?;
             // Some hosts hide it.
-            let memory = server
-                .run(&link, redis::cmd("INFO").arg("memory"))
-                .await
-                .ok();
+            let memory = server.run(&link, &durability::info_request()).await.ok();
             let capacity = memory.and_then(|memory: InfoDict| {
                 let refuses_writes = memory.get::<String>("maxmemory_policy")? == "noeviction";
                 memory
@@ -306,8 +304,8 @@ fn read(answer: Value) -> Result<Option<Stored>, Error> {
         state: parse::<i16>(next())?.try_into()?,
         owner: Owner(sixteen_bytes(next())?),
         fingerprint: sixteen_bytes(next())?,
-        started_at: parse(next())?,
-        lease_until: parse(next())?,
+        started_at: time(next())?,
+        lease_until: time(next())?,
         retain: match next() {
             Value::BulkString(text) if text.is_empty() => None,
             span => Some(parse(span)?),
@@ -320,6 +318,14 @@ fn read(answer: Value) -> Result<Option<Stored>, Error> {
 
 fn parse<T: FromRedisValue>(value: Value) -> Result<T, Error> {
     T::from_redis_value(value).map_err(backend::damaged)
+}
+
+/// Redis 7.2.0 to 7.2.4 have written round times as `1.799e+12`. A float holds any time exactly.
+fn time(value: Value) -> Result<i64, Error> {
+    match parse::<f64>(value)? {
+        time if time.fract() == 0.0 => Ok(time as i64),
+        other => Err(backend::damaged(format_args!("{other} is not a time"))),
+    }
 }
 
 fn sixteen_bytes(value: Value) -> Result<[u8; 16], Error> {

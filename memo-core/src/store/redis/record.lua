@@ -5,6 +5,10 @@
 local key, operation = KEYS[1], ARGV[1]
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+-- Redis 7.2.0 to 7.2.4 would write a round number with an exponent.
+local function digits(number)
+  return string.format('%.0f', number)
+end
 local exists = redis.call('EXISTS', key) == 1
 
 if operation == 'replace' or operation == 'remove' then
@@ -26,11 +30,11 @@ elseif exists then
   record[10] = now
   return record
 else
-  redis.call('HSET', key, 'format', ARGV[2], 'started_at', now)
+  redis.call('HSET', key, 'format', ARGV[2], 'started_at', digits(now))
 end
 
 redis.call('HSET', key, 'state', ARGV[4], 'owner', ARGV[5], 'fingerprint', ARGV[6],
-  'lease_until', now + ARGV[7], 'retain', ARGV[9], 'note', ARGV[10], 'value', ARGV[11])
+  'lease_until', digits(now + ARGV[7]), 'retain', ARGV[9], 'note', ARGV[10], 'value', ARGV[11])
 if ARGV[8] ~= '' then
   redis.call('PEXPIRE', key, ARGV[8])
 elseif exists then

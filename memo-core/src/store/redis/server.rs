@@ -1,17 +1,18 @@
 //! One shared connection to a Redis server, made again when it breaks.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use futures_lite::future::zip;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, FromRedisValue, Pipeline, RedisError, RedisResult, Script,
-    TlsCertificates,
+    ServerError, TlsCertificates,
 };
 use url::Url;
 
+use super::durability;
 use crate::store::background::connect_in_time;
 use crate::store::{Error, ErrorKind, location};
 
@@ -22,12 +23,6 @@ pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(4);
 /// Settings can change while the server runs.
 const RECHECK_SETTINGS_AFTER: Duration = Duration::from_secs(60);
-const DURABLE_SETTINGS: [(&str, &str); 4] = [
-    ("maxmemory-policy", "noeviction"),
-    ("appendonly", "yes"),
-    ("appendfsync", "always"),
-    ("no-appendfsync-on-rewrite", "no"),
-];
 
 pub(super) struct Server {
     client: Client,
@@ -124,44 +119,21 @@ impl Server {
 
     pub(super) async fn require_durable(&self, link: &Arc<Link>) -> Result<(), Error> {
         let is_recent = |at: Instant| at.elapsed() < RECHECK_SETTINGS_AFTER;
-        if self.assume_durable || link.found_durable_at.lock().is_some_and(is_recent) {
+        if link.found_durable_at.lock().is_some_and(is_recent) {
             return Ok(());
         }
-        let mut commands = redis::pipe();
-        for (name, _) in DURABLE_SETTINGS {
-            commands.cmd("CONFIG").arg("GET").arg(name);
-        }
-        let settings: Vec<HashMap<String, String>> = match self.run_all(link, &commands).await {
-            Err(error) if error.is_transient() => return Err(error),
-            Err(error) => return Err(not_durable(&format!("its settings are hidden ({error})"))),
-            Ok(settings) => settings,
-        };
-        let wrong = DURABLE_SETTINGS.iter().filter_map(|&(name, needed)| {
-            let actual = settings.iter().find_map(|setting| setting.get(name));
-            let actual = actual.map_or("hidden", String::as_str);
-            (actual != needed).then(|| format!("{name} is {actual} and must be {needed}"))
-        });
-        let wrong: Vec<_> = wrong.collect();
-        if !wrong.is_empty() {
-            return Err(not_durable(&wrong.join(", ")));
-        }
+        let (config, info) = (durability::config_request(), durability::info_request());
+        let (config, info) = zip(self.run_all(link, &config), self.run(link, &info)).await;
+        durability::check(config, info, self.assume_durable)?;
         *link.found_durable_at.lock() = Some(Instant::now());
         Ok(())
     }
 }
 
-fn not_durable(cause: &str) -> Error {
-    let message = format_args!(
-        "this Redis server could lose records: {cause}; \
-         change its settings, or accept the risk with assume_durable"
-    );
-    Error::new(ErrorKind::NotDurable, message)
-}
-
 fn failure(error: RedisError) -> Error {
     let server_errors = error.clone().into_server_errors();
     let first = server_errors.as_deref().and_then(<[_]>::first);
-    let kind = match first.map(|(_, refusal)| refusal.code()) {
+    let kind = match first.map(|(_, refusal)| code(refusal)) {
         Some("OOM") => ErrorKind::Full,
         Some("WRONGTYPE") => ErrorKind::Unreadable,
         // Nothing ran, and a new connection loads the script or finds the new primary.
@@ -172,4 +144,14 @@ fn failure(error: RedisError) -> Error {
         None => ErrorKind::Other,
     };
     Error::new(kind, error).context("Redis")
+}
+
+/// Before version 7, Redis reports a command that fails in a script as `ERR Error running script
+/// (call to f_...): @user_script:29: @user_script: 29: -READONLY You can't write ...`.
+fn code(refusal: &ServerError) -> &str {
+    let details = refusal.details().unwrap_or_default();
+    let is_code = |word: &&str| word.len() > 1 && word.bytes().all(|b| b.is_ascii_uppercase());
+    let wrapped = details.strip_prefix("Error running script");
+    let inner = wrapped.and_then(|text| text.split([' ', '-']).find(is_code));
+    inner.unwrap_or(refusal.code())
 }

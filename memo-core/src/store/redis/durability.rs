@@ -1,0 +1,80 @@
+//! Whether a Redis server's settings keep every record that it acknowledges.
+
+use std::collections::HashMap;
+
+use redis::{Cmd, InfoDict, Pipeline};
+
+use crate::store::{Error, ErrorKind};
+
+const POLICY: &str = "maxmemory-policy";
+const DURABLE_SETTINGS: [(&str, &str); 4] = [
+    (POLICY, "noeviction"),
+    ("appendonly", "yes"),
+    ("appendfsync", "always"),
+    ("no-appendfsync-on-rewrite", "no"),
+];
+
+pub(super) fn config_request() -> Pipeline {
+    let mut commands = redis::pipe();
+    for (name, _) in DURABLE_SETTINGS {
+        commands.cmd("CONFIG").arg("GET").arg(name);
+    }
+    commands.cmd("CONFIG").arg("GET").arg("maxmemory");
+    commands
+}
+
+pub(super) fn info_request() -> Cmd {
+    let mut command = redis::cmd("INFO");
+    command.arg("memory");
+    command
+}
+
+/// Judges the answers to the two requests, either of which a host may hide.
+pub(super) fn check(
+    config: Result<Vec<HashMap<String, String>>, Error>,
+    info: Result<InfoDict, Error>,
+    assume_durable: bool,
+) -> Result<(), Error> {
+    let failures = [config.as_ref().err(), info.as_ref().err()];
+    if let Some(error) = failures.into_iter().flatten().find(|e| e.is_transient()) {
+        return Err(error.clone());
+    }
+    let setting = |name: &str| {
+        let configured = config.iter().flatten().find_map(|reply| reply.get(name));
+        let reported = || info.as_ref().ok()?.get(&name.replace('-', "_"));
+        configured.cloned().or_else(reported)
+    };
+    // Eviction loses records while all is well, so it is no risk to accept.
+    if let Some(policy) = setting(POLICY).filter(|policy| policy != "noeviction")
+        && setting("maxmemory").is_none_or(|bytes| bytes != "0")
+    {
+        let message = format_args!(
+            "this Redis server evicts records when it is full: \
+             {POLICY} is {policy} and must be noeviction"
+        );
+        return Err(Error::new(ErrorKind::NotDurable, message));
+    }
+    if assume_durable {
+        return Ok(());
+    }
+    if let Err(error) = &config {
+        return Err(not_durable(&format!("its settings are hidden ({error})")));
+    }
+    let wrong = DURABLE_SETTINGS.iter().filter_map(|&(name, needed)| {
+        let actual = setting(name).unwrap_or("hidden".into());
+        (actual != needed).then(|| format!("{name} is {actual} and must be {needed}"))
+    });
+    let wrong: Vec<_> = wrong.collect();
+    match wrong.is_empty() {
+        true => Ok(()),
+        false => Err(not_durable(&wrong.join(", "))),
+    }
+}
+
+fn not_durable(cause: &str) -> Error {
+    let message = format_args!(
+        "this Redis server could lose records: {cause}; \
+         change its settings, or accept the risk with assume_durable"
+    );
+    Error::new(ErrorKind::NotDurable, message)
+}
