@@ -10,6 +10,8 @@ use super::backend::Backend;
 use super::background::block_on;
 use super::location::{Location, Place};
 use super::memory::Memory;
+#[cfg(feature = "postgres")]
+use super::postgres::{Postgres, Schema};
 use super::quota::Quota;
 use super::{Error, ErrorKind, Event, Handle, Shared, Store, event, fork, id};
 
@@ -42,8 +44,9 @@ impl Builder {
         self
     }
 
-    /// Uses a Redis server without checking that it keeps what it acknowledges. A record that it
-    /// loses lets an effect happen again. In a URL: `?assume_durable=true`.
+    /// Uses a Redis server without checking that it writes to disk what it acknowledges. A record
+    /// that it loses lets an effect happen again. A server that shows that it evicts keys is still
+    /// refused. In a URL: `?assume_durable=true`.
     pub fn assume_durable(mut self) -> Builder {
         self.assume_durable = true;
         self
@@ -84,10 +87,11 @@ impl Builder {
     }
 
     /// Keeps records in the database of an existing pool, whose connections then carry the calls.
-    /// Leases are renewed on one further connection, so an exhausted pool cannot lose them.
+    /// Leases are renewed on one further connection, made as the pool makes its own, so an
+    /// exhausted pool cannot lose them.
     #[cfg(feature = "postgres")]
     pub async fn postgres_pool(self, pool: sqlx::PgPool) -> Result<Store, Error> {
-        let backend = async { Ok(boxed(super::postgres::Postgres::on_pool(pool).await?)) };
+        let backend = async { Ok(Postgres::on_pool(pool).await?.into()) };
         self.build("a PostgreSQL pool".into(), backend).await
     }
 
@@ -108,16 +112,18 @@ impl Builder {
     async fn build(
         self,
         label: String,
-        backend: impl Future<Output = Result<Box<dyn Backend>, Error>>,
+        backend: impl Future<Output = Result<Opened, Error>>,
     ) -> Result<Store, Error> {
         let namespace = self.namespace.unwrap_or_else(|| "default".into());
         id::NAMESPACE.check(namespace.len())?;
         let cannot_open = |error: Error| error.context(format_args!("cannot open {label}"));
         fork::watch();
-        let backend = backend.await.map_err(cannot_open)?;
+        let opened = backend.await.map_err(cannot_open)?;
         let shared = Shared {
-            quota: Quota::new(self.max_result_bytes, &*backend),
-            backend,
+            quota: Quota::new(self.max_result_bytes, &*opened.backend),
+            backend: opened.backend,
+            #[cfg(feature = "postgres")]
+            postgres_schema: opened.postgres_schema,
             generation: fork::generation(),
             label,
             namespace,
@@ -141,13 +147,13 @@ impl fmt::Debug for Builder {
 }
 
 #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
-async fn connect(place: Place, assume_durable: bool) -> Result<Box<dyn Backend>, Error> {
+async fn connect(place: Place, assume_durable: bool) -> Result<Opened, Error> {
     match place {
         Place::Memory => Ok(boxed(Memory::default())),
         #[cfg(feature = "sqlite")]
         Place::Sqlite(path) => Ok(boxed(super::sqlite::Sqlite::open(path.as_ref()).await?)),
         #[cfg(feature = "postgres")]
-        Place::Postgres(url) => Ok(boxed(super::postgres::Postgres::open(&url).await?)),
+        Place::Postgres(url) => Ok(Postgres::open(&url).await?.into()),
         #[cfg(feature = "redis")]
         Place::Redis(url) => Ok(boxed(super::redis::Redis::open(url, assume_durable).await?)),
         #[cfg(not(feature = "sqlite"))]
@@ -159,8 +165,28 @@ async fn connect(place: Place, assume_durable: bool) -> Result<Box<dyn Backend>,
     }
 }
 
-fn boxed(backend: impl Backend) -> Box<dyn Backend> {
-    Box::new(backend)
+struct Opened {
+    backend: Box<dyn Backend>,
+    #[cfg(feature = "postgres")]
+    postgres_schema: Arc<Schema>,
+}
+
+fn boxed(backend: impl Backend) -> Opened {
+    Opened {
+        backend: Box::new(backend),
+        #[cfg(feature = "postgres")]
+        postgres_schema: Arc::default(),
+    }
+}
+
+#[cfg(feature = "postgres")]
+impl From<Postgres> for Opened {
+    fn from(postgres: Postgres) -> Opened {
+        Opened {
+            postgres_schema: Arc::clone(&postgres.schema),
+            backend: Box::new(postgres),
+        }
+    }
 }
 
 #[cfg(not(all(feature = "sqlite", feature = "postgres", feature = "redis")))]

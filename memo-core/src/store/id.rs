@@ -138,6 +138,13 @@ impl RecordId {
         group_of(&self.0)
     }
 
+    /// How the ids of this namespace, kind and name begin.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn name_prefix(&self) -> &[u8] {
+        let parts = self.0.split_inclusive(|&byte| byte == SEPARATOR);
+        &self.0[..parts.take(3).map(<[u8]>::len).sum()]
+    }
+
     /// The name of the function, layer or job.
     pub fn name(&self) -> &str {
         self.part(2)

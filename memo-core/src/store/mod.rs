@@ -83,6 +83,9 @@ struct Shared {
     backlog: Backlog,
     next_purge: Mutex<Instant>,
     quota: Quota,
+    /// Where a call in the caller's transaction writes its record.
+    #[cfg(feature = "postgres")]
+    postgres_schema: Arc<postgres::Schema>,
 }
 
 impl Store {
@@ -173,6 +176,11 @@ impl Store {
     #[cfg(feature = "sqlite")]
     pub(crate) fn is_clone_of(&self, other: &Store) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn postgres_schema(&self) -> &postgres::Schema {
+        &self.shared().postgres_schema
     }
 
     /// Names the store in messages.

@@ -5,6 +5,8 @@
 
 #[cfg(feature = "postgres")]
 pub(super) mod postgres;
+#[cfg(feature = "postgres")]
+mod savepoint;
 #[cfg(feature = "sqlite")]
 pub(super) mod sqlite;
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::{Connection, PgConnection, PgTransaction};
+use sqlx::{PgConnection, PgTransaction};
 
+use super::savepoint::Savepoint;
 use super::{claim_failure, done, require_recorded};
 use crate::idempotency::replayable::Codec;
 use crate::idempotency::terms::replay;
@@ -16,15 +17,17 @@ use crate::idempotency::{Call, Error};
 use crate::store::backend::{Draft, Insertion, RecordId, Stored, millis};
 use crate::store::codec::Likeness;
 use crate::store::lease::{Attempt, Ending};
-use crate::store::postgres::statements::{self, failure};
+use crate::store::postgres::{Protocol, Session, statements};
 use crate::store::{ErrorKind, Store};
 
 type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 impl Call {
     /// Runs `body` unless the key has been used, with the record in the caller's `sqlx` PostgreSQL
-    /// transaction: both commit or neither does, and an error, panic or dropped future undoes the
-    /// body's writes. The store must be open on the same database.
+    /// transaction: both commit or neither does. An error or panic of the body, or dropping it,
+    /// undoes its writes and none of the caller's.
+    ///
+    /// The store must be open on the same database.
     ///
     /// ```no_run
     /// use memo_core::{idempotency::Call, store::Store};
@@ -52,85 +55,101 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
-        let lend = |mut savepoint| async move {
-            let result = body(&mut savepoint).await;
-            (savepoint, result)
+        let codec = Likeness::BY_DEBUG;
+        let (claim, savepoint) = match start(self, &codec, transaction).await? {
+            Start::Replay(value) => return Ok(value),
+            Start::Claimed(claim, savepoint) => (claim, savepoint),
         };
-        run_in_savepoint(self, Likeness::BY_DEBUG, transaction, lend).await
+        let mut savepoint = savepoint.nest().await?;
+        let result = body(savepoint.transaction()).await;
+        finish(claim, codec, savepoint, result).await
     }
 }
 
-/// The body takes the savepoint and hands it back. An async closure could borrow it, but then the
-/// compiler could not prove the call `Send`.
-pub async fn run_in_savepoint<'c, T, E, F>(
+/// The body takes the savepoint, which dereferences to the caller's argument, and hands it back. An
+/// async closure could borrow it, but then the compiler could not prove the call `Send`.
+pub async fn run_in_savepoint<'c, C, T, E, F>(
     call: Call,
     codec: impl Codec<T>,
-    transaction: &'c mut PgConnection,
-    body: impl FnOnce(PgTransaction<'c>) -> F,
+    transaction: &'c mut C,
+    body: impl FnOnce(Savepoint<&'c mut C>) -> F,
 ) -> Result<T, E>
 where
-    F: Future<Output = (PgTransaction<'c>, Result<T, E>)>,
+    C: AsMut<PgConnection>,
+    F: Future<Output = (Savepoint<&'c mut C>, Result<T, E>)>,
     E: From<Error>,
 {
-    let mut attempt = call.attempt?;
-    let ticket = call.terms.check_ticket(&call.store, &mut attempt)?;
-    // Dropping this queues its rollback ahead of whatever the caller sends next.
-    let mut savepoint = transaction.begin().await.map_err(sql_error)?;
-    let found = claim(
-        &mut savepoint,
-        &attempt,
-        ticket.as_deref(),
-        call.terms.max_wait,
-    );
-    if let Some(found) = found.await.transpose() {
-        roll_back(savepoint).await;
-        return Ok(replay(&attempt, &found?, &codec)?);
-    }
+    let (claim, savepoint) = match start(call, &codec, transaction).await? {
+        Start::Replay(value) => return Ok(value),
+        Start::Claimed(claim, savepoint) => (claim, savepoint),
+    };
     let (savepoint, result) = body(savepoint).await;
-    let ending = result
-        .as_ref()
-        .ok()
-        .map(|value| done(&call.store, &attempt, codec.encode(value)));
-    match ending {
-        Some(ending) => record(savepoint, &call.store, &attempt, ending).await?,
-        None => roll_back(savepoint).await,
-    }
-    result
+    finish(claim, codec, savepoint, result).await
 }
 
-/// Now and not with the caller's next statement, since duplicates are waiting on the row.
-async fn roll_back(savepoint: PgTransaction<'_>) {
-    // If this fails the connection is lost, and the caller's commit fails too.
-    let _ = savepoint.rollback().await;
+enum Start<T, C: AsMut<PgConnection>> {
+    Replay(T),
+    Claimed(Claim, Savepoint<C>),
+}
+
+struct Claim {
+    store: Store,
+    attempt: Attempt,
+    protocol: Protocol,
+}
+
+async fn start<T, C: AsMut<PgConnection>>(
+    call: Call,
+    codec: &impl Codec<T>,
+    transaction: C,
+) -> Result<Start<T, C>, Error> {
+    let (store, mut attempt) = (call.store, call.attempt?);
+    let ticket = call.terms.check_ticket(&store, &mut attempt)?;
+    let mut savepoint = Savepoint::begin(transaction).await?;
+    let connection = savepoint.connection();
+    let protocol = Protocol::of(connection).await;
+    let protocol = protocol.map_err(Error::in_transaction)?;
+    let session = Session {
+        connection,
+        protocol,
+        schema: store.postgres_schema(),
+    };
+    let found = claim(session, &attempt, ticket.as_deref(), call.terms.max_wait).await;
+    if let Some(found) = found.transpose() {
+        savepoint.roll_back().await;
+        return Ok(Start::Replay(replay(&attempt, &found?, codec)?));
+    }
+    let claim = Claim {
+        store,
+        attempt,
+        protocol,
+    };
+    Ok(Start::Claimed(claim, savepoint))
 }
 
 async fn claim(
-    connection: &mut PgConnection,
+    mut session: Session<'_>,
     attempt: &Attempt,
     ticket: Option<&Ticket>,
     max_wait: Duration,
 ) -> Result<Option<Stored>, Error> {
-    // Zero would mean no limit.
-    let max_wait = millis(max_wait).clamp(1, i32::MAX.into());
-    let callers_timeout = swap_lock_timeout(connection, &max_wait.to_string()).await?;
-    if let Some(record) = insert(connection, &attempt.id, &attempt.running()).await? {
-        // The rollback that follows puts the timeout back.
-        return Ok(Some(record));
+    let found = insert(&mut session, &attempt.id, &attempt.running(), max_wait).await?;
+    if let (None, Some(ticket)) = (&found, ticket) {
+        ticket.admit(insert(&mut session, &ticket.id, &ticket.stub()?, max_wait).await?)?;
     }
-    if let Some(ticket) = ticket {
-        ticket.admit(insert(connection, &ticket.id, &ticket.stub()?).await?)?;
-    }
-    swap_lock_timeout(connection, &callers_timeout).await?;
-    Ok(None)
+    Ok(found)
 }
 
 async fn insert(
-    connection: &mut PgConnection,
+    session: &mut Session<'_>,
     id: &RecordId,
     draft: &Draft<'_>,
+    max_wait: Duration,
 ) -> Result<Option<Stored>, Error> {
+    // Zero would mean no limit.
+    let max_wait = millis(max_wait).clamp(1, i32::MAX.into());
     loop {
-        match statements::insert(connection, id, draft).await {
+        match statements::claim(session, id, draft, max_wait).await {
             Ok(Insertion::Inserted) => return Ok(None),
             Ok(Insertion::Exists(record)) => return Ok(Some(record)),
             Ok(Insertion::Contended) => {}
@@ -140,28 +159,39 @@ async fn insert(
     }
 }
 
-async fn swap_lock_timeout(connection: &mut PgConnection, timeout: &str) -> Result<String, Error> {
-    const SQL: &str =
-        "SELECT current_setting('lock_timeout'), set_config('lock_timeout', $1, true)";
-    let previous = sqlx::query_scalar(SQL).bind(timeout).fetch_one(connection);
-    previous.await.map_err(sql_error)
+async fn finish<T, E: From<Error>>(
+    claim: Claim,
+    codec: impl Codec<T>,
+    savepoint: Savepoint<impl AsMut<PgConnection>>,
+    result: Result<T, E>,
+) -> Result<T, E> {
+    let ending = result
+        .as_ref()
+        .ok()
+        .map(|value| done(&claim.store, &claim.attempt, codec.encode(value)));
+    match ending {
+        Some(ending) => record(claim, savepoint, ending).await?,
+        None => savepoint.roll_back().await,
+    }
+    result
 }
 
 async fn record(
-    mut savepoint: PgTransaction<'_>,
-    store: &Store,
-    attempt: &Attempt,
+    claim: Claim,
+    mut savepoint: Savepoint<impl AsMut<PgConnection>>,
     ending: Ending,
 ) -> Result<(), Error> {
+    let attempt = &claim.attempt;
     if let Some(draft) = attempt.ended(&ending) {
-        let replaced = statements::replace(&mut savepoint, &attempt.id, attempt.held(), &draft);
+        let mut session = Session {
+            connection: savepoint.connection(),
+            protocol: claim.protocol,
+            schema: claim.store.postgres_schema(),
+        };
+        let replaced = statements::replace(&mut session, &attempt.id, attempt.held(), &draft);
         require_recorded(replaced.await)?;
     }
-    savepoint.commit().await.map_err(sql_error)?;
-    store.purge_if_due();
+    savepoint.release().await?;
+    claim.store.purge_if_due();
     Ok(())
-}
-
-fn sql_error(error: sqlx::Error) -> Error {
-    Error::in_transaction(failure(error))
 }

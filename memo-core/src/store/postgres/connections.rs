@@ -1,16 +1,17 @@
-//! Where a statement gets its connection.
+//! The store's own connections.
 //!
 //! sqlx's pool pings a connection each time it comes back, which doubles the round trips. The
-//! protocol repeats a request that meets a dead connection, so the store's own need no such test.
+//! protocol repeats a request that meets a dead connection, so these need no such test.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{ConnectOptions, PgConnection, PgPool};
+use sqlx::{ConnectOptions, PgConnection};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::session::Protocol;
 use super::statements::failure;
 use crate::store::background::connect_in_time;
 use crate::store::{Error, ErrorKind};
@@ -18,101 +19,101 @@ use crate::store::{Error, ErrorKind};
 /// Firewalls forget a quiet connection without telling either end.
 const MAX_IDLE: Duration = Duration::from_secs(120);
 
-/// The server's defaults must not weaken a commit, and it should give up before the client does.
-/// Each statement is planned once, and a plan made for a small table must suit a large one.
+/// These go in the startup message, which a pooler refuses or ignores, so that unlike `SET` they
+/// cannot reach another client. No record's safety rests on them.
+const TUNING: [(&str, &str); 4] = [
+    // The server should give up before the client does.
+    ("statement_timeout", "4s"),
+    ("default_transaction_isolation", "read committed"),
+    // Each statement is planned once, and a plan made for a small table must suit a large one.
+    ("plan_cache_mode", "force_generic_plan"),
+    ("enable_seqscan", "off"),
+];
 /// The default compression takes longer than all the rest of writing a large value.
-const SESSION: &str = "
-    SELECT set_config('statement_timeout', '4s', false),
-        set_config('default_transaction_isolation', 'read committed', false),
-        set_config('plan_cache_mode', 'force_generic_plan', false),
-        set_config('enable_seqscan', 'off', false),
-        set_config('search_path', coalesce($1, current_setting('search_path')), false),
-        (SELECT set_config(name, 'lz4', false) FROM pg_settings
-            WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)),
-        CASE current_setting('synchronous_commit')
-            WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END";
-
-pub(super) enum Source {
-    Own(Box<Connections>),
-    Users(PgPool),
-}
+const COMPRESSION: (&str, &str) = ("default_toast_compression", "lz4");
 
 pub(super) struct Connections {
-    options: PgConnectOptions,
-    search_path: Option<String>,
+    /// Ways to connect, each asking for less than the one before.
+    options: [PgConnectOptions; 3],
+    /// The first of them that the server has not refused.
+    accepted: AtomicUsize,
     permits: Semaphore,
-    idle: Mutex<Vec<(PgConnection, Instant)>>,
+    idle: Mutex<Vec<(PgConnection, Protocol, Instant)>>,
 }
 
-/// Dropped in mid-statement, a connection of the store's own is closed.
-pub(super) enum Borrowed<'a> {
-    Own(PgConnection, &'a Connections, SemaphorePermit<'a>),
-    Users(PoolConnection<sqlx::Postgres>),
-}
-
-impl Source {
-    pub(super) fn own(options: PgConnectOptions, search_path: Option<String>, max: usize) -> Self {
-        Source::Own(Box::new(Connections {
-            options: options.disable_statement_logging(),
-            search_path,
-            permits: Semaphore::new(max),
-            idle: Mutex::default(),
-        }))
-    }
-
-    pub(super) async fn borrow(&self) -> Result<Borrowed<'_>, Error> {
-        let own = match self {
-            Source::Own(own) => own,
-            Source::Users(pool) => {
-                let acquire = async { pool.acquire().await.map_err(failure) };
-                return connect_in_time(acquire).await.map(Borrowed::Users);
-            }
-        };
-        let permit = own.permits.acquire().await;
-        let permit = permit.expect("the semaphore is never closed");
-        let connection = match own.take_idle() {
-            Some(connection) => connection,
-            None => Box::pin(connect_in_time(own.connect())).await?,
-        };
-        Ok(Borrowed::Own(connection, own, permit))
-    }
+/// Dropped in mid-statement, it closes its connection.
+pub(super) struct Borrowed<'a> {
+    pub connection: PgConnection,
+    pub protocol: Protocol,
+    from: &'a Connections,
+    _permit: SemaphorePermit<'a>,
 }
 
 impl Connections {
-    fn take_idle(&self) -> Option<PgConnection> {
-        let mut idle = self.idle.lock();
-        let now = Instant::now();
-        let stale = idle.partition_point(|&(_, since)| now - since > MAX_IDLE);
-        idle.drain(..stale);
-        idle.pop().map(|(connection, _)| connection)
+    pub(super) fn new(options: PgConnectOptions, max: usize) -> Connections {
+        let plain = options.disable_statement_logging();
+        let tuned = plain.clone().options(TUNING);
+        let compressed = tuned.clone().options([COMPRESSION]);
+        Connections {
+            options: [compressed, tuned, plain.extra_float_digits(None)],
+            accepted: AtomicUsize::new(0),
+            permits: Semaphore::new(max),
+            idle: Mutex::default(),
+        }
     }
 
-    async fn connect(&self) -> Result<PgConnection, Error> {
-        let mut connection = self.options.connect().await.map_err(failure)?;
-        let session = sqlx::query(SESSION).bind(&self.search_path);
-        session.execute(&mut connection).await.map_err(failure)?;
-        Ok(connection)
+    pub(super) async fn borrow(&self) -> Result<Borrowed<'_>, Error> {
+        let permit = self.permits.acquire().await;
+        let permit = permit.expect("the semaphore is never closed");
+        let (connection, protocol) = match self.take_idle() {
+            Some(idle) => idle,
+            None => Box::pin(connect_in_time(self.connect())).await?,
+        };
+        Ok(Borrowed {
+            connection,
+            protocol,
+            from: self,
+            _permit: permit,
+        })
+    }
+
+    fn take_idle(&self) -> Option<(PgConnection, Protocol)> {
+        let mut idle = self.idle.lock();
+        let now = Instant::now();
+        let stale = idle.partition_point(|&(.., since)| now - since > MAX_IDLE);
+        idle.drain(..stale);
+        let (connection, protocol, _) = idle.pop()?;
+        Some((connection, protocol))
+    }
+
+    async fn connect(&self) -> Result<(PgConnection, Protocol), Error> {
+        let mut way = self.accepted.load(Relaxed);
+        let mut connection = loop {
+            match self.options[way].connect().await {
+                Err(error) if refuses_parameter(&error) && way + 1 < self.options.len() => way += 1,
+                connected => break connected.map_err(failure)?,
+            }
+        };
+        self.accepted.store(way, Relaxed);
+        let protocol = Protocol::probe(&mut connection).await?;
+        Ok((connection, protocol))
     }
 }
 
-impl Borrowed<'_> {
-    pub(super) fn connection(&mut self) -> &mut PgConnection {
-        match self {
-            Borrowed::Own(connection, ..) => connection,
-            Borrowed::Users(connection) => connection,
-        }
-    }
+/// Poolers and proxies do not agree on a code for this, so it is any refusal that is not about the
+/// role, the database, the server's resources or its state.
+fn refuses_parameter(error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|refusal| refusal.code());
+    code.is_some_and(|code| !matches!(code.get(..2), Some("28" | "3D" | "53" | "57")))
+}
 
-    /// Ends the loan, and passes on the statement's answer.
-    pub(super) fn give_back<T>(self, answer: Result<T, Error>) -> Result<T, Error> {
-        if let Borrowed::Own(connection, own, _permit) = self {
-            let mut idle = own.idle.lock();
-            match answer.as_ref().map_err(Error::kind) {
-                // What broke this connection has most likely broken the others.
-                Err(ErrorKind::NoReply | ErrorKind::Unreachable) => idle.clear(),
-                _ => idle.push((connection, Instant::now())),
-            }
+impl Borrowed<'_> {
+    pub(super) fn give_back(self, failure: Option<ErrorKind>) {
+        let mut idle = self.from.idle.lock();
+        match failure {
+            // What broke this connection has most likely broken the others.
+            Some(ErrorKind::NoReply | ErrorKind::Unreachable) => idle.clear(),
+            _ => idle.push((self.connection, self.protocol, Instant::now())),
         }
-        answer
     }
 }

@@ -1,23 +1,33 @@
 //! The backend behind `postgres://`.
 
 mod connections;
+mod pool;
 mod queue;
+mod schema;
+mod session;
+mod source;
 pub(crate) mod statements;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, PgPool};
 use url::Url;
 
-use self::connections::Source;
+use self::connections::Connections;
+use self::pool::Pool;
 use self::queue::Queue;
+pub(crate) use self::schema::Schema;
+pub(crate) use self::session::{Protocol, Session};
+use self::source::Source;
 use super::backend::{Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored};
 use super::{Error, location};
 
 const MAX_CONNECTIONS: usize = 10;
 
 pub(super) struct Postgres {
+    pub schema: Arc<Schema>,
     calls: Arc<Source>,
     inserts: Arc<Queue<RecordId, Insertion>>,
     replacements: Arc<Queue<(RecordId, Expect), bool>>,
@@ -28,11 +38,12 @@ pub(super) struct Postgres {
 /// Starts one of [`statements`] on a borrowed connection. A closure would do, if the future of an
 /// async closure could be required to be `Send`.
 macro_rules! start {
-    ($source:expr, $statement:ident($($argument:expr),*)) => {{
-        let source = Arc::clone($source);
+    ($postgres:expr, $statement:ident($($argument:expr),*)) => {{
+        let (source, schema) = (Arc::clone(&$postgres.calls), Arc::clone(&$postgres.schema));
         Reply::spawn(async move {
-            let mut borrowed = source.borrow().await?;
-            let answer = statements::$statement(borrowed.connection(), $($argument),*).await;
+            let mut borrowed = source.borrow(Instant::now()).await?;
+            let mut session = borrowed.session(&schema);
+            let answer = statements::$statement(&mut session, $($argument),*).await;
             borrowed.give_back(answer)
         })
     }};
@@ -41,31 +52,34 @@ macro_rules! start {
 impl Postgres {
     pub(super) async fn open(url: &Url) -> Result<Postgres, Error> {
         let options = PgConnectOptions::from_url(url).map_err(location::invalid)?;
-        let calls = Source::own(options.clone(), None, MAX_CONNECTIONS);
-        Postgres::new(calls, Source::own(options, None, 1)).await
+        let own = |max| Source::Own(Box::new(Connections::new(options.clone(), max)));
+        Reply::spawn(Postgres::new(own(MAX_CONNECTIONS), own(1))).await
     }
 
     pub(super) async fn on_pool(pool: PgPool) -> Result<Postgres, Error> {
-        let options = PgConnectOptions::clone(&pool.connect_options());
-        // The pool may set this as it connects, and renewals must find the same table.
-        let search_path = Reply::spawn({
-            let (pool, show) = (pool.clone(), sqlx::query_scalar("SHOW search_path"));
-            async move { show.fetch_one(&pool).await.map_err(statements::failure) }
-        });
-        let renewals = Source::own(options, Some(search_path.await?), 1);
-        Postgres::new(Source::Users(pool), renewals).await
+        let pool = Arc::new(Reply::spawn(Pool::new(pool)).await?);
+        let calls = Source::Pool(Arc::clone(&pool));
+        Reply::spawn(Postgres::new(calls, Source::Reserve(pool))).await
     }
 
     async fn new(calls: Source, renewals: Source) -> Result<Postgres, Error> {
         let (calls, renewals) = (Arc::new(calls), Arc::new(renewals));
-        start!(&calls, create_table()).await?;
-        let replacing =
-            |source| Queue::new(source, |to, all| Box::pin(statements::replace_all(to, all)));
+        let mut borrowed = calls.borrow(Instant::now()).await?;
+        let found = Schema::find_or_create(borrowed.session(&Schema::default()).connection).await;
+        let schema = Arc::new(borrowed.give_back(found)?);
+        let replacing = |source| {
+            Queue::new(source, &schema, |to, all| {
+                Box::pin(statements::replace_all(to, all))
+            })
+        };
         Ok(Postgres {
-            inserts: Queue::new(&calls, |to, all| Box::pin(statements::insert_all(to, all))),
+            inserts: Queue::new(&calls, &schema, |to, all| {
+                Box::pin(statements::insert_all(to, all))
+            }),
             replacements: replacing(&calls),
             renewals: replacing(&renewals),
             calls,
+            schema,
         })
     }
 }
@@ -85,29 +99,29 @@ impl Backend for Postgres {
 
     fn remove(&self, id: &RecordId, expect: Expect) -> Reply<bool> {
         let id = id.clone();
-        start!(&self.calls, remove(&id, expect))
+        start!(self, remove(&id, expect))
     }
 
     fn get(&self, id: &RecordId) -> Reply<Option<Stored>> {
         let id = id.clone();
-        start!(&self.calls, get(&id))
+        start!(self, get(&id))
     }
 
     fn scan(&self, scan: &Scan) -> Reply<Batch> {
         let scan = scan.clone();
-        start!(&self.calls, scan(&scan))
+        start!(self, scan(&scan))
     }
 
     fn purge(&self, limit: usize) -> Reply<usize> {
-        start!(&self.calls, purge(limit))
+        start!(self, purge(limit))
     }
 
     fn clear(&self, group: &[u8], limit: usize) -> Reply<usize> {
         let group = group.to_vec();
-        start!(&self.calls, clear(&group, limit))
+        start!(self, clear(&group, limit))
     }
 
     fn next_number(&self) -> Reply<u64> {
-        start!(&self.calls, next_number())
+        start!(self, next_number())
     }
 }

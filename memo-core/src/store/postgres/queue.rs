@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sqlx::PgConnection;
 use tokio::sync::oneshot;
 
-use super::connections::Source;
+use super::source::Source;
+use super::{Schema, Session};
 use crate::store::backend::{Expect, OwnedDraft, RecordId, Reply};
 use crate::store::background;
 use crate::store::{Error, ErrorKind};
@@ -23,7 +23,7 @@ const MAX_WAIT: Duration = Duration::from_secs(4);
 /// An answer for each write, or the error that stopped them all.
 pub(super) type Answers<T> = Result<Vec<Result<T, Error>>, Error>;
 type Running<'a, T> = Pin<Box<dyn Future<Output = Answers<T>> + Send + 'a>>;
-type Statement<K, T> = for<'a> fn(&'a mut PgConnection, &'a [(K, OwnedDraft)]) -> Running<'a, T>;
+type Statement<K, T> = for<'a> fn(Session<'a>, &'a [(K, OwnedDraft)]) -> Running<'a, T>;
 
 /// Says which record a write is for.
 pub(super) trait Target: Send + Sync + 'static {
@@ -45,6 +45,7 @@ impl Target for (RecordId, Expect) {
 /// Writes of one sort, each with a [`Target`] `K` and an answer `T`.
 pub(super) struct Queue<K, T> {
     source: Arc<Source>,
+    schema: Arc<Schema>,
     statement: Statement<K, T>,
     state: Mutex<State<K, T>>,
 }
@@ -61,9 +62,14 @@ struct Waiting<K, T> {
 }
 
 impl<K: Target, T: Send + 'static> Queue<K, T> {
-    pub(super) fn new(source: &Arc<Source>, statement: Statement<K, T>) -> Arc<Self> {
+    pub(super) fn new(
+        source: &Arc<Source>,
+        schema: &Arc<Schema>,
+        statement: Statement<K, T>,
+    ) -> Arc<Self> {
         Arc::new(Queue {
             source: Arc::clone(source),
+            schema: Arc::clone(schema),
             statement,
             state: Mutex::new(State {
                 waiting: VecDeque::new(),
@@ -91,27 +97,29 @@ impl<K: Target, T: Send + 'static> Queue<K, T> {
 
     async fn send_all(self: Arc<Self>) {
         while let Some(mut group) = self.take_group() {
+            let since = group[0].since;
             // Statements that lock rows in one order cannot deadlock.
             group.sort_by(|a, b| a.write.0.id().cmp(b.write.0.id()));
             let split = |waiting: Waiting<K, T>| (waiting.write, waiting.answer);
             let (writes, senders): (Vec<_>, Vec<_>) = group.into_iter().map(split).unzip();
-            match Box::pin(background::in_time(self.send(&writes))).await {
-                Ok(answers) => {
+            match Box::pin(background::in_time(self.send(&writes, since))).await {
+                Ok(Ok(answers)) => {
                     for (sender, answer) in senders.into_iter().zip(answers) {
                         let _ = sender.send(answer);
                     }
                 }
                 // Nothing was written. One record, locked by a transaction, must not fail the rest.
-                Err(error) if writes.len() > 1 && error.kind() == ErrorKind::Busy => {
+                Ok(Err(error)) if writes.len() > 1 && error.kind() == ErrorKind::Busy => {
                     for (sender, write) in senders.into_iter().zip(writes) {
                         let queue = Arc::clone(&self);
                         background::spawn(async move {
-                            let alone = background::in_time(queue.send(&[write])).await;
-                            let _ = sender.send(alone.and_then(|mut answers| answers.remove(0)));
+                            let alone = [write];
+                            let sent = background::in_time(queue.send(&alone, since)).await;
+                            let _ = sender.send(sent.and_then(|answers| answers?.remove(0)));
                         });
                     }
                 }
-                Err(error) => {
+                Ok(Err(error)) | Err(error) => {
                     for sender in senders {
                         let _ = sender.send(Err(error.clone()));
                     }
@@ -120,10 +128,11 @@ impl<K: Target, T: Send + 'static> Queue<K, T> {
         }
     }
 
-    async fn send(&self, writes: &[(K, OwnedDraft)]) -> Answers<T> {
-        let mut borrowed = self.source.borrow().await?;
-        let answers = (self.statement)(borrowed.connection(), writes).await;
-        borrowed.give_back(answers)
+    /// The outer error says that there was no connection to send them on.
+    async fn send(&self, writes: &[(K, OwnedDraft)], since: Instant) -> Result<Answers<T>, Error> {
+        let mut borrowed = self.source.borrow(since).await?;
+        let answers = (self.statement)(borrowed.session(&self.schema), writes).await;
+        Ok(borrowed.give_back(answers))
     }
 
     /// `None` ends the sender that asked.

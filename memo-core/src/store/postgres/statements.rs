@@ -1,36 +1,15 @@
 //! The backend's operations in PostgreSQL's SQL, for the store's connections and a caller's alike.
 
-use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::{Connection, PgConnection, Row};
+use sqlx::Row;
+use sqlx::postgres::PgRow;
 
+use super::Session;
 use super::queue::{Answers, Target};
+use super::session::Statement;
 use crate::store::backend::{
     self, Batch, Draft, Expect, Insertion, OwnedDraft, RecordId, Scan, Stored,
 };
 use crate::store::{Error, ErrorKind, Owner};
-
-type Query = sqlx::query::Query<'static, sqlx::Postgres, PgArguments>;
-
-// The lock's number spells "memo". Without it, two who create the table at once can both fail.
-const SCHEMA: &str = "
-    SELECT pg_advisory_xact_lock(1835363695);
-    CREATE TABLE IF NOT EXISTS memo_records (
-        id bytea PRIMARY KEY,
-        format smallint NOT NULL,
-        state smallint NOT NULL,
-        owner bytea NOT NULL,
-        fingerprint bytea NOT NULL,
-        started_at bigint NOT NULL,
-        lease_until bigint NOT NULL,
-        expires_at bigint,
-        retain bigint,
-        note text NOT NULL,
-        value bytea NOT NULL
-    );
-    CREATE INDEX IF NOT EXISTS memo_records_expiry ON memo_records (expires_at)
-        WHERE expires_at IS NOT NULL;
-    CREATE INDEX IF NOT EXISTS memo_records_unfinished ON memo_records (id) WHERE state <> 1;
-    CREATE TABLE IF NOT EXISTS memo_counter (id smallint PRIMARY KEY, value bigint NOT NULL);";
 
 // Not `now()`, which stands still in a caller's transaction.
 macro_rules! now {
@@ -40,6 +19,9 @@ macro_rules! now {
 }
 
 /// Joins pieces of SQL. A record of a newer format never counts as `expired`.
+///
+/// Every write returns `durably`, which makes its own transaction wait for the disk whatever the
+/// session's default is, and leaves a stronger setting alone.
 macro_rules! sql {
     (@ now) => { now!() };
     (@ expired) => {
@@ -48,7 +30,11 @@ macro_rules! sql {
     (@ head) => {
         sql!("format, state, owner, fingerprint, started_at, lease_until, retain, note, " now)
     };
-    (@ live) => { sql!(" FROM memo_records r WHERE NOT " expired) };
+    (@ durably) => {
+        "CASE current_setting('synchronous_commit')
+            WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+    };
+    (@ live) => { sql!(" FROM {schema}memo_records r WHERE NOT " expired) };
     (@ draft) => { sql!("$2, $3, $4, " now " + $5, " now " + $6, $7, $8, $9") };
     (@ [each $more:literal $names:literal]) => {
         sql!("unnest($1, $2, $3, $4, $5, $6, $7, $8, $9" $more ") WITH ORDINALITY
@@ -65,61 +51,117 @@ macro_rules! sql {
     ($($piece:tt)*) => { concat!($(sql!(@ $piece)),*) };
 }
 
-pub(super) async fn create_table(connection: &mut PgConnection) -> Result<(), Error> {
-    // Looking first lets a role that may not create tables use one that exists.
-    let exists = sqlx::query_scalar("SELECT to_regclass('memo_counter') IS NOT NULL");
-    if exists.fetch_one(&mut *connection).await.map_err(failure)? {
-        return Ok(());
-    }
-    let mut transaction = connection.begin().await.map_err(failure)?;
-    let created = sqlx::raw_sql(SCHEMA).execute(&mut *transaction).await;
-    created.map_err(failure)?;
-    transaction.commit().await.map_err(failure)
-}
-
 /// A replay only reads. A rival that commits after this statement began is seen by the next one.
-pub(crate) async fn insert(
-    connection: &mut PgConnection,
+async fn insert(
+    session: &mut Session<'_>,
     id: &RecordId,
     draft: &Draft<'_>,
 ) -> Result<Insertion, Error> {
     const SQL: &str = sql!(
         "WITH found AS (SELECT " head ", value" live " AND id = $1),
         inserted AS (
-            INSERT INTO memo_records (id, format, started_at, " drafted ")
+            INSERT INTO {schema}memo_records (id, format, started_at, " drafted ")
             SELECT $1, $10, " now ", " draft " WHERE NOT EXISTS (SELECT FROM found)
-            ON CONFLICT DO NOTHING RETURNING 1)
+            ON CONFLICT DO NOTHING RETURNING " durably ")
         SELECT * FROM found
         UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM inserted"
     );
-    let row = with_draft(SQL, id, draft)
-        .bind(id.format())
-        .fetch_optional(&mut *connection)
-        .await;
-    match row.map_err(failure)? {
+    const CLEAR: &str =
+        sql!("DELETE FROM {schema}memo_records r WHERE id = $1 AND " expired " RETURNING " durably);
+    let rows = session
+        .run(with_draft(SQL, id, draft).bind(id.format()))
+        .await?;
+    match rows.first() {
         None => {
             // Or an expired record is in the way. That is too rare to slow every claim down for.
-            let clear = sqlx::query(sql!("DELETE FROM memo_records r WHERE id = $1 AND " expired));
-            let cleared = clear.bind(id.as_bytes()).execute(connection).await;
-            cleared.map(|_| Insertion::Contended).map_err(failure)
+            session
+                .run(Statement::new(CLEAR).bind(id.as_bytes()))
+                .await?;
+            Ok(Insertion::Contended)
         }
-        Some(row) if column::<Option<i16>>(&row, 0)?.is_none() => Ok(Insertion::Inserted),
-        Some(row) => read(&row).map(Insertion::Exists),
+        Some(row) if column::<Option<i16>>(row, 0)?.is_none() => Ok(Insertion::Inserted),
+        Some(row) => read(row).map(Insertion::Exists),
     }
 }
 
+/// [`insert`] in a caller's transaction. It waits `max_wait` milliseconds for a rival, and then puts
+/// the caller's `lock_timeout` back.
+pub(crate) async fn claim(
+    session: &mut Session<'_>,
+    id: &RecordId,
+    draft: &Draft<'_>,
+    max_wait: i64,
+) -> Result<Insertion, Error> {
+    const SQL: &str = sql!(
+        "WITH found AS (SELECT " head ", value" live " AND id = $1),
+        timeout AS (
+            SELECT current_setting('lock_timeout') AS callers,
+                set_config('lock_timeout', $11::text, true)),
+        inserted AS (
+            INSERT INTO {schema}memo_records AS r (id, format, started_at, " drafted ")
+            SELECT $1, $10, " now ", " draft " FROM timeout WHERE NOT EXISTS (SELECT FROM found)
+            ON CONFLICT (id) DO UPDATE SET (format, started_at, " drafted ")
+                = ($10, " now ", " draft ") WHERE " expired "
+            RETURNING 1)
+        SELECT found.*, count > 0, set_config('lock_timeout', callers, true),
+            CASE WHEN to_regclass('memo_records') <> to_regclass($12)
+                THEN has_table_privilege(to_regclass('memo_records'), 'SELECT') ELSE false END
+        FROM timeout CROSS JOIN (SELECT count(*) FROM inserted) written LEFT JOIN found ON true"
+    );
+    let table = session.schema.records();
+    let statement = with_draft(SQL, id, draft).bind(id.format());
+    let rows = session.run(statement.bind(max_wait).bind(&*table)).await?;
+    let row = &rows[0];
+    if column(row, 12)? {
+        refuse_second_store(session, id).await?;
+    }
+    match (column::<Option<i16>>(row, 0)?, column(row, 10)?) {
+        (Some(_), _) => read(row).map(Insertion::Exists),
+        (None, true) => Ok(Insertion::Inserted),
+        (None, false) => Ok(Insertion::Contended),
+    }
+}
+
+/// For a search path that shows another table of records than the store's. If calls of this name
+/// are recorded there, this one may be too.
+async fn refuse_second_store(session: &mut Session<'_>, id: &RecordId) -> Result<(), Error> {
+    const SQL: &str = sql!(
+        "SELECT (pg_identify_object('pg_class'::regclass, tableoid, 0)).identity
+        FROM memo_records r WHERE id > $1 AND id < $2 AND NOT " expired " LIMIT 1"
+    );
+    let start = id.name_prefix();
+    let end = backend::end_of_prefix(start);
+    let rows = session
+        .run(Statement::new(SQL).bind(start).bind(&*end))
+        .await?;
+    let Some(row) = rows.first() else {
+        return Ok(());
+    };
+    let message = format_args!(
+        "{:?} has records in {}, which is on the transaction's search_path, but the store is {}; \
+         merge the two, or open the store on the other schema",
+        id.name(),
+        column::<&str>(row, 0)?,
+        session.schema.records(),
+    );
+    Err(Error::new(ErrorKind::InvalidInput, message))
+}
+
 pub(crate) async fn replace(
-    connection: &mut PgConnection,
+    session: &mut Session<'_>,
     id: &RecordId,
     expect: Expect,
     draft: &Draft<'_>,
 ) -> Result<bool, Error> {
-    const SQL: &str = sql!("UPDATE memo_records r SET (" drafted ") = (" draft ") WHERE id = $1" [expected "$10" "$11"]);
-    write_if(connection, with_draft(SQL, id, draft), expect).await
+    const SQL: &str = sql!(
+        "UPDATE {schema}memo_records r SET (" drafted ") = (" draft ")
+        WHERE id = $1" [expected "$10" "$11"] " RETURNING " durably
+    );
+    write_if(session, with_draft(SQL, id, draft), expect).await
 }
 
 pub(super) async fn insert_all(
-    connection: &mut PgConnection,
+    mut session: Session<'_>,
     writes: &[(RecordId, OwnedDraft)],
 ) -> Answers<Insertion> {
     const SQL: &str = sql!(
@@ -127,78 +169,79 @@ pub(super) async fn insert_all(
             SELECT * FROM " [each ", $10" ", w10"] " LEFT JOIN LATERAL (
                 SELECT " head ", value" live " AND id = w_id LIMIT 1) found ON true),
         inserted AS (
-            INSERT INTO memo_records (id, format, started_at, " drafted ")
+            INSERT INTO {schema}memo_records (id, format, started_at, " drafted ")
             SELECT w_id, w10, " now ", " each_draft " FROM writes WHERE format IS NULL ORDER BY w_id
-            ON CONFLICT DO NOTHING RETURNING id, owner)
+            ON CONFLICT DO NOTHING RETURNING id, owner, " durably ")
         SELECT " head ", value, (w_id, w3) IN (SELECT id, owner FROM inserted)
         FROM writes ORDER BY place"
     );
     if let [(id, draft)] = writes {
-        return Ok(vec![Ok(insert(connection, id, &draft.as_draft()).await?)]);
+        return Ok(vec![Ok(insert(&mut session, id, &draft.as_draft()).await?)]);
     }
     let formats: Vec<_> = writes.iter().map(|(id, _)| id.format()).collect();
-    let query = with_drafts(SQL, writes).bind(formats);
-    let rows = query.fetch_all(&mut *connection).await;
+    let rows = session.run(with_drafts(SQL, writes).bind(formats)).await?;
     let mut answers = Vec::with_capacity(writes.len());
-    for (row, (id, draft)) in rows.map_err(failure)?.iter().zip(writes) {
+    for (row, (id, draft)) in rows.iter().zip(writes) {
         answers.push(match (column::<Option<i16>>(row, 0)?, column(row, 10)?) {
             (Some(_), _) => read(row).map(Insertion::Exists),
             (None, true) => Ok(Insertion::Inserted),
-            (None, false) => insert(connection, id, &draft.as_draft()).await,
+            (None, false) => insert(&mut session, id, &draft.as_draft()).await,
         });
     }
     Ok(answers)
 }
 
 pub(super) async fn replace_all(
-    connection: &mut PgConnection,
+    mut session: Session<'_>,
     writes: &[((RecordId, Expect), OwnedDraft)],
 ) -> Answers<bool> {
     const SQL: &str = sql!(
-        "UPDATE memo_records r SET (" drafted ") = (" each_draft ")
+        "UPDATE {schema}memo_records r SET (" drafted ") = (" each_draft ")
         FROM " [each ", $10, $11" ", w10, w11"] "
-        WHERE id = ANY ($1) AND id = w_id" [expected "w10" "w11"] " RETURNING place"
+        WHERE id = ANY ($1) AND id = w_id" [expected "w10" "w11"] " RETURNING place, " durably
     );
     if let [((id, expect), draft)] = writes {
-        return Ok(vec![Ok(replace(
-            connection,
-            id,
-            *expect,
-            &draft.as_draft(),
-        )
-        .await?)]);
+        let replaced = replace(&mut session, id, *expect, &draft.as_draft()).await?;
+        return Ok(vec![Ok(replaced)]);
     }
     let expected = writes
         .iter()
         .map(|((_, expect), _)| (expect.owner.0, expect.state as i16));
     let (owners, states): (Vec<_>, Vec<_>) = expected.unzip();
-    let query = with_drafts(SQL, writes).bind(owners).bind(states);
+    let statement = with_drafts(SQL, writes).bind(owners).bind(states);
     let mut answers = vec![Ok(false); writes.len()];
-    for row in query.fetch_all(connection).await.map_err(failure)? {
+    for row in session.run(statement).await? {
         answers[column::<i64>(&row, 0)? as usize - 1] = Ok(true);
+    }
+    // A statement changes a row once, so any other write to the same record has yet to be tried.
+    for (place, ((id, expect), draft)) in writes.iter().enumerate() {
+        let is_repeat = || writes.iter().filter(|(other, _)| other.id() == id).count() > 1;
+        if answers[place] == Ok(false) && is_repeat() {
+            answers[place] = replace(&mut session, id, *expect, &draft.as_draft()).await;
+        }
     }
     Ok(answers)
 }
 
 pub(super) async fn remove(
-    connection: &mut PgConnection,
+    session: &mut Session<'_>,
     id: &RecordId,
     expect: Expect,
 ) -> Result<bool, Error> {
-    const SQL: &str = sql!("DELETE FROM memo_records r WHERE id = $1" [expected "$2" "$3"]);
-    write_if(connection, sqlx::query(SQL).bind(id.as_bytes()), expect).await
+    const SQL: &str = sql!(
+        "DELETE FROM {schema}memo_records r WHERE id = $1" [expected "$2" "$3"]
+        " RETURNING " durably
+    );
+    write_if(session, Statement::new(SQL).bind(id.as_bytes()), expect).await
 }
 
-pub(super) async fn get(
-    connection: &mut PgConnection,
-    id: &RecordId,
-) -> Result<Option<Stored>, Error> {
-    let query = sqlx::query(sql!("SELECT " head ", value" live " AND id = $1"));
-    let row = query.bind(id.as_bytes()).fetch_optional(connection).await;
-    row.map_err(failure)?.as_ref().map(read).transpose()
+pub(super) async fn get(session: &mut Session<'_>, id: &RecordId) -> Result<Option<Stored>, Error> {
+    let statement = Statement::new(sql!("SELECT " head ", value" live " AND id = $1"));
+    let rows = session.run(statement.bind(id.as_bytes())).await?;
+    rows.first().map(read).transpose()
 }
 
-pub(super) async fn scan(connection: &mut PgConnection, scan: &Scan) -> Result<Batch, Error> {
+pub(super) async fn scan(session: &mut Session<'_>, scan: &Scan) -> Result<Batch, Error> {
     let sql = match scan.unfinished_only {
         true => sql!("SELECT " head ", ''::bytea, id" live
             " AND state <> 1 AND id > $1 AND id < $2 ORDER BY id LIMIT $3"),
@@ -206,64 +249,54 @@ pub(super) async fn scan(connection: &mut PgConnection, scan: &Scan) -> Result<B
             " AND id > $1 AND id < $2 ORDER BY id LIMIT $3"),
     };
     let (after, before) = scan.range();
-    let query = sqlx::query(sql).bind(after).bind(before);
-    let rows = in_index_order(connection, query.bind(scan.size as i64)).await?;
+    let statement = Statement::new(sql).bind(after).bind(&*before);
+    let rows = session
+        .run_in_index_order(statement.bind(scan.size as i64))
+        .await?;
     let record = |row| Ok((RecordId::from_bytes(column(row, 10)?), read(row)?));
     Ok(scan.batch(rows.iter().map(record).collect::<Result<_, Error>>()?))
 }
 
-pub(super) async fn purge(connection: &mut PgConnection, limit: usize) -> Result<usize, Error> {
+pub(super) async fn purge(session: &mut Session<'_>, limit: usize) -> Result<usize, Error> {
     const SQL: &str = sql!(
-        "DELETE FROM memo_records WHERE id = ANY (ARRAY (
-            SELECT id FROM memo_records r WHERE " expired "
-            ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED))"
+        "DELETE FROM {schema}memo_records WHERE id = ANY (ARRAY (
+            SELECT id FROM {schema}memo_records r WHERE " expired "
+            ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED)) RETURNING " durably
     );
-    let done = sqlx::query(SQL)
-        .bind(limit as i64)
-        .execute(connection)
-        .await;
-    Ok(done.map_err(failure)?.rows_affected() as usize)
-}
-
-pub(super) async fn clear(
-    connection: &mut PgConnection,
-    group: &[u8],
-    limit: usize,
-) -> Result<usize, Error> {
-    const SQL: &str = "DELETE FROM memo_records WHERE id = ANY (ARRAY (
-        SELECT id FROM memo_records WHERE id > $1 AND id < $2 AND format IN (1, 2)
-        ORDER BY id LIMIT $3 FOR UPDATE)) RETURNING 1";
-    let query = sqlx::query(SQL)
-        .bind(group)
-        .bind(backend::end_of_prefix(group));
-    let removed = in_index_order(connection, query.bind(limit as i64)).await?;
+    let removed = session.run(Statement::new(SQL).bind(limit as i64)).await?;
     Ok(removed.len())
 }
 
-/// Runs a query for the first few ids of a range. The planner takes a range that has grown since
-/// its last statistics for a small one, and would read and sort all of it for each batch.
-async fn in_index_order(connection: &mut PgConnection, query: Query) -> Result<Vec<PgRow>, Error> {
-    let begin = connection.begin_with("BEGIN; SET LOCAL enable_sort = off");
-    let mut transaction = begin.await.map_err(failure)?;
-    let rows = query.fetch_all(&mut *transaction).await.map_err(failure)?;
-    transaction.commit().await.map_err(failure)?;
-    Ok(rows)
+pub(super) async fn clear(
+    session: &mut Session<'_>,
+    group: &[u8],
+    limit: usize,
+) -> Result<usize, Error> {
+    const SQL: &str = sql!(
+        "DELETE FROM {schema}memo_records WHERE id = ANY (ARRAY (
+            SELECT id FROM {schema}memo_records WHERE id > $1 AND id < $2 AND format IN (1, 2)
+            ORDER BY id LIMIT $3 FOR UPDATE)) RETURNING " durably
+    );
+    let end = backend::end_of_prefix(group);
+    let statement = Statement::new(SQL).bind(group).bind(&*end);
+    let removed = session
+        .run_in_index_order(statement.bind(limit as i64))
+        .await?;
+    Ok(removed.len())
 }
 
 /// A row and not a sequence, which can give a number again after a crash.
-pub(super) async fn next_number(connection: &mut PgConnection) -> Result<u64, Error> {
-    const SQL: &str = "INSERT INTO memo_counter AS c VALUES (1, 1)
-        ON CONFLICT (id) DO UPDATE SET value = c.value + 1 RETURNING value";
-    // Unlike `fetch_one`, this is certain to wait for the commit.
-    let rows = sqlx::query(SQL)
-        .fetch_all(connection)
-        .await
-        .map_err(failure)?;
+pub(super) async fn next_number(session: &mut Session<'_>) -> Result<u64, Error> {
+    const SQL: &str = sql!(
+        "INSERT INTO {schema}memo_counter AS c VALUES (1, 1)
+        ON CONFLICT (id) DO UPDATE SET value = c.value + 1 RETURNING value, " durably
+    );
+    let rows = session.run(Statement::new(SQL)).await?;
     column(&rows[0], 0).map(i64::unsigned_abs)
 }
 
-fn with_draft(sql: &'static str, id: &RecordId, draft: &Draft<'_>) -> Query {
-    sqlx::query(sql)
+fn with_draft<'a>(sql: &'static str, id: &'a RecordId, draft: &Draft<'a>) -> Statement<'a> {
+    Statement::new(sql)
         .bind(id.as_bytes())
         .bind(draft.state as i16)
         .bind(draft.owner.0)
@@ -276,7 +309,7 @@ fn with_draft(sql: &'static str, id: &RecordId, draft: &Draft<'_>) -> Query {
 }
 
 /// Binds what [`with_draft`] does, each as an array.
-fn with_drafts<K: Target>(sql: &'static str, writes: &[(K, OwnedDraft)]) -> Query {
+fn with_drafts<'a, K: Target>(sql: &'static str, writes: &'a [(K, OwnedDraft)]) -> Statement<'a> {
     fn array<'a, K, T>(writes: &'a [(K, OwnedDraft)], field: fn(Draft<'a>) -> T) -> Vec<T> {
         writes
             .iter()
@@ -284,7 +317,7 @@ fn with_drafts<K: Target>(sql: &'static str, writes: &[(K, OwnedDraft)]) -> Quer
             .collect()
     }
     let ids = writes.iter().map(|(target, _)| target.id().as_bytes());
-    sqlx::query(sql)
+    Statement::new(sql)
         .bind(ids.collect::<Vec<_>>())
         .bind(array(writes, |draft| draft.state as i16))
         .bind(array(writes, |draft| draft.owner.0))
@@ -297,13 +330,12 @@ fn with_drafts<K: Target>(sql: &'static str, writes: &[(K, OwnedDraft)]) -> Quer
 }
 
 async fn write_if(
-    connection: &mut PgConnection,
-    query: Query,
+    session: &mut Session<'_>,
+    statement: Statement<'_>,
     expect: Expect,
 ) -> Result<bool, Error> {
-    let query = query.bind(expect.owner.0).bind(expect.state as i16);
-    let done = query.execute(connection).await.map_err(failure)?;
-    Ok(done.rows_affected() == 1)
+    let statement = statement.bind(expect.owner.0).bind(expect.state as i16);
+    Ok(!session.run(statement).await?.is_empty())
 }
 
 fn read(row: &PgRow) -> Result<Stored, Error> {
@@ -321,7 +353,7 @@ fn read(row: &PgRow) -> Result<Stored, Error> {
     })
 }
 
-fn column<'r, T>(row: &'r PgRow, index: usize) -> Result<T, Error>
+pub(super) fn column<'r, T>(row: &'r PgRow, index: usize) -> Result<T, Error>
 where
     T: sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>,
 {
