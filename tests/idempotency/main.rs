@@ -17,6 +17,8 @@ mod locks;
 mod own_server;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "postgres")]
+mod postgres_savepoints;
 #[cfg(all(unix, any(feature = "sqlite", feature = "postgres", feature = "redis")))]
 mod processes;
 mod records;

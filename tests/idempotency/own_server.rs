@@ -1,5 +1,16 @@
 //! Tests that crash or reconfigure a server, and so start their own.
 
+#[cfg(feature = "postgres")]
+mod postgres_durability;
+#[cfg(feature = "postgres")]
+mod postgres_pool;
+#[cfg(feature = "postgres")]
+mod postgres_pooler;
+#[cfg(feature = "postgres")]
+mod postgres_schemas;
+#[cfg(feature = "redis")]
+mod redis_versions;
+
 use std::time::Duration;
 
 use memo_core::store::{ErrorKind, EventKind, Store};
@@ -66,7 +77,7 @@ mod postgres {
 mod redis {
     use super::*;
 
-    fn send(server: &Server, command: &str) {
+    pub fn send(server: &Server, command: &str) {
         let mut connection = ::redis::Client::open(&*server.url).unwrap();
         let words: Vec<_> = command.split(' ').collect();
         let mut command = ::redis::cmd(words[0]);
@@ -99,6 +110,23 @@ mod redis {
 
             let trusting = Store::builder().assume_durable().open(&server.url).unwrap();
             assert_eq!(ledger.pay(call(&trusting, "a")), Ok(1));
+        }
+    }
+
+    #[test]
+    fn is_refused_if_it_evicts_though_assumed_durable() {
+        for hidden in ["-config", "-info"] {
+            let (server, ledger) = (Server::start(&["redis"]), Ledger::default());
+            send(&server, "CONFIG SET maxmemory-policy volatile-lru");
+            send(&server, "CONFIG SET maxmemory 100mb");
+            send(&server, &format!("ACL SETUSER default {hidden}"));
+            let store = Store::builder().assume_durable().open(&server.url).unwrap();
+            let error = store_error(ledger.pay(call(&store, "a")));
+            assert_eq!((error.kind(), ledger.charges()), (ErrorKind::NotDurable, 0));
+            assert!(error.to_string().contains("volatile-lru"), "{error}");
+            assert!(!error.to_string().contains("assume_durable"), "{error}");
+            let lock = store.lock("account", PATIENCE).map(drop);
+            assert_eq!(lock.unwrap_err().kind(), ErrorKind::NotDurable);
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use crate::support::*;
 
 #[idempotent(name = "pay", store = store, transaction = tx, key = id, max_wait = wait, skip(wait))]
-async fn order(
+pub async fn order(
     store: &Store,
     tx: &mut Transaction<'static, Postgres>,
     id: &str,
@@ -45,7 +45,7 @@ async fn hang(
 }
 
 /// A store on a pool whose connections use a schema of their own.
-async fn shop(connections: u32) -> (Store, PgPool) {
+pub async fn shop(connections: u32) -> (Store, PgPool) {
     let place = Place::postgres();
     let schema = place.namespace.clone();
     let options = PgPoolOptions::new().max_connections(connections);
@@ -63,7 +63,7 @@ async fn shop(connections: u32) -> (Store, PgPool) {
     )
 }
 
-async fn rows(pool: &PgPool) -> (i64, i64) {
+pub async fn rows(pool: &PgPool) -> (i64, i64) {
     let counts = "SELECT (SELECT count(*) FROM orders), (SELECT count(*) FROM memo_records)";
     sqlx::query_as(counts).fetch_one(pool).await.unwrap()
 }
@@ -186,4 +186,59 @@ async fn purging_takes_expired_records_but_not_newer_ones() {
     crate::bad_input::assert_newer_format_is_refused(&reopened);
     let runtime = tokio::runtime::Handle::current();
     tokio::task::block_in_place(|| eventually(|| runtime.block_on(rows(&pool)) == (0, 2)));
+}
+
+#[tokio::test]
+async fn a_transaction_finds_the_store_under_a_tenants_search_path() {
+    let (store, pool) = shop(2).await;
+    let tenant = format!("tenant{}", fastrand::u64(..));
+    let create = format!("CREATE SCHEMA {tenant} CREATE TABLE orders (id bigserial, meal text)");
+    pool.execute(AssertSqlSafe(create)).await.unwrap();
+    for _ in 0..2 {
+        let begin = format!("BEGIN; SET LOCAL search_path = {tenant}");
+        let mut tx = pool.begin_with(AssertSqlSafe(begin)).await.unwrap();
+        assert_eq!(order(&store, &mut tx, "a", "soup", PATIENCE).await, Ok(1));
+        tx.commit().await.unwrap();
+    }
+    assert_eq!(rows(&pool).await, (0, 1));
+}
+
+#[tokio::test]
+async fn a_transaction_whose_search_path_shows_other_records_of_the_call_is_refused() {
+    let ((store, pool), (other_store, other_pool)) = (shop(2).await, shop(2).await);
+    let mut tx = other_pool.begin().await.unwrap();
+    assert_eq!(order(&store, &mut tx, "a", "soup", PATIENCE).await, Ok(1));
+    let second = order(&other_store, &mut tx, "b", "soup", PATIENCE).await;
+    assert_eq!(second, Ok(2));
+    let error = store_error(order(&store, &mut tx, "b", "soup", PATIENCE).await);
+    tx.commit().await.unwrap();
+    for pool in [&pool, &other_pool] {
+        let schema = sqlx::query_scalar("SELECT current_schema()::text").fetch_one(pool);
+        let schema: String = schema.await.unwrap();
+        assert!(error.to_string().contains(&schema), "{error}");
+    }
+    assert_eq!(
+        (rows(&pool).await, rows(&other_pool).await),
+        ((0, 1), (2, 1))
+    );
+}
+
+#[tokio::test]
+async fn a_transaction_takes_over_an_expired_record() {
+    let (store, pool) = shop(2).await;
+    let mut tx = pool.begin().await.unwrap();
+    for number in 1..=2 {
+        let ordered = order(&store, &mut tx, "a", "soup", PATIENCE).await;
+        assert_eq!(ordered, Ok(number));
+        let age = "UPDATE memo_records SET expires_at = 1";
+        tx.execute(age).await.unwrap();
+    }
+}
+
+#[test]
+fn a_token_is_extended_by_many_at_once() {
+    let store = Place::postgres().open();
+    let token = store.lock("a", PATIENCE).unwrap().into_token().unwrap();
+    let extend = || (0..10).try_for_each(|_| token.extend(&store, PATIENCE));
+    assert_eq!(together(16, extend), vec![Ok(()); 16]);
 }

@@ -6,6 +6,8 @@
     reason = "what is used depends on the features"
 )]
 
+#[cfg(feature = "postgres")]
+pub mod postgres;
 pub mod proxy;
 pub mod server;
 
