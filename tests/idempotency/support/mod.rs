@@ -8,6 +8,7 @@
 
 #[cfg(feature = "postgres")]
 pub mod postgres;
+pub mod map;
 pub mod proxy;
 pub mod server;
 
