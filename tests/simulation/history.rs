@@ -12,6 +12,8 @@ pub struct History {
     answers: BTreeMap<String, Vec<u32>>,
     declined: BTreeSet<String>,
     faults: Vec<String>,
+    /// Those that were begun and have not ended.
+    pub open_bodies: usize,
     pub trace: Vec<String>,
 }
 

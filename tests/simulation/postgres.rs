@@ -26,14 +26,15 @@ struct Shop {
     options: PgConnectOptions,
 }
 
-#[idempotent(name = "order", store = shop.store, transaction = db, key = key, skip(fails),
+#[idempotent(name = "order", store = shop.store, transaction = db, key = key, skip(body),
              max_wait = PATIENCE)]
-async fn order(shop: &Shop, db: &mut PgConnection, key: &str, fails: bool) -> Result<i64, Failed> {
+async fn order(shop: &Shop, db: &mut PgConnection, key: &str, body: Body) -> Result<i64, Failed> {
     let number = shop.write(db, key, "order").await?;
     shop.write(db, key, "shipping").await?;
-    match fails {
-        true => Err(Failed("sold out".into())),
-        false => Ok(number),
+    match body {
+        Body::Fails => Err(Failed("sold out".into())),
+        Body::FailsInSql => Err(db.execute("SELECT 1 / 0").await.unwrap_err().into()),
+        Body::Succeeds | Body::IsReplayed => Ok(number),
     }
 }
 
@@ -58,7 +59,7 @@ impl Shop {
 
     async fn order(&self, db: &mut PgConnection, key: &str) -> Result<i64, Failed> {
         let mut tx = db.begin().await?;
-        let number = order(self, &mut tx, key, false).await?;
+        let number = order(self, &mut tx, key, Body::Succeeds).await?;
         tx.commit().await?;
         Ok(number)
     }
@@ -79,38 +80,33 @@ impl Shop {
         let options = self.options.clone().host("127.0.0.1").port(relay.port);
         let options = options.ssl_mode(PgSslMode::Disable);
         let mut db = PgConnection::connect_with(&options).await.unwrap();
-        let mut tx = db.begin().await.unwrap();
-        self.write(&mut tx, key, "before").await.unwrap();
-
+        let (mut answers, mut is_dropped, mut is_write_refused) = (Vec::new(), false, false);
         let (drop_at, cut) = match fault {
             Fault::Dropped(at) => (Some(at), None),
             Fault::Cut(cut) => (None, Some(cut)),
         };
-        *relay.state.lock().unwrap() = State { requests: 0, cut };
-        let mut call = Cancellable::new(order(self, &mut tx, key, body == Body::Fails), drop_at);
-        // Or a quick reply would let the call pass an await without being suspended.
-        let answer = poll_fn(|cx| {
-            let _held_back = relay.state.lock().unwrap();
-            Pin::new(&mut call).poll(cx)
-        });
-        let answer = answer.await;
-        drop(call);
-        let is_dropped = answer.is_none();
-        let mut answers = Vec::from_iter(answer.and_then(Result::ok));
-
-        let rest = async {
+        let state = &relay.state;
+        let work = async |db: &mut PgConnection| {
+            self.write(db, key, "before").await.unwrap();
+            *state.lock().unwrap() = State { requests: 0, cut };
+            let mut call = Cancellable::new(order(self, db, key, body), drop_at);
+            // Or a quick reply would let the call pass an await without being suspended.
+            let answer = poll_fn(move |cx| {
+                let _held_back = state.lock().unwrap();
+                Pin::new(&mut call).poll(cx)
+            });
+            let answer = answer.await;
+            is_dropped = answer.is_none();
+            answers.extend(answer.and_then(Result::ok));
             if caller == Caller::Retries {
-                answers.extend(order(self, &mut tx, key, false).await);
+                answers.extend(order(self, db, key, Body::Succeeds).await);
             }
-            // A caller that overlooks this error must still not hear that it has committed.
-            let _ = self.write(&mut tx, key, "after").await;
-            match caller {
-                Caller::RollsBack => tx.rollback().await.map(|()| Ending::RolledBack),
-                _ => tx.commit().await.map(|()| Ending::Committed),
-            }
+            let written = self.write(db, key, "after").await;
+            is_write_refused = written.is_err();
+            written.map(drop)
         };
-        let ending = tokio::time::timeout(PATIENCE, rest).await.expect(key);
-        let ending = ending.unwrap_or(Ending::Failed);
+        let ending = tokio::time::timeout(PATIENCE, transact(&mut db, caller, work));
+        let ending = ending.await.expect(key).unwrap_or(Ending::Failed);
         let requests = relay.state.lock().unwrap().requests;
         drop(db);
         relay.join();
@@ -119,6 +115,7 @@ impl Shop {
             earlier,
             answers,
             is_in_doubt: is_dropped,
+            is_write_refused,
             ending,
             rows: self.rows(other, key).await,
             retry: self.order(other, key).await,
@@ -126,6 +123,29 @@ impl Shop {
         };
         let is_cut = |(Cut::RequestLost(at) | Cut::ReplyLost(at))| at < requests;
         (observed, is_dropped || cut.is_some_and(is_cut))
+    }
+}
+
+async fn transact(
+    db: &mut PgConnection,
+    caller: Caller,
+    work: impl AsyncFnOnce(&mut PgConnection) -> sqlx::Result<()>,
+) -> sqlx::Result<Ending> {
+    if caller == Caller::Autocommits {
+        return work(db).await.map(|()| Ending::Committed);
+    }
+    let mut tx = db.begin().await?;
+    if caller == Caller::Nests {
+        let mut savepoint = tx.begin().await?;
+        work(&mut savepoint).await?;
+        savepoint.commit().await?;
+    } else {
+        // A caller that overlooks an error must still not hear that it has committed.
+        let _ = work(&mut tx).await;
+    }
+    match caller {
+        Caller::RollsBack => tx.rollback().await.map(|()| Ending::RolledBack),
+        _ => tx.commit().await.map(|()| Ending::Committed),
     }
 }
 
@@ -163,7 +183,15 @@ async fn search(faults: fn(usize) -> [Fault; 2], variants: impl Iterator<Item = 
 
 #[tokio::test]
 async fn the_call_is_dropped_at_each_await() {
-    search(|index| DropAt::both(index).map(Fault::Dropped), variants()).await;
+    let more = [
+        (Body::FailsInSql, Caller::Commits),
+        (Body::Succeeds, Caller::Nests),
+        (Body::Fails, Caller::Nests),
+        (Body::Succeeds, Caller::Autocommits),
+        (Body::IsReplayed, Caller::Autocommits),
+    ];
+    let drops = |index| DropAt::both(index).map(Fault::Dropped);
+    search(drops, variants().chain(more)).await;
 }
 
 #[tokio::test]

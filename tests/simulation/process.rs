@@ -166,9 +166,11 @@ impl World {
 impl Process {
     /// The effect, with an await on either side of it.
     pub async fn charge(&self, key: &str) -> u32 {
+        self.if_alive(|history| history.open_bodies += 1);
         yield_now().await;
         let receipt = self.if_alive(|history| history.effect(key));
         yield_now().await;
+        self.if_alive(|history| history.open_bodies -= 1);
         receipt
     }
 

@@ -63,7 +63,8 @@ impl Scenario<'_> {
             world.run(self.program, Some(plan));
             world.history().trace.push("exit".into());
         }
-        let may_be_unknown = self.fails || case.plans.iter().any(loses_outcomes);
+        let dropped_a_body = world.history().open_bodies > 0;
+        let may_be_unknown = self.fails || dropped_a_body || case.plans.iter().any(loses_outcomes);
         let verdict = self.recover(&world, may_be_unknown);
         verdict.map_err(|cause| format!("{cause}, after {}", world.history().trace.join(", ")))
     }
@@ -76,7 +77,7 @@ impl Scenario<'_> {
         world.history().check()?;
         let mut resolved = resolve(world);
         require(may_be_unknown || resolved == 0, || {
-            "a process that lived left an outcome unknown".into()
+            "an outcome was left unknown for no reason".into()
         })?;
         // A body that declines or fails takes a run of its own.
         for _ in 0..2 {
@@ -112,7 +113,7 @@ fn resolve(world: &World) -> usize {
 fn loses_outcomes(plan: &Plan) -> bool {
     use Fault::{DiesAfter, DiesBefore, RequestLate};
     let abandons = |fault: &Fault| matches!(fault, DiesBefore | DiesAfter | RequestLate);
-    plan.drop.is_some() || plan.faults.values().any(abandons)
+    plan.faults.values().any(abandons)
 }
 
 fn single_faults(plain: &Run) -> impl Iterator<Item = Plan> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use memo_core::idempotent;
 use memo_core::store::Store;
-use rusqlite::{Connection, Transaction};
+use rusqlite::{Connection, DropBehavior, Transaction};
 
 use crate::support::{PATIENCE, Place};
 use crate::transaction::{Body, Caller, Ending, Failed, Observed, Rows, variants};
@@ -86,20 +86,20 @@ impl Shop {
         };
         db.progress_handler(1, Some(interrupts)).unwrap();
 
-        let tx = db.transaction().unwrap();
+        let mut tx = db.transaction().unwrap();
         write(&tx, key, "before").unwrap();
         is_in_call.store(true, SeqCst);
         let mut answers = Vec::from_iter(order(&self.store, &tx, key, body == Body::Fails));
         is_in_call.store(false, SeqCst);
         let is_reached = points.load(SeqCst) > point;
 
-        // SQLite ends the whole transaction when a write is interrupted, and its caller must look.
-        let ending = if tx.is_autocommit() || is_reached && matches!(fault, Fault::Dies) {
-            assert!(
-                answers.is_empty() || !tx.is_autocommit() || earlier.is_some(),
-                "{key}: a result was rolled back"
-            );
-            std::mem::forget(tx);
+        // SQLite ends the whole transaction when a write is interrupted, so after an error a caller
+        // must look. After a result it has no reason to.
+        let is_over = answers.is_empty() && tx.is_autocommit();
+        let ending = if is_over || is_reached && matches!(fault, Fault::Dies) {
+            // Not even a rollback is sent.
+            tx.set_drop_behavior(DropBehavior::Ignore);
+            drop(tx);
             Ending::Failed
         } else {
             if caller == Caller::Retries {
@@ -107,7 +107,9 @@ impl Shop {
             }
             write(&tx, key, "after").unwrap();
             match caller {
-                Caller::RollsBack => tx.rollback().map(|()| Ending::RolledBack).unwrap(),
+                Caller::RollsBack => tx
+                    .rollback()
+                    .map_or(Ending::Failed, |()| Ending::RolledBack),
                 _ => tx.commit().map_or(Ending::Failed, |()| Ending::Committed),
             }
         };
@@ -116,6 +118,7 @@ impl Shop {
             earlier,
             answers,
             is_in_doubt: false,
+            is_write_refused: false,
             ending,
             rows: self.rows(key),
             retry: self.order(key),

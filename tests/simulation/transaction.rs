@@ -13,6 +13,8 @@ pub enum Body {
     Succeeds,
     /// After its writes.
     Fails,
+    /// The same, in a way that aborts a PostgreSQL transaction.
+    FailsInSql,
     /// An earlier transaction has committed the call.
     IsReplayed,
 }
@@ -24,8 +26,13 @@ pub enum Caller {
     /// Repeats the call in the same transaction first.
     Retries,
     RollsBack,
+    /// Has a savepoint of its own, and commits.
+    Nests,
+    /// Has no transaction, so the call must end the one that it begins.
+    Autocommits,
 }
 
+/// Those that mean the same on every database.
 pub fn variants() -> impl Iterator<Item = (Body, Caller)> {
     let callers = [Caller::Commits, Caller::Retries, Caller::RollsBack];
     let bodies = [Body::Succeeds, Body::Fails, Body::IsReplayed];
@@ -69,6 +76,8 @@ pub struct Observed {
     pub answers: Vec<i64>,
     /// Whether the call was dropped, so that its caller cannot tell what it did.
     pub is_in_doubt: bool,
+    /// Whether the caller got an error from writing `after`.
+    pub is_write_refused: bool,
     pub ending: Ending,
     pub rows: Rows,
     /// The answer to a retry by another process, and the rows after that.
@@ -91,6 +100,8 @@ impl Observed {
         let count = |label| numbers(&self.rows, label).len();
         let own_writes = [count("before"), count("after")];
         let allowed: &[_] = match self.ending {
+            // sqlx gives the error of a dropped statement to the next one, which it does not send.
+            Ending::Committed if self.is_write_refused => &[[1, 0]],
             Ending::Committed => &[[1, 1]],
             Ending::RolledBack => &[[0, 0]],
             Ending::Failed => &[[0, 0], [1, 1]],
@@ -102,7 +113,7 @@ impl Observed {
             "half of the call was committed".into()
         })?;
 
-        let is_committed = own_writes == [1, 1];
+        let is_committed = own_writes[0] == 1;
         let kept = self.answers.iter().filter(|_| is_committed);
         let mut answers: Vec<_> = self.earlier.iter().chain(kept).copied().collect();
         let may_have_written = !answers.is_empty() || is_committed && self.is_in_doubt;
