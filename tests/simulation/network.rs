@@ -11,6 +11,8 @@ use tokio::sync::oneshot;
 
 use crate::support::map::Map;
 
+pub type Operation = Box<dyn FnOnce(&Map) + Send>;
+
 pub enum Event {
     Woken,
     Request(Request),
@@ -19,7 +21,7 @@ pub enum Event {
 /// The two halves of an operation, so that either can happen without the other.
 pub struct Request {
     pub name: &'static str,
-    pub apply: Box<dyn FnOnce(&Map) + Send>,
+    pub apply: Operation,
     /// `Ok` lets the answer of `apply` through.
     pub reply: oneshot::Sender<Result<(), ErrorKind>>,
 }

@@ -14,7 +14,7 @@ use memo_core::store::{ErrorKind, Store};
 
 use crate::cancellation::{Cancellable, DropAt};
 use crate::history::History;
-use crate::network::{Event, Link, Remote, Request};
+use crate::network::{Event, Link, Operation, Remote, Request};
 use crate::support::map::Map;
 use crate::support::{Failure, PATIENCE};
 
@@ -102,7 +102,7 @@ struct Driver<'a> {
     operations: usize,
     /// A fault that lasts, and the operation at which it is over.
     lasting: Option<(Fault, usize)>,
-    late: Vec<Box<dyn FnOnce(&Map) + Send>>,
+    late: Vec<Operation>,
 }
 
 impl World {
