@@ -123,6 +123,28 @@ mod redis {
     }
 
     #[test]
+    fn a_restart_from_a_snapshot_brings_back_nothing_that_was_invalidated() {
+        let mut server = Server::start(&["redis"]);
+        send(&server, "CONFIG SET appendonly no");
+        let place = Place::at(&server.url);
+        let fleet = Fleet::new(&place);
+        fleet.start("sync").ask("call a");
+        // With the log off this is a snapshot, and the one that the test's server starts from.
+        send(&server, "BGREWRITEAOF");
+        let mut connection = ::redis::Client::open(&*server.url).unwrap();
+        eventually(|| {
+            let info: String = ::redis::cmd("INFO").query(&mut connection).unwrap();
+            info.contains("aof_rewrite_in_progress:0")
+        });
+        fleet.set_truth("new");
+        assert_eq!(fleet.start("sync").ask("invalidate a"), "true");
+        ["crash", "start"]
+            .into_iter()
+            .for_each(|order| server.order(order));
+        assert_eq!(fleet.start("sync").ask("call a"), "new Computed");
+    }
+
+    #[test]
     fn a_slow_full_or_read_only_server_costs_only_time() {
         let troubles = [
             ["CLIENT PAUSE 600000 WRITE", "CLIENT UNPAUSE"],

@@ -6,7 +6,7 @@ use super::entry::{KEEP_UNUSED, finished, time_since_write};
 use super::health::{PATIENCE, in_time};
 use super::identity::Identity;
 use super::shelf::write_if;
-use crate::store::backend::{Expect, RecordId, Stored, millis, random_bytes};
+use crate::store::backend::{Draft, Expect, RecordId, Stored, millis, random_bytes};
 use crate::store::background::sleep;
 use crate::store::codec::{self, Blob};
 use crate::store::lease::poll_interval;
@@ -108,11 +108,18 @@ pub(super) async fn exchange(
     let start = Instant::now();
     while start.elapsed() < PATIENCE {
         let record = in_time(store.get(&id)).await?;
-        let found = record.as_ref().and_then(Bulletin::decode);
+        let epoch = store.backend().epoch().to_be_bytes();
+        let written_in = record.as_ref().map(|record| record.fingerprint);
+        let is_of_this_epoch = written_in == Some(epoch);
+        let is_trusted = is_of_this_epoch || written_in == Some([0; 16]);
+        let found = record
+            .as_ref()
+            .filter(|_| is_trusted)
+            .and_then(Bulletin::decode);
         let age = record.as_ref().map_or(Duration::ZERO, time_since_write);
         let before = match found {
             // It must outlast the results that depend on it.
-            Some(before) if notices.is_empty() && age < KEEP_UNUSED => {
+            Some(before) if notices.is_empty() && is_of_this_epoch && age < KEEP_UNUSED => {
                 let position = before.position;
                 return Ok((before, position));
             }
@@ -129,7 +136,10 @@ pub(super) async fn exchange(
             after = after.with(notice)?;
         }
         let bytes = after.encode()?;
-        let draft = finished(Owner::random()?, &bytes, millis(KEEP_UNUSED * 2));
+        let draft = Draft {
+            fingerprint: epoch,
+            ..finished(Owner::random()?, &bytes, millis(KEEP_UNUSED * 2))
+        };
         let expect = record.as_ref().map(Expect::unchanged);
         if write_if(store, &id, expect, &draft).await? {
             return Ok((before, after.position));

@@ -6,9 +6,9 @@
     reason = "what is used depends on the features"
 )]
 
+pub mod map;
 #[cfg(feature = "postgres")]
 pub mod postgres;
-pub mod map;
 pub mod proxy;
 pub mod server;
 

@@ -8,7 +8,7 @@ use crate::idempotency::Error;
 use crate::store::backend::{Draft, Expect, LONGEST_SPAN, RecordId, Stored};
 use crate::store::background::Retries;
 use crate::store::lease::{Attempt, Ending};
-use crate::store::{Kind, Owner, State, Store, id};
+use crate::store::{EventKind, Kind, Owner, State, Store, id};
 
 const CLEAR_BATCH: usize = 2000;
 pub(super) const FINISHING: &str = "it is being finished";
@@ -60,10 +60,14 @@ impl Run {
 
     /// Follows a write that no claim guarded, and takes it back if the run has ended meanwhile.
     pub(super) async fn tidy(&self) -> Result<(), Error> {
-        match self.require_open().await {
-            Err(Error::JobEnded) => self.clear().await,
-            other => other,
+        let open = self.require_open().await;
+        if open == Err(Error::JobEnded)
+            && let Err(error) = self.clear().await
+        {
+            // It leaves only litter.
+            self.store.report(EventKind::WriteFailed, &self.id, error);
         }
+        open
     }
 
     /// Ends the run as `note` says, unless it is ending already. Says whether it is finished.

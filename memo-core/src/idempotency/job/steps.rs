@@ -85,8 +85,10 @@ impl Job {
         let value = lease.attempt.ended(&ending).map(|end| end.value.to_vec());
         if lease.end(ending).await {
             self.recap(&lease.attempt, &value.unwrap_or_default());
-        } else {
-            self.tidy().await;
+        } else if let Err(Error::Store(error)) = self.run.tidy().await {
+            // The effect has happened, so its result is not withheld.
+            let store = &self.run.store;
+            store.report(EventKind::WriteFailed, &self.run.id, error);
         }
         result
     }
@@ -196,17 +198,11 @@ impl Job {
         let ending = Ending::done(Ok(value));
         let draft = attempt.ended(&ending).expect("it is done");
         let found = self.run.store.insert(&attempt.id, &draft).await?;
-        self.tidy().await;
-        Ok(found)
-    }
-
-    /// A failure leaves only litter, which is no reason to withhold a result.
-    async fn tidy(&self) {
-        if let Err(error) = self.run.tidy().await {
-            self.run
-                .store
-                .report(EventKind::WriteFailed, &self.run.id, error);
+        if found.is_none() {
+            // The place may have been free only because another runner has ended the job.
+            self.run.tidy().await?;
         }
+        Ok(found)
     }
 
     async fn replay<T: Serialize + DeserializeOwned + Debug>(

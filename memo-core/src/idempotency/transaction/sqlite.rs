@@ -109,6 +109,8 @@ where
         claim(savepoint.connection(), id, &draft, call.terms.max_wait).map_err(claim_failure)
     };
     if let Some(record) = insert(&attempt.id, attempt.running())? {
+        // Left to the drop, a failure here would end the caller's transaction without a word.
+        savepoint.release()?;
         return Ok(replay(&attempt, &record, &codec)?);
     }
     if let Some(ticket) = &ticket {

@@ -65,6 +65,13 @@ pub trait Backend: Send + Sync + 'static {
     fn capacity(&self) -> Option<u64> {
         None
     }
+
+    /// A number that changes whenever the backend may have gone back to an older state, as of its
+    /// latest answer; zero if it never does. Memoized results from before are then dropped, since
+    /// some may have been invalidated.
+    fn epoch(&self) -> u128 {
+        0
+    }
 }
 
 /// The answer to [`Backend::insert`].

@@ -159,6 +159,7 @@ impl<T: Debug, Found> Probe<T, Found> {
 }
 
 impl<T: Serialize + DeserializeOwned, Found> Probe<T, Found> {
+    /// Keeps what was found.
     #[inline]
     pub fn serde(&self) -> Self {
         self.0.equal()

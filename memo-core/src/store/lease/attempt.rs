@@ -132,10 +132,12 @@ impl Attempt {
 
     #[inline]
     pub(crate) fn running(&self) -> Draft<'static> {
+        // A record that is taken over keeps its format, and so its fingerprint.
+        let displaced = self.displaced.as_ref();
         Draft {
             state: State::Running,
             owner: self.owner,
-            fingerprint: self.fingerprint,
+            fingerprint: displaced.map_or(self.fingerprint, |record| record.fingerprint),
             lease: self.lease,
             expires_in: self.is_lock.then_some(self.lease),
             retain: self.retain,
@@ -178,7 +180,6 @@ impl Attempt {
         let restored = Draft {
             state: record.state,
             owner: record.owner,
-            fingerprint: record.fingerprint,
             lease: 0,
             retain: record.retain,
             value: &record.value,

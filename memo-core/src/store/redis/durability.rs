@@ -78,3 +78,10 @@ fn not_durable(cause: &str) -> Error {
     );
     Error::new(ErrorKind::NotDurable, message)
 }
+
+/// Without an append-only file, each run of a server begins from its last snapshot.
+pub(super) fn epoch(info: InfoDict) -> Option<u128> {
+    let run: String = info.get("run_id")?;
+    let has_log = info.get::<u8>("aof_enabled")? == 1;
+    (!has_log).then(|| twox_hash::XxHash3_128::oneshot(run.as_bytes()))
+}

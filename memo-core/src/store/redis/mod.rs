@@ -182,6 +182,10 @@ impl Backend for Redis {
         self.capacity
     }
 
+    fn epoch(&self) -> u128 {
+        *self.server.epoch.lock()
+    }
+
     fn next_number(&self) -> Reply<u64> {
         let mut command = redis::cmd("INCR");
         command.arg(COUNTER_KEY);

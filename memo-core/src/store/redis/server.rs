@@ -28,6 +28,8 @@ pub(super) struct Server {
     client: Client,
     assume_durable: bool,
     link: tokio::sync::Mutex<Option<Arc<Link>>>,
+    /// That of the server behind the latest link.
+    pub epoch: Mutex<u128>,
 }
 
 pub(super) struct Link {
@@ -59,6 +61,7 @@ impl Server {
             client: client.map_err(location::invalid)?,
             assume_durable,
             link: Default::default(),
+            epoch: Mutex::new(0),
         })
     }
 
@@ -79,7 +82,15 @@ impl Server {
         let client = &self.client;
         let connecting = client.get_multiplexed_async_connection_with_config(&config);
         let mut connection = connecting.await?;
-        SCRIPT.load_async(&mut connection).await?;
+        let (mut other, info) = (connection.clone(), redis::cmd("INFO"));
+        let (loaded, info) = zip(
+            SCRIPT.load_async(&mut connection),
+            info.query_async(&mut other),
+        )
+        .await;
+        loaded?;
+        // Some hosts hide it.
+        *self.epoch.lock() = info.ok().and_then(durability::epoch).unwrap_or(0);
         Ok(Link {
             connection,
             found_durable_at: Mutex::new(None),
