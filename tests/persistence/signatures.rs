@@ -68,7 +68,7 @@ fn an_invalidation_finds_borrowed_keys_in_the_memory_of_others() {
         let _ = (text, words, numbers, path);
     }
     #[memoize(persist = STORE, name = "borrowed", version = 1, handle)]
-    fn owner(key: (Option<String>, Vec<String>, Vec<u32>, String)) {
+    fn owner(key: (Option<String>, Vec<String>, Vec<u32>, std::path::PathBuf)) {
         drop(key);
     }
     reader(Some("a"), &["b", "c"], &[&1, &2], "d".as_ref());

@@ -58,16 +58,18 @@ impl Run {
         record.filter(is_open).map(drop).ok_or(Error::JobEnded)
     }
 
-    /// Follows a write that no claim guarded, and takes it back if the run has ended meanwhile.
-    pub(super) async fn tidy(&self) -> Result<(), Error> {
-        let open = self.require_open().await;
-        if open == Err(Error::JobEnded)
-            && let Err(error) = self.clear().await
-        {
+    /// Follows a write that no claim guarded, and takes it back if the run has ended meanwhile. Says
+    /// whether it has been finished.
+    pub(super) async fn tidy(&self) -> Result<bool, Error> {
+        let record = self.read().await?;
+        if record.as_ref().is_some_and(is_open) {
+            return Ok(false);
+        }
+        if let Err(error) = self.clear().await {
             // It leaves only litter.
             self.store.report(EventKind::WriteFailed, &self.id, error);
         }
-        open
+        Ok(record.is_some_and(|record| record.note != ABANDONING))
     }
 
     /// Ends the run as `note` says, unless it is ending already. Says whether it is finished.

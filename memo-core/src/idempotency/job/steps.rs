@@ -85,7 +85,7 @@ impl Job {
         let value = lease.attempt.ended(&ending).map(|end| end.value.to_vec());
         if lease.end(ending).await {
             self.recap(&lease.attempt, &value.unwrap_or_default());
-        } else if let Err(Error::Store(error)) = self.run.tidy().await {
+        } else if let Err(error) = self.run.tidy().await {
             // The effect has happened, so its result is not withheld.
             let store = &self.run.store;
             store.report(EventKind::WriteFailed, &self.run.id, error);
@@ -198,9 +198,9 @@ impl Job {
         let ending = Ending::done(Ok(value));
         let draft = attempt.ended(&ending).expect("it is done");
         let found = self.run.store.insert(&attempt.id, &draft).await?;
-        if found.is_none() {
-            // The place may have been free only because another runner has ended the job.
-            self.run.tidy().await?;
+        // The place may have been free only because another runner's result went with the job.
+        if found.is_none() && self.run.tidy().await? {
+            return Err(Error::JobEnded);
         }
         Ok(found)
     }
