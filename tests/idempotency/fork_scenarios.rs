@@ -126,6 +126,8 @@ fn outlive() {
     pay(&store, "before").unwrap();
     let (mut parent, mut child) = std::os::unix::net::UnixStream::pair().unwrap();
     let wait = in_child(|| {
+        // As for `transaction =`, and opened first.
+        let _connection = store.sqlite_file().map(rusqlite::Connection::open);
         let own = open();
         pay(&own, "early").unwrap();
         child
@@ -133,7 +135,7 @@ fn outlive() {
             .and_then(|()| child.read_exact(&mut [0]))
             .unwrap();
         pay(&own, "late").unwrap();
-        std::mem::forget(own);
+        _exit(0);
     });
     drop(child);
     parent.read_exact(&mut [0]).unwrap();

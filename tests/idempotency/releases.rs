@@ -15,6 +15,7 @@ use crate::support::*;
 on_every_store!(
     arguments_count_by_name,
     an_optional_argument_or_field_can_be_added,
+    a_new_record_is_never_matched_by_position,
     an_unfinished_record_says_so_before_a_mismatch,
     a_renamed_field_of_a_result_is_an_error,
 );
@@ -91,6 +92,23 @@ fn an_optional_argument_or_field_can_be_added(place: &Place) {
         ledger.pay(call(store, "b").arguments(&after(None, None))),
         Ok(1)
     );
+}
+
+fn a_new_record_is_never_matched_by_position(place: &Place) {
+    let store = &place.open();
+    let first = release!(from: u8, to: u8; fingerprint = (from, to));
+    assert_eq!(first(store, 1, 2), Ok(1));
+    assert_eq!(
+        release!(to: u8, from: u8)(store, 1, 2),
+        Err(Error::Mismatch)
+    );
+}
+
+#[test]
+fn a_list_of_sets_keeps_its_order() {
+    let (store, pay) = (&Place::memory().open(), release!(groups: &[HashSet<u8>]));
+    assert_eq!(pay(store, &[[1].into(), [2].into()]), Ok(1));
+    assert_eq!(pay(store, &[[2].into(), [1].into()]), Err(Error::Mismatch));
 }
 
 fn an_unfinished_record_says_so_before_a_mismatch(place: &Place) {
@@ -211,6 +229,11 @@ shapes! {
     Aliased { #[serde(alias = "fee")] charge: Option<u8> }
     Added { fee: Option<u8>, tip: Option<u8> }
     Removed {}
+    Outer { fee: Option<u8>, inner: Removed }
+    Moved { inner: First }
+    Taxed { charge: Option<u8>, #[serde(default)] tax: u8 }
+    Plain { fee: u8 }
+    Listed { fee: Option<Vec<u8>> }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -237,6 +260,20 @@ fn a_renamed_field_of_a_result_is_an_error(place: &Place) {
         None
     );
     assert_eq!(replayed::<Flattened<Renamed>>(store, first()), None);
+    let inner = Removed { id };
+    assert_eq!(replayed::<Moved>(store, Outer { id, fee, inner }), None);
+    assert_eq!(replayed::<Taxed>(store, First { id, fee: Some(0) }), None);
+    assert_eq!(replayed::<Defaulted>(store, Plain { id, fee: 0 }), None);
+    assert_eq!(
+        replayed::<Renamed>(
+            store,
+            Listed {
+                id,
+                fee: Some(vec![])
+            }
+        ),
+        None
+    );
 
     let (charge, tip) = (fee, None);
     assert_eq!(replayed(store, first()), Some(Aliased { id, charge }));
@@ -247,4 +284,24 @@ fn a_renamed_field_of_a_result_is_an_error(place: &Place) {
     assert_eq!(replayed(store, first()), Some(Added { id, fee, tip }));
     assert_eq!(replayed(store, first()), Some(Removed { id }));
     assert_eq!(replayed(store, First::default()), Some(Renamed::default()));
+}
+
+#[test]
+fn a_variant_that_is_gone_or_a_narrower_float_is_an_error() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum Status {
+        Settled,
+        #[serde(other)]
+        Other,
+    }
+    let store = &Place::memory().open();
+    let later = |key, status: &str, rate: f64| {
+        let first = || Ok::<_, Error>((status.to_owned(), rate));
+        call(store, key).run(|_| false, first).unwrap();
+        let again = || -> Result<(Status, f32), Error> { panic!("it ran again") };
+        call(store, key).run(|_| false, again).ok()
+    };
+    assert_eq!(later("a", "Other", 0.5), Some((Status::Other, 0.5)));
+    assert_eq!(later("b", "Paid", 0.5), None);
+    assert_eq!(later("c", "Settled", 0.1), None);
 }

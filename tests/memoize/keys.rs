@@ -270,6 +270,9 @@ fn paths_are_keys_by_their_bytes() {
         &'static Path: |path| path;
         PathBuf: PathBuf::from;
         std::sync::Arc<Path>: Into::into;
+        Option<std::sync::Arc<Path>>: |path| Some(path.into());
+        Vec<Box<Path>>: |path| vec![path.into()];
+        (&'static Path, u8): |path| (path, 1);
         Files: |path| vec![path.into()];
         Option<(u8, [PathBuf; 1])>: |path| Some((1, [path.into()]));
     }

@@ -2,6 +2,7 @@
 //!
 //! A body that does not parse, is nested too deep or is ambiguous has none, and counts by its bytes.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 
 use axum::body::Bytes;
@@ -124,18 +125,29 @@ impl Json<'_> {
 }
 
 fn form(body: &[u8]) -> Option<u64> {
-    // The parser puts this character for any bytes that are not UTF-8.
-    let text = |text: &str| (!text.contains(char::REPLACEMENT_CHARACTER)).then(|| hash(text));
-    let fields = url::form_urlencoded::parse(body);
-    let fields = fields.map(|(name, value)| text(&name).zip(text(&value)));
+    let field = |(name, value): (Cow<'_, str>, Cow<'_, str>)| {
+        // The parser puts this character for any bytes that are not UTF-8.
+        let is_text = ![&name, &value]
+            .iter()
+            .any(|text| text.contains(char::REPLACEMENT_CHARACTER));
+        is_text.then(|| (place(&name), pair(hash(&*name), hash(&*value))))
+    };
+    // `curl -d` declares any body a form.
+    body.contains(&b'=').then_some(())?;
+    let fields = url::form_urlencoded::parse(body).map(field);
     Some(by_name(fields.collect::<Option<_>>()?))
+}
+
+/// The fields `lines[][sku]` and `lines[][count]` fill one list, so their order counts.
+fn place(name: &str) -> u64 {
+    hash(name.split_once("[]").map_or(name, |(list, _)| list))
 }
 
 async fn multipart(body: &[u8], boundary: &str) -> Option<u64> {
     let body = stream::once(Ok::<_, Infallible>(Bytes::copy_from_slice(body)));
     let (mut parser, mut parts) = (multer::Multipart::new(body, boundary), Vec::new());
     while let Some(part) = parser.next_field().await.ok()? {
-        let name = hash(part.name().unwrap_or_default());
+        let name = place(part.name().unwrap_or_default());
         let headers = part.headers().iter();
         let headers = by_name(
             headers

@@ -13,8 +13,8 @@ use super::body::{Gathered, Stop};
 use super::layer::Settings;
 use super::problem::Problem;
 use super::recording::Run;
-use super::runs::{Admission, ToTheEnd};
-use super::{Body, IdempotencyKey, recorded};
+use super::runs::{Admission, ToTheEnd, is_in_first_poll};
+use super::{Body, IdempotencyKey, Outcome, recorded};
 use crate::idempotency::Error;
 use crate::idempotency::terms::require_answer;
 use crate::store::backend::{RecordId, Stored};
@@ -46,9 +46,15 @@ where
     S::Error: Send,
     Out: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
+    // What a refusal means to a layer further out. Unless that one has passed its own request
+    // straight on, a handler in between may have had an effect.
+    let if_refused = match head.extensions.get::<IdempotencyKey>() {
+        Some(_) if is_in_first_poll() => Outcome::NotDone,
+        _ => Outcome::Unknown,
+    };
     let mut gathered = Gathered::default();
     let run = match decide(&settings, &mut head, &mut body, &mut gathered, search).await {
-        Err(problem) => return Ok(problem.into_response(&settings, &head)),
+        Err(problem) => return Ok(problem.into_response(&settings, if_refused)),
         Ok(Decision::Replay(response)) => return Ok(response),
         Ok(Decision::PassOn) => None,
         Ok(Decision::Run(run)) => Some(run),

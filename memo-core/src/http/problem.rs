@@ -1,12 +1,11 @@
 //! The layer's own responses, as problem details (RFC 9457).
 
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, LINK, RETRY_AFTER};
-use axum::http::request::Parts;
 use axum::http::{HeaderValue, Response, StatusCode};
 use axum::response::IntoResponse;
 
 use super::layer::Settings;
-use super::{Body, IdempotencyKey, Outcome};
+use super::{Body, Outcome};
 use crate::idempotency::Error;
 
 /// Why the handler was not run.
@@ -38,7 +37,7 @@ impl From<Error> for Problem {
 
 impl Problem {
     #[cold]
-    pub(super) fn into_response(self, settings: &Settings, request: &Parts) -> Response<Body> {
+    pub(super) fn into_response(self, settings: &Settings, outcome: Outcome) -> Response<Body> {
         let description = match self {
             Problem::MissingKey => (400, "key_missing", format!("{} is missing", settings.key)),
             Problem::InvalidKey(cause) => (400, "key_invalid", cause),
@@ -54,12 +53,6 @@ impl Problem {
             }
             Problem::Overloaded => (503, "overloaded", "too many requests are running".into()),
             Problem::Refused(error) => describe(error),
-        };
-        // A layer straight around this one need not record the refusal. Behind a request that a
-        // handler made itself, that handler may have had an effect.
-        let outcome = match request.extensions.get::<IdempotencyKey>() {
-            Some(_) => Outcome::NotDone,
-            None => Outcome::Unknown,
         };
         respond(description, settings.documentation.as_ref(), outcome)
     }

@@ -1,5 +1,6 @@
 //! Handlers that run to their end whether or not their client stays.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -68,11 +69,28 @@ impl Drop for Admission {
     }
 }
 
+thread_local!(static IS_IN_FIRST_POLL: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this thread is running a handler that has not yet waited for anything.
+pub(super) fn is_in_first_poll() -> bool {
+    IS_IN_FIRST_POLL.get()
+}
+
+/// Puts the flag back, also after a panic.
+struct Polling(bool);
+
+impl Drop for Polling {
+    fn drop(&mut self) {
+        IS_IN_FIRST_POLL.set(self.0);
+    }
+}
+
 /// Runs in the request's own task, and moves to a new one only if it is dropped unfinished.
 pub(super) struct ToTheEnd<F: Future + Send + 'static> {
     work: Option<Pin<Box<F>>>,
     /// Where it has been running, which is not always where it is dropped.
     runtime: Option<Handle>,
+    has_waited: bool,
 }
 
 impl<F: Future + Send + 'static> ToTheEnd<F> {
@@ -81,6 +99,7 @@ impl<F: Future + Send + 'static> ToTheEnd<F> {
         ToTheEnd {
             work,
             runtime: None,
+            has_waited: false,
         }
     }
 }
@@ -91,8 +110,10 @@ impl<F: Future + Send + 'static> Future for ToTheEnd<F> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         // Taken out, so that work which panics is not resumed.
         let mut work = self.work.take().expect("polled after its end");
+        let _polling = Polling(IS_IN_FIRST_POLL.replace(!self.has_waited));
         let progress = work.as_mut().poll(cx);
         if progress.is_pending() {
+            self.has_waited = true;
             self.work = Some(work);
             self.runtime = self.runtime.take().or_else(|| Handle::try_current().ok());
         }

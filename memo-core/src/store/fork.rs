@@ -11,9 +11,6 @@ use super::backend::{Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, 
 use super::{Error, ErrorKind};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
-/// How many threads are in a [`Barrier`], and how many are waiting to fork.
-static BARRIERS: AtomicU32 = AtomicU32::new(0);
-static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// A number that is greater in a child than in its parent, once [`watch`] has been called.
 #[inline]
@@ -25,54 +22,11 @@ pub(crate) fn generation() -> u32 {
 pub(crate) fn watch() {
     #[cfg(unix)]
     {
-        extern "C" fn before() {
-            FORKS.fetch_add(1, SeqCst);
-            wait_for_zero(&BARRIERS);
-        }
-        extern "C" fn in_parent() {
-            FORKS.fetch_sub(1, SeqCst);
-        }
         extern "C" fn in_child() {
             GENERATION.fetch_add(1, SeqCst);
-            FORKS.store(0, SeqCst);
-            BARRIERS.store(0, SeqCst);
         }
         static REGISTERED: std::sync::Once = std::sync::Once::new();
-        REGISTERED.call_once(|| crate::raw::fork::on_fork(before, in_parent, in_child));
-    }
-}
-
-#[cfg(any(unix, feature = "sqlite"))]
-fn wait_for_zero(count: &AtomicU32) {
-    while count.load(SeqCst) > 0 {
-        std::thread::sleep(std::time::Duration::from_micros(50));
-    }
-}
-
-/// Holds forks back, so that no child begins with SQLite's locks taken by a thread that it lacks.
-/// Barriers must not nest, and no code of the user's may run in one.
-#[cfg(feature = "sqlite")]
-pub(super) struct Barrier(());
-
-#[cfg(feature = "sqlite")]
-impl Barrier {
-    pub(super) fn new() -> Barrier {
-        loop {
-            BARRIERS.fetch_add(1, SeqCst);
-            let barrier = Barrier(());
-            if FORKS.load(SeqCst) == 0 {
-                return barrier;
-            }
-            drop(barrier);
-            wait_for_zero(&FORKS);
-        }
-    }
-}
-
-#[cfg(feature = "sqlite")]
-impl Drop for Barrier {
-    fn drop(&mut self) {
-        BARRIERS.fetch_sub(1, SeqCst);
+        REGISTERED.call_once(|| crate::raw::fork::on_fork(None, None, Some(in_child)));
     }
 }
 

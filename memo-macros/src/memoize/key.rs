@@ -1,12 +1,12 @@
 //! The key: which parts it has, and where each borrows.
 
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, GenericArgument, Lit, Result, Type};
 
 use super::argument::Argument;
 use crate::syntax::{bare, name_and_arguments, ungrouped};
-use crate::tokens::{blamed_on, hidden};
+use crate::tokens::{blamed_on, flatten, hidden};
 
 /// The longest tuple that `std` and the runtime have impls for.
 const MAX_TUPLE: usize = 12;
@@ -212,8 +212,8 @@ fn parts_of(ty: &Type) -> Vec<&Type> {
 
 /// A path is compared by its bytes only where the runtime sees it, and not inside a tuple's `Eq`.
 fn has_path(ty: &Type) -> bool {
-    matches!(bare(ty), Type::Path(path) if name_and_arguments(&path.path).0 == "PathBuf")
-        || parts_of(ty).into_iter().any(has_path)
+    let is_path = |word: &TokenTree| ["Path", "PathBuf"].contains(&&*word.to_string());
+    flatten(ty).iter().any(is_path)
 }
 
 /// Whether a value of the type holds a reference that is mutable or not `'static`, or a `Cow`.

@@ -110,6 +110,11 @@ fn a_form_compares_by_its_fields() {
     assert!(same("to=a+b&id=1&id=2", "id=1&to=a%20b&id=%32"));
     assert!(!same("id=1&id=2", "id=2&id=1"));
     assert!(!same("a=1&b=2", "a=2&b=1"));
+    assert!(!same(
+        "i[][n]=a&i[][q]=1&i[][n]=b",
+        "i[][n]=a&i[][n]=b&i[][q]=1"
+    ));
+    assert!(!same(r#"{"u":"a+b"}"#, r#"{"u":"a b"}"#));
     assert!(!same("a=%FE", "a=%FF"));
 }
 

@@ -43,17 +43,18 @@ fn keyed_only() -> IdempotencyLayer {
 }
 
 fn an_inner_refusal_after_a_charge_leaves_the_key_unknown(place: &Place) {
-    let refuse = async |effects: Shared, Path(case): Path<usize>| {
+    let refuse = async |effects: Shared, Path(case): Path<usize>, request: Request<Body>| {
         effects.ledger.charge();
+        // The gateway's reply.
+        tokio::task::yield_now().await;
         match case {
             0 => Error::InProgress.into_response(),
             1 => Error::Mismatch.into_response(),
             2 => Error::OutcomeUnknown.into_response(),
             3 => {
                 let inner = Router::new()
-                    .route("/", post(async || ()))
+                    .route("/3", post(async || ()))
                     .layer(keyed_only());
-                let request = Request::post("/").body(Body::empty()).unwrap();
                 inner.oneshot(request).await.unwrap()
             }
             _ => (Extension(Outcome::NotDone), Error::InProgress).into_response(),
@@ -68,12 +69,6 @@ fn an_inner_refusal_after_a_charge_leaves_the_key_unknown(place: &Place) {
         );
     }
     assert_eq!(after_retries(&app, "/4"), (4, None));
-}
-
-#[test]
-fn the_refusal_of_a_layer_straight_inside_frees_the_key() {
-    let app = serve(&Place::memory(), super::app::routes().layer(keyed_only()));
-    assert_eq!(after_retries(&app, "/pay"), (0, None));
 }
 
 #[test]

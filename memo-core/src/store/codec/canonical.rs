@@ -134,15 +134,17 @@ impl Canonical {
 
     #[inline]
     fn is_unordered(&mut self, container: Container) -> bool {
-        let collection = match container {
+        let (name, is_exact_set) = match container {
             Container::List | Container::Variant => return false,
             Container::Map | Container::Struct => return true,
-            Container::Collection(name) if is_std_set(name) => return true,
-            Container::Collection(name) => name,
-            Container::Sequence => self.type_name,
+            Container::Collection(name) => (name, is_std_set(name)),
+            Container::Sequence => (self.type_name, false),
         };
-        let is_set = self.form == Form::Lenient && is_other_set(collection);
-        self.was_lenient |= is_set;
+        if self.form != Form::Lenient {
+            return is_exact_set;
+        }
+        let is_set = is_any_set(name);
+        self.was_lenient |= is_set != is_exact_set;
         is_set
     }
 
@@ -391,8 +393,9 @@ fn is_std_set(name: &str) -> bool {
         || path.starts_with("std::collections::hash")
 }
 
-/// The sets of other crates, and iterators over a hash table behind adapters such as `map`.
-fn is_other_set(name: &str) -> bool {
+/// Also the sets of other crates, and iterators over a hash table behind adapters such as `map`.
+/// A slice of sets is not one.
+fn is_any_set(name: &str) -> bool {
     let mut paths = name.split('<').map(|path| path.trim_start_matches('&'));
     let source = paths.find(|path| {
         !path.starts_with("core::iter::adapters")
@@ -400,11 +403,13 @@ fn is_other_set(name: &str) -> bool {
                 .iter()
                 .any(|end| path.ends_with(end))
     });
-    source.is_some_and(|path| {
-        is_std_set(path)
-            || path.starts_with("hashbrown::")
-            || ["DashSet", "IndexSet"]
-                .iter()
-                .any(|end| path.ends_with(end))
-    })
+    source
+        .filter(|path| !path.contains(['[', '(']))
+        .is_some_and(|path| {
+            is_std_set(path)
+                || path.starts_with("hashbrown::")
+                || ["DashSet", "IndexSet"]
+                    .iter()
+                    .any(|end| path.ends_with(end))
+        })
 }

@@ -5,13 +5,13 @@ use std::mem;
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, Deserialize, DeserializeSeed, IgnoredAny, Visitor};
 
+use super::loss::Signs;
 use super::{Fault, descend, tag};
 
 pub(super) struct Decoder<'de> {
     rest: &'de [u8],
     depth: usize,
-    /// Whether the type may have passed over a field, in a way that [`loss`](super::loss) can check.
-    pub may_have_lost: bool,
+    pub signs: Signs<'de>,
     /// Whether the value that was just read was passed over.
     was_ignored: bool,
 }
@@ -29,7 +29,7 @@ impl<'de> Decoder<'de> {
         Decoder {
             rest,
             depth: 0,
-            may_have_lost: false,
+            signs: Signs::default(),
             was_ignored: false,
         }
     }
@@ -110,9 +110,9 @@ impl<'de> Decoder<'de> {
     /// The name of a field or variant.
     #[inline]
     fn name<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        let may_have_lost = self.may_have_lost;
+        let has_unseen = self.signs.has_unseen;
         let name = self.item(seed);
-        self.may_have_lost = may_have_lost;
+        self.signs.has_unseen = has_unseen;
         name
     }
 
@@ -125,11 +125,10 @@ impl<'de> Decoder<'de> {
             let mut fields = Fields {
                 decoder,
                 taken: 0,
-                has_ignored: false,
+                name: &[],
             };
             let value = visitor.visit_map(&mut fields)?;
-            // With no field left empty, the one that was passed over has simply been removed.
-            fields.decoder.may_have_lost |= fields.has_ignored && fields.taken < declared;
+            fields.decoder.signs.has_unfilled |= fields.taken < declared;
             Ok(value)
         })
     }
@@ -183,15 +182,26 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     /// Serde reads tagged and untagged enums from a copy, where nothing here sees what it ignores.
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.may_have_lost |= self.rest.first() == Some(&tag::MAP);
+        self.signs.has_unseen |= self.rest.first() == Some(&tag::MAP);
         self.value(visitor)
     }
 
     /// Outside [`Fields`], this is the key of a struct with a flattened field, which is read so too.
     #[inline]
     fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.may_have_lost = true;
+        self.signs.has_unseen = true;
         self.value(visitor)
+    }
+
+    #[inline]
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if !self.skip(tag::F64) {
+            return self.value(visitor);
+        }
+        match f64::from_le_bytes(self.take()?) {
+            wide if f64::from(wide as f32) == wide || wide.is_nan() => visitor.visit_f64(wide),
+            wide => Err(Fault::new(format_args!("an `f32` would round {wide}"))),
+        }
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -232,11 +242,16 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         _: &str,
-        _: &[&str],
+        variants: &[&str],
         visitor: V,
     ) -> Result<V::Value, Fault> {
         if self.skip(tag::TEXT) {
-            visitor.visit_enum(BorrowedStrDeserializer::new(self.text()?))
+            let name = self.text()?;
+            // A `#[serde(other)]` variant would take it in.
+            if !variants.is_empty() && !variants.contains(&name) {
+                return Err(Fault::new(format_args!("the type has no variant {name:?}")));
+            }
+            visitor.visit_enum(BorrowedStrDeserializer::new(name))
         } else if self.skip(tag::MAP) {
             self.items(|decoder| visitor.visit_enum(decoder))
         } else {
@@ -245,7 +260,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     }
 
     by_tag! {
-        deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
+        deserialize_bool() deserialize_char() deserialize_f64()
         deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
         deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
@@ -258,7 +273,8 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
 struct Fields<'a, 'de> {
     decoder: &'a mut Decoder<'de>,
     taken: usize,
-    has_ignored: bool,
+    /// The bytes from the latest name on.
+    name: &'de [u8],
 }
 
 impl<'de> de::MapAccess<'de> for Fields<'_, 'de> {
@@ -269,16 +285,22 @@ impl<'de> de::MapAccess<'de> for Fields<'_, 'de> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Fault> {
+        self.name = self.decoder.rest;
         self.decoder.name(seed)
     }
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
-        let is_none = self.decoder.rest.first() == Some(&tag::NONE);
+        let start = self.decoder.rest;
         let value = seed.deserialize(&mut *self.decoder)?;
-        match mem::take(&mut self.decoder.was_ignored) {
-            true => self.has_ignored |= !is_none,
-            false => self.taken += 1,
+        if !mem::take(&mut self.decoder.was_ignored) {
+            self.taken += 1;
+        } else if start.first() != Some(&tag::NONE) {
+            let name = &self.name[..self.name.len().saturating_sub(start.len())];
+            let ignored = &mut self.decoder.signs.ignored;
+            if !ignored.contains(&name) {
+                ignored.push(name);
+            }
         }
         Ok(value)
     }

@@ -20,6 +20,18 @@ pub(crate) struct Digests {
     pub of_format_1: Digest,
 }
 
+impl Digests {
+    /// The bits are inverted so that a new record never passes for one of format 1.
+    #[inline]
+    fn new(lenient: Digest, of_format_1: Digest) -> Digests {
+        let current = (!u128::from_ne_bytes(lenient)).to_ne_bytes();
+        Digests {
+            current,
+            of_format_1,
+        }
+    }
+}
+
 /// `Serialize` as an object, so that an argument without it gets one error, in our words.
 #[diagnostic::on_unimplemented(
     message = "`#[idempotent]` cannot fingerprint `{Self}`, which is not `Serialize`",
@@ -55,10 +67,7 @@ pub(crate) fn of_value(
         true => exact(value)?,
         false => current,
     };
-    Ok(Digests {
-        current,
-        of_format_1,
-    })
+    Ok(Digests::new(current, of_format_1))
 }
 
 /// Of a function's arguments: as a struct with these fields, and in format 1 as a tuple.
@@ -88,10 +97,8 @@ pub(crate) fn of_arguments(
         }
         to.end()
     })?;
-    Ok(Digests {
-        current,
-        of_format_1: of_format_1.transpose()?.map_or(current, |(old, _)| old),
-    })
+    let of_format_1 = of_format_1.transpose()?.map_or(current, |(old, _)| old);
+    Ok(Digests::new(current, of_format_1))
 }
 
 /// Also says whether [`Form::Exact`] gives another digest.

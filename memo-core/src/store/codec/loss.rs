@@ -3,69 +3,116 @@
 //! Serde passes over a field that it does not know, so a field that a release has renamed would
 //! come back as `None` or its default. What the type then writes shows that something is gone.
 
-use super::Fault;
-use super::de::Decoder;
-use super::tag;
+use std::hash::BuildHasher;
 
-/// The parts of an encoded value, in no order, since equal hash maps have none in common.
+use super::de::Decoder;
+use super::{Fault, tag};
+
+/// What a decoder noticed of the way in which a type read its value.
 #[derive(Default)]
-struct Parts<'a> {
-    /// The keys whose values are not `None`.
-    keys: Vec<&'a [u8]>,
-    scalars: Vec<&'a [u8]>,
+pub(super) struct Signs<'a> {
+    /// The encoded names of the fields, other than `None`, that a struct passed over.
+    pub ignored: Vec<&'a [u8]>,
+    /// Some struct has a field that the value lacked.
+    pub has_unfilled: bool,
+    /// Serde read part of the value from a copy, where nothing is seen.
+    pub has_unseen: bool,
 }
 
-/// Refuses `stored` if `again` lacks both a key and a scalar of it. An alias changes only a key,
-/// and a wider type only a scalar.
-pub(super) fn check(stored: &[u8], again: &[u8]) -> Result<(), Fault> {
+impl Signs<'_> {
+    /// With no field left to fill, one that was passed over has simply been removed.
+    #[inline]
+    pub(super) fn call_for_check(&self) -> bool {
+        self.has_unseen || self.has_unfilled && !self.ignored.is_empty()
+    }
+}
+
+/// An entry of a map or struct, other than `None`.
+struct Field<'a> {
+    depth: usize,
+    name: &'a [u8],
+    /// A digest of its value without the names in it, and in any order.
+    content: u64,
+}
+
+/// Refuses `stored` if a field of it is not in `again`, by its name or by an alias.
+pub(super) fn check(stored: &[u8], again: &[u8], signs: &Signs<'_>) -> Result<(), Fault> {
     if stored == again {
         return Ok(());
     }
-    let (stored, again) = (Parts::of(stored)?, Parts::of(again)?);
-    let lost_key = first_missing(&stored.keys, &again.keys);
-    match lost_key.filter(|_| first_missing(&stored.scalars, &again.scalars).is_some()) {
+    let by_name = |field: &Field<'_>| (field.depth, hash(field.name));
+    let (lost, gained) = without_pairs(fields(stored)?, fields(again)?, by_name);
+    let ignored = lost
+        .iter()
+        .find(|field| signs.ignored.contains(&field.name));
+    let ignored = ignored.map(|field| field.name);
+    let (lost, _) = without_pairs(lost, gained, |field| (field.depth, field.content));
+    match ignored.or(lost.first().map(|field| field.name)) {
         None => Ok(()),
-        Some(key) => Err(Fault::new(format_args!(
-            "it has a field {:?} that the type now lacks; if that was renamed, give it a serde alias",
-            super::decode_own::<&str>(key).unwrap_or_default()
+        Some(name) => Err(Fault::new(format_args!(
+            "it has a field {:?} that the type now lacks; keep the field, or if it was renamed, \
+             give it a serde alias",
+            super::decode_own::<&str>(name).unwrap_or_default()
         ))),
     }
 }
 
-/// Both are sorted, and a part that is there twice must be found twice.
-fn first_missing<'a>(wanted: &[&'a [u8]], present: &[&[u8]]) -> Option<&'a [u8]> {
-    let mut present = present.iter();
-    let is_missing = |part: &&[u8]| present.find(|other| *other >= part) != Some(part);
-    wanted.iter().copied().find(is_missing)
+/// What is left of each list when the fields that have a partner in the other are taken out.
+fn without_pairs<'a>(
+    mut ours: Vec<Field<'a>>,
+    mut theirs: Vec<Field<'a>>,
+    key: impl Fn(&Field<'a>) -> (usize, u64),
+) -> (Vec<Field<'a>>, Vec<Field<'a>>) {
+    ours.sort_by_cached_key(&key);
+    theirs.sort_by_cached_key(&key);
+    let (mut theirs, mut only_theirs) = (theirs.into_iter().peekable(), Vec::new());
+    ours.retain(|field| {
+        let smaller = std::iter::from_fn(|| theirs.next_if(|other| key(other) < key(field)));
+        only_theirs.extend(smaller);
+        theirs.next_if(|other| key(other) == key(field)).is_none()
+    });
+    only_theirs.extend(theirs);
+    (ours, only_theirs)
 }
 
-impl<'a> Parts<'a> {
-    fn of(bytes: &'a [u8]) -> Result<Parts<'a>, Fault> {
-        let mut parts = Parts::default();
-        parts.add(&mut Decoder::new(bytes))?;
-        parts.keys.sort_unstable();
-        parts.scalars.sort_unstable();
-        Ok(parts)
-    }
+fn hash(part: impl std::hash::Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(part)
+}
 
-    fn add(&mut self, decoder: &mut Decoder<'a>) -> Result<(), Fault> {
-        if decoder.skip(tag::SOME) {
-            self.add(decoder)?;
-        } else if decoder.skip(tag::SEQUENCE) {
-            while !decoder.skip(tag::END) {
-                self.add(decoder)?;
-            }
-        } else if decoder.skip(tag::MAP) {
-            while !decoder.skip(tag::END) {
-                let key = decoder.next_encoded()?;
-                if !decoder.skip(tag::NONE) {
-                    self.keys.push(key);
-                    self.add(decoder)?;
-                }
-            }
-        } else {
-            self.scalars.push(decoder.next_encoded()?);
+fn fields(bytes: &[u8]) -> Result<Vec<Field<'_>>, Fault> {
+    let mut fields = Vec::new();
+    walk(&mut Decoder::new(bytes), 0, &mut fields).map(|_| fields)
+}
+
+/// Collects the fields of the next value, and gives the digest of its content.
+fn walk<'a>(
+    decoder: &mut Decoder<'a>,
+    depth: usize,
+    into: &mut Vec<Field<'a>>,
+) -> Result<u64, Fault> {
+    let mut sum = 0_u64;
+    if decoder.skip(tag::SOME) {
+        Ok(hash((tag::SOME, walk(decoder, depth, into)?)))
+    } else if decoder.skip(tag::SEQUENCE) {
+        while !decoder.skip(tag::END) {
+            sum = sum.wrapping_add(walk(decoder, depth, into)?);
         }
-        Ok(())
+        Ok(hash((tag::SEQUENCE, sum)))
+    } else if decoder.skip(tag::MAP) {
+        while !decoder.skip(tag::END) {
+            let name = decoder.next_encoded()?;
+            if !decoder.skip(tag::NONE) {
+                let content = walk(decoder, depth + 1, into)?;
+                into.push(Field {
+                    depth,
+                    name,
+                    content,
+                });
+                sum = sum.wrapping_add(content);
+            }
+        }
+        Ok(hash((tag::MAP, sum)))
+    } else {
+        decoder.next_encoded().map(hash)
     }
 }

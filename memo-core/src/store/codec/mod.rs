@@ -87,18 +87,18 @@ pub(crate) fn decode_own<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T
 /// For a user's type, which may have changed since the value was stored.
 #[inline]
 pub(crate) fn decode<'de, T: Serialize + Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Error> {
-    let (value, may_have_lost) = read(bytes).map_err(undecodable)?;
-    if may_have_lost {
-        loss::check(bytes, &encode(&value)?).map_err(undecodable)?;
+    let (value, signs) = read(bytes).map_err(undecodable)?;
+    if signs.call_for_check() {
+        loss::check(bytes, &encode(&value)?, &signs).map_err(undecodable)?;
     }
     Ok(value)
 }
 
 #[inline]
-fn read<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<(T, bool), Fault> {
+fn read<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<(T, loss::Signs<'de>), Fault> {
     let mut decoder = de::Decoder::new(bytes);
     let value = T::deserialize(&mut decoder)?;
-    decoder.finish().map(|()| (value, decoder.may_have_lost))
+    decoder.finish().map(|()| (value, decoder.signs))
 }
 
 #[cold]

@@ -1,15 +1,13 @@
 //! Connections to a file, each set up for how much its writes matter.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use rusqlite::config::DbConfig;
+use parking_lot::{MappedMutexGuard, MutexGuard};
 use rusqlite::{Connection, OpenFlags};
 
+use super::fork::{Barrier, Slot};
 use super::statements::{SCHEMA, failure};
-use crate::store::fork::{self, Barrier};
 use crate::store::{Error, ErrorKind};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
@@ -73,23 +71,6 @@ fn pause_up_to<const PAUSES: i32>(pauses: i32) -> bool {
     pauses < PAUSES
 }
 
-type Slot = Arc<Mutex<Option<Connection>>>;
-
-/// Every link's connection, with the generation of the process that made it. It is locked only in
-/// a [`Barrier`].
-static SLOTS: Mutex<Vec<(u32, Slot)>> = Mutex::new(Vec::new());
-
-/// SQLite shares a file's locks among a process's connections, and a child inherits that record but
-/// not the locks. Beside an inherited connection a new one would hold none, and another process
-/// could remove the log from under it.
-fn close_inherited(slots: &mut Vec<(u32, Slot)>) {
-    for (_, slot) in slots.extract_if(.., |(generation, _)| *generation != fork::generation()) {
-        if let Some(connection) = slot.lock().take() {
-            let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
-        }
-    }
-}
-
 /// A connection that is made when it is first needed, and that threads take turns at.
 pub(super) struct Link {
     path: PathBuf,
@@ -104,15 +85,11 @@ impl Link {
         let path = std::path::absolute(path).map_err(|e| Error::new(ErrorKind::InvalidUrl, e))?;
         let mut log = path.clone().into_os_string();
         log.push("-wal");
-        let (connection, _barrier) = (Slot::default(), Barrier::new());
-        let mut slots = SLOTS.lock();
-        close_inherited(&mut slots);
-        slots.push((fork::generation(), Arc::clone(&connection)));
         Ok(Link {
             path,
             log: log.into(),
             purpose,
-            connection,
+            connection: Slot::new(),
         })
     }
 
@@ -125,7 +102,7 @@ impl Link {
         if self.path.metadata().is_ok_and(|file| file.len() == 1) {
             return Err(Error::new(ErrorKind::Unreadable, "file is not a database"));
         }
-        let _barrier = Barrier::new();
+        let barrier = Barrier::new();
         let connection = self.connect(OpenFlags::default())?;
         // While another process switches the file to WAL, SQLite says busy without waiting.
         let (start, patience) = (Instant::now(), BUSY_PAUSE * RECORD_PAUSES.unsigned_abs());
@@ -135,18 +112,25 @@ impl Link {
             }
             std::thread::sleep(BUSY_PAUSE);
         }
-        *self.connection.lock() = Some(connection);
+        *self.slot(&barrier)? = Some(connection);
         Ok(())
+    }
+
+    fn slot<'a>(
+        &'a self,
+        barrier: &'a Barrier,
+    ) -> Result<MutexGuard<'a, Option<Connection>>, Error> {
+        // Longer than its holder waits for the write lock.
+        let patience = BUSY_PAUSE * RESULT_PAUSES.unsigned_abs() * 2;
+        let busy = || Error::new(ErrorKind::Busy, "SQLite: the connection is busy");
+        self.connection.lock(barrier, patience).ok_or_else(busy)
     }
 
     pub(super) fn lock<'a>(
         &'a self,
-        _: &'a Barrier,
+        barrier: &'a Barrier,
     ) -> Result<MappedMutexGuard<'a, Connection>, Error> {
-        // Longer than its holder waits for the write lock.
-        let patience = BUSY_PAUSE * RESULT_PAUSES.unsigned_abs() * 2;
-        let busy = || Error::new(ErrorKind::Busy, "SQLite: the connection is busy");
-        let mut held = self.connection.try_lock_for(patience).ok_or_else(busy)?;
+        let mut held = self.slot(barrier)?;
         let connection = match held.take() {
             Some(connection) => connection,
             None => self.connect(OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE)?,
@@ -173,15 +157,6 @@ impl Link {
         let pragmas = connection.execute_batch(&self.purpose.pragmas());
         pragmas.map_err(failure)?;
         Ok(connection)
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        let _barrier = Barrier::new();
-        drop(self.connection.lock().take());
-        let is_other = |(_, slot): &(u32, Slot)| !Arc::ptr_eq(slot, &self.connection);
-        SLOTS.lock().retain(is_other);
     }
 }
 

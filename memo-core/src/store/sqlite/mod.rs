@@ -1,6 +1,7 @@
 //! The backend behind `sqlite://`.
 
 mod connection;
+mod fork;
 pub(crate) mod statements;
 mod writer;
 

@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock, mpsc};
 use rusqlite::Connection;
 
 use super::connection::Link;
+use super::fork::Barrier;
 use super::statements::execute;
 use crate::store::backend::Reply;
-use crate::store::fork::Barrier;
 use crate::store::{Error, ErrorKind};
 
 /// Bounds how long other processes wait for the write lock.
