@@ -168,7 +168,8 @@ impl Call {
         self.change(|attempt| {
             let digests = digests.map_err(Error::invalid_call)?;
             attempt.fingerprint = digests.current;
-            attempt.also_matches = AlsoMatches::Old(digests.of_format_1);
+            attempt.also_matches =
+                AlsoMatches::Old(std::array::from_fn(|at| digests.of_format_1[at]));
             Ok(())
         })
     }

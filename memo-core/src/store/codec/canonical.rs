@@ -14,10 +14,13 @@ use twox_hash::XxHash3_128;
 
 use super::ser::{Container, Encoder, Items, Output, Written, check_size};
 use super::window::{Verdict, Window};
-use super::{Fault, tag};
+use super::{Fault, is_one_of, tag};
 
-const HASH_AFTER_BYTES: usize = 64 << 10;
-const MAX_SORTED_BYTES: usize = 1 << 20;
+/// Up to this much is kept, which can spare a second pass.
+const HASH_AFTER_BYTES: usize = 5 << 18;
+const MAX_SORTED_BYTES: usize = 7 << 18;
+/// Hashing a text this long twice is quicker than keeping a copy.
+const LONG_TEXT_BYTES: usize = 64 << 10;
 
 /// What the bytes are for.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -35,8 +38,8 @@ pub(super) enum Form {
 pub struct Canonical {
     pub(super) form: Form,
     pub(super) bytes: Vec<u8>,
-    /// Whether [`Form::Exact`] would have given other bytes.
-    pub(super) was_lenient: bool,
+    /// Whether [`Form::Exact`] and [`Form::Lenient`] give other bytes for what was written.
+    pub(super) forms_differ: bool,
     hasher: Option<Box<XxHash3_128>>,
     hashed: usize,
     /// The items of all open containers that are to be sorted.
@@ -80,7 +83,7 @@ impl Canonical {
             }
         };
         self.bytes.clear();
-        (self.hashed, self.was_lenient) = (0, false);
+        (self.hashed, self.forms_differ) = (0, false);
         hash.to_be_bytes()
     }
 
@@ -92,13 +95,11 @@ impl Canonical {
     /// Takes back the field whose name and value begin at these positions, if it is `None`.
     #[inline]
     pub(super) fn omit_if_none(&mut self, key_at: usize, value_at: usize) -> bool {
-        let is_omitted = self.form == Form::Lenient
-            && self.position() == value_at + 1
-            && self.bytes.last() == Some(&tag::NONE)
-            && key_at >= self.hashed;
+        let is_none = self.position() == value_at + 1 && self.bytes.last() == Some(&tag::NONE);
+        self.forms_differ |= is_none;
+        let is_omitted = is_none && self.form == Form::Lenient && key_at >= self.hashed;
         if is_omitted {
             self.bytes.truncate(key_at - self.hashed);
-            self.was_lenient = true;
         }
         is_omitted
     }
@@ -140,12 +141,15 @@ impl Canonical {
             Container::Collection(name) => (name, is_std_set(name)),
             Container::Sequence => (self.type_name, false),
         };
-        if self.form != Form::Lenient {
+        if self.form == Form::Key {
             return is_exact_set;
         }
         let is_set = is_any_set(name);
-        self.was_lenient |= is_set != is_exact_set;
-        is_set
+        self.forms_differ |= is_set != is_exact_set;
+        match self.form {
+            Form::Lenient => is_set,
+            _ => is_exact_set,
+        }
     }
 
     fn sort(&mut self, first_item: usize) {
@@ -175,7 +179,8 @@ impl Output for Canonical {
     #[inline]
     fn append(&mut self, bytes: &[u8]) -> Written {
         // A short text stays in the buffer, in case it is the name of a field to take back.
-        if !(bytes.len() > 255 && self.is_due(bytes.len()) && self.make_room(bytes)?) {
+        let is_due = bytes.len() > LONG_TEXT_BYTES || bytes.len() > 255 && self.is_due(bytes.len());
+        if !(is_due && self.make_room(bytes)?) {
             self.bytes.extend_from_slice(bytes);
         }
         Ok(())
@@ -206,14 +211,9 @@ impl Output for Canonical {
 
     #[inline]
     fn element<T: Serialize + ?Sized>(to: &mut Items<'_, Self>, element: &T) -> Written {
-        Self::key(to, element)?;
-        match &mut to.open.order {
-            Order::Given => Ok(()),
-            Order::Sorted { .. } => {
-                to.encoder.output.end_item(to.open.key_at);
-                Ok(())
-            }
-            Order::InWindow(window) => to.encoder.offer(window, false, &mut |_| Ok(())),
+        match to.open.order {
+            Order::Given if !to.encoder.output.is_due(0) => to.encoder.value(element),
+            _ => Self::other_element(to, element),
         }
     }
 
@@ -247,8 +247,12 @@ impl Output for Canonical {
 
     #[inline]
     fn value<T: Serialize + ?Sized>(to: &mut Encoder<Self>, value: &T) -> Written {
+        if is_one_of!(T: u8, u32, u64, i32, i64, f32, f64, str, String) {
+            return value.serialize(to);
+        }
         let (depth, is_outermost) = (to.depth, to.output.unsorted_from.is_none());
-        (to.output.type_name, to.output.is_path) = (type_name::<T>(), is_path::<T>());
+        to.output.type_name = type_name::<T>();
+        to.output.is_path = is_one_of!(T: Path, PathBuf, Box<Path>, Arc<Path>, Arc<PathBuf>);
         match value.serialize(&mut *to) {
             Err(_) if is_outermost && to.output.has_overflowed => {
                 to.depth = depth;
@@ -287,6 +291,18 @@ impl Output for Canonical {
 }
 
 impl Canonical {
+    /// Kept apart, so that the loop over a list stays small.
+    #[inline(never)]
+    fn other_element<T: Serialize + ?Sized>(to: &mut Items<'_, Self>, element: &T) -> Written {
+        Self::key(to, element)?;
+        match &mut to.open.order {
+            Order::Given => {}
+            Order::Sorted { .. } => to.encoder.output.end_item(to.open.key_at),
+            Order::InWindow(window) => to.encoder.offer(window, false, &mut |_| Ok(()))?,
+        }
+        Ok(())
+    }
+
     #[inline]
     fn end_item(&mut self, key_at: usize) {
         self.items.push(key_at - self.hashed..self.bytes.len());
@@ -353,7 +369,7 @@ impl Encoder<Canonical> {
                             && self.output.form == Form::Lenient
                             && bytes == [tag::NONE] =>
                     {
-                        self.output.was_lenient = true;
+                        self.output.forms_differ = true;
                     }
                     Ok(()) => window.keep(&bytes),
                 }
@@ -371,14 +387,6 @@ impl Encoder<Canonical> {
         mem::swap(&mut self.output.bytes, buffer);
         written
     }
-}
-
-#[inline]
-fn is_path<T: ?Sized>() -> bool {
-    macro_rules! is_one_of {
-        ($($path:ty),*) => { $([typeid::of::<$path>(), typeid::of::<&$path>()].contains(&typeid::of::<T>()))||* };
-    }
-    is_one_of!(Path, PathBuf, Box<Path>, Arc<Path>, Arc<PathBuf>)
 }
 
 fn outer_type(name: &str) -> &str {

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use serde::Serialize;
 
 use super::canonical::{Canonical, Form};
-use super::ser::{Encoder, Written};
+use super::ser::{Encoder, Output, Written};
 use super::tag;
 use crate::store::{Error, ErrorKind};
 
@@ -62,8 +62,8 @@ pub(crate) fn of_value(
     value: &(impl Serialize + ?Sized),
     old_records: bool,
 ) -> Result<Digests, Error> {
-    let (current, was_lenient) = digest(Form::Lenient, |to| to.value(value))?;
-    let of_format_1 = match was_lenient && old_records {
+    let (current, forms_differ) = digest(Form::Lenient, |to| to.value(value))?;
+    let of_format_1 = match forms_differ && old_records {
         true => exact(value)?,
         false => current,
     };
@@ -76,32 +76,55 @@ pub(crate) fn of_arguments(
     arguments: &mut [(&str, &dyn Argument)],
     old_records: bool,
 ) -> Result<Digests, Error> {
-    let as_tuple = |to: &mut Encoder<Canonical>| {
+    if !old_records {
+        let current = as_struct(arguments, |value, to| value.write(to))?;
+        return Ok(Digests::new(current, current));
+    }
+    // Most arguments have one form, and are then copied rather than serialised again.
+    let (mut ranges, mut tuple) = (Vec::with_capacity(arguments.len()), None);
+    let (of_format_1, _) = digest(Form::Exact, |to| {
         to.begin(tag::SEQUENCE)?;
-        arguments
-            .iter()
-            .try_for_each(|(_, value)| value.write(to))?;
+        for &(name, value) in arguments.iter() {
+            let start = to.output.position();
+            value.write(to)?;
+            ranges.push((name, start..to.output.position()));
+        }
+        let output = &to.output;
+        let is_whole = output.position() == output.bytes.len();
+        tuple = (is_whole && !output.forms_differ).then(|| output.bytes.clone());
         to.end()
+    })?;
+    let current = match tuple {
+        Some(tuple) => as_struct(&mut ranges, |range, to| {
+            to.output.append(&tuple[range.clone()])
+        }),
+        None => as_struct(arguments, |value, to| value.write(to)),
     };
-    let of_format_1 = old_records.then(|| digest(Form::Exact, as_tuple));
+    Ok(Digests::new(current?, of_format_1))
+}
+
+#[inline]
+fn as_struct<V>(
+    fields: &mut [(&str, V)],
+    write: impl Fn(&V, &mut Encoder<Canonical>) -> Written,
+) -> Result<Digest, Error> {
     // The order of their encoded names, so that nothing is left to sort.
-    arguments.sort_by_key(|&(name, _)| (name.len(), name));
-    let (current, _) = digest(Form::Lenient, |to| {
+    fields.sort_by_key(|&(name, _)| (name.len(), name));
+    let digested = digest(Form::Lenient, |to| {
         to.begin(tag::MAP)?;
-        for (name, value) in arguments.iter() {
+        for (name, value) in fields.iter() {
             let key_at = to.output.position();
             to.value(name)?;
             let value_at = to.output.position();
-            value.write(to)?;
+            write(value, to)?;
             to.output.omit_if_none(key_at, value_at);
         }
         to.end()
-    })?;
-    let of_format_1 = of_format_1.transpose()?.map_or(current, |(old, _)| old);
-    Ok(Digests::new(current, of_format_1))
+    });
+    Ok(digested?.0)
 }
 
-/// Also says whether [`Form::Exact`] gives another digest.
+/// Also says whether the other form gives another digest.
 #[inline]
 fn digest(
     form: Form,
@@ -117,10 +140,10 @@ fn digest(
     write(&mut encoder).map_err(|fault| {
         fault.into_error(ErrorKind::InvalidInput, "cannot fingerprint the arguments")
     })?;
-    let was_lenient = encoder.output.was_lenient;
+    let forms_differ = encoder.output.forms_differ;
     let hash = encoder.output.take_hash();
     if encoder.output.bytes.capacity() <= MAX_BUFFER_KEPT {
         let _ = SPARE.try_with(|spare| spare.set(Some(encoder)));
     }
-    Ok((hash, was_lenient))
+    Ok((hash, forms_differ))
 }

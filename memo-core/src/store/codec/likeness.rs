@@ -12,6 +12,7 @@ use std::ops::Deref;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::is_one_of;
 use crate::store::{Error, ErrorKind};
 
 /// What a type offers for comparing its values, beside serde.
@@ -34,7 +35,8 @@ impl<T: Serialize + DeserializeOwned> Likeness<T> {
     #[inline]
     pub(crate) fn encode(&self, first: &T) -> Result<Vec<u8>, Error> {
         let bytes = super::encode(first)?;
-        if is_kept_whole::<T>() {
+        // The format keeps these exactly.
+        if is_one_of!(T: (), bool, u32, u64, usize, i32, i64, f64, String, Vec<u8>) {
             return Ok(bytes);
         }
         match super::decode(&bytes) {
@@ -65,15 +67,6 @@ impl<T: Serialize + DeserializeOwned> Likeness<T> {
             && discriminant(first) == discriminant(replay)
             && super::encode(replay).is_ok_and(same_bytes)
     }
-}
-
-/// Types that the format keeps exactly, and so need no check.
-#[inline]
-fn is_kept_whole<T>() -> bool {
-    macro_rules! is_one_of {
-        ($($type:ty),*) => { $(typeid::of::<T>() == typeid::of::<$type>())||* };
-    }
-    is_one_of!((), bool, u32, u64, usize, i32, i64, f64, String, Vec<u8>)
 }
 
 #[cold]

@@ -56,6 +56,15 @@ mod tag {
     pub const END: u8 = 0xFD;
 }
 
+/// Whether a type is one of these, or a reference to one.
+macro_rules! is_one_of {
+    ($T:ty: $($type:ty),*) => {{
+        let id = typeid::of::<$T>();
+        $(id == typeid::of::<$type>() || id == typeid::of::<&$type>())||*
+    }};
+}
+use is_one_of;
+
 /// Never empty, so an empty value can mean that there is none.
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>, Error> {
     let mut encoder = Encoder::new(Vec::with_capacity(128));

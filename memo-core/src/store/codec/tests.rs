@@ -148,11 +148,11 @@ fn what_is_too_large_to_sort_at_once_has_the_same_fingerprint() {
     let mut random = fastrand::Rng::with_seed(6);
     let text = "t".repeat(3 << 20);
     let mut file = |n| match n % 1000 {
-        7 => "f".repeat(1 << 20 | n as usize),
+        7 => "f".repeat(2 << 20 | n as usize),
         _ => "f".repeat(random.usize(..9000)),
     };
     let files: HashMap<_, _> = (0..3000).map(|n| (n, file(n))).collect();
-    let sizes: BinaryHeap<_> = (0..200_000).map(|n| u32::MAX - n / 3).collect();
+    let sizes: BinaryHeap<_> = (0..400_000).map(|n| u32::MAX - n / 3).collect();
     let (zone, note, a) = (1, None, "a");
     let (text, files, sizes) = (&*text, &files, &sizes);
     let upload = [Upload::Files {
@@ -199,7 +199,7 @@ fn a_long_list_of_small_structs_has_the_documented_fingerprint() {
         quantity,
         note: (quantity % 2 == 0).then_some(1),
     };
-    let lines: Vec<_> = (0..100_000).map(line).collect();
+    let lines: Vec<_> = (0..200_000).map(line).collect();
     let mut bytes = vec![tag::SEQUENCE];
     for Line { quantity, note } in &lines {
         let note = note.map(|_| entry("note", &[tag::SOME, 1]));

@@ -29,8 +29,9 @@ pub(crate) struct Attempt {
 #[derive(Clone, Copy)]
 pub(crate) enum AlsoMatches {
     Nothing,
-    /// What format 1 has for the same arguments.
-    Old([u8; 16]),
+    /// Any that begins like the one that format 1 has for the same arguments. Only two digests are
+    /// ever compared, so this much is ample, and more would make every attempt slower to move.
+    Old([u8; 6]),
     /// Any that shares a half with it. Each half is a digest of its own.
     #[cfg(feature = "tower")]
     EitherHalf,
@@ -124,7 +125,7 @@ impl Attempt {
         ours == theirs
             || match self.also_matches {
                 AlsoMatches::Nothing => false,
-                AlsoMatches::Old(old) => old == *theirs,
+                AlsoMatches::Old(old) => theirs.starts_with(&old),
                 #[cfg(feature = "tower")]
                 AlsoMatches::EitherHalf => ours[..8] == theirs[..8] || ours[8..] == theirs[8..],
             }
