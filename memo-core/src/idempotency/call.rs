@@ -46,11 +46,12 @@ pub struct Call {
     pub(super) terms: Terms,
 }
 
+// The builder's steps are always inlined: moving a call between them costs a tenth of a replay.
 impl Call {
     /// A call of the operation `name` under the caller's `key`. Both are part of the record's
     /// address, so they must stay the same across releases. A name has 1 to 255 bytes, and the
     /// text of a key 1 to 1,024.
-    #[inline]
+    #[inline(always)]
     pub fn new(store: &Store, name: &str, key: impl Display) -> Call {
         let id = RecordId::new(store.namespace(), Kind::Call, name, key);
         let attempt = id.map_err(Error::invalid_key).and_then(|id| {
@@ -76,7 +77,7 @@ impl Call {
     ///
     /// Pass several as a struct: fields count by name, and one that is `None` counts as absent, so
     /// a release can reorder them or add an optional one. A tuple counts by position.
-    #[inline]
+    #[inline(always)]
     pub fn arguments(self, arguments: &(impl Serialize + ?Sized)) -> Call {
         let digests = fingerprint::of_value(arguments, self.store.outlives_process());
         self.fingerprint(digests)
@@ -84,7 +85,7 @@ impl Call {
 
     /// [`Call::arguments`] for the attribute's expansion. Not part of the API.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub fn __arguments(self, arguments: &mut [(&str, &dyn Argument)]) -> Call {
         let digests = fingerprint::of_arguments(arguments, self.store.outlives_process());
         self.fingerprint(digests)
@@ -163,7 +164,7 @@ impl Call {
         run_async(self, Likeness::BY_DEBUG, retry_if, body).await
     }
 
-    #[inline]
+    #[inline(always)]
     fn fingerprint(self, digests: Result<Digests, store::Error>) -> Call {
         self.change(|attempt| {
             let digests = digests.map_err(Error::invalid_call)?;
@@ -181,7 +182,7 @@ impl Call {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn change(mut self, change: impl FnOnce(&mut Attempt) -> Result<(), Error>) -> Call {
         if let Ok(attempt) = &mut self.attempt
             && let Err(error) = change(attempt)
