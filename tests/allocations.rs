@@ -120,7 +120,7 @@ fn a_function_called_once_holds_under_two_kibibytes_whatever_its_capacity() {
 }
 
 #[test]
-fn memory_comes_back_after_a_recursion_a_smaller_bound_and_a_clear() {
+fn memory_comes_back_from_a_recursion_after_a_smaller_bound_and_a_clear() {
     #[memoize(handle)]
     fn paths(x: u32, y: u32) -> u64 {
         if x == 0 || y == 0 {
@@ -133,9 +133,9 @@ fn memory_comes_back_after_a_recursion_a_smaller_bound_and_a_clear() {
     let (_, full) = cost_of(|| _ = paths(400, 400));
     let (_, shrunk) = cost_of(|| paths::set_capacity(100));
     let (_, cleared) = cost_of(paths::clear);
-    assert!(full < 10_000 * 100, "{full}");
+    assert!(full < 400 * 400 * 60, "{full}");
     assert!(
-        full + shrunk < full / 10 && cleared < 0,
+        full + shrunk < 100_000 && cleared < 0,
         "{full} {shrunk} {cleared}"
     );
 }

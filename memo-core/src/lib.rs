@@ -46,7 +46,9 @@ mod scoped;
 pub mod store;
 #[cfg(feature = "test-util")]
 pub mod test_util;
+mod thread_state;
 
+pub use cache::budget::set_recursion_budget;
 pub use cache::{Builder, Cache, Cause, Policy, Stats, Status};
 pub use function::listing::{Caches, caches};
 pub use function::registry::{FunctionCache, clear_all};
@@ -68,13 +70,20 @@ pub mod __private {
     pub use std::{borrow::ToOwned, vec::Vec};
 
     pub use crate::cache::engine::{Miss, Start, run};
+    pub use crate::cache::heap::{Probe, guess};
     pub use crate::cache::outcome::{Fallible, KeepErrors, Plain};
     pub use crate::function::call::*;
     pub use crate::function::checks::*;
     pub use crate::function::returns::*;
     pub use crate::function::site::Site;
+    pub use crate::function::within::reference;
     pub use crate::key::infer::Infer;
+    pub use crate::key::input::{Always, Sometimes, input};
     pub use crate::key::shape::{Behind, Each, Maybe, Text, Whole};
     #[cfg(feature = "store")]
     pub use crate::persist::private as persist;
+
+    pub mod heap {
+        pub use crate::cache::heap::{Counted as _, Guessed as _, PartlyCounted as _};
+    }
 }

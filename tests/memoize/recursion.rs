@@ -28,7 +28,7 @@ fn weight(item: usize) -> u32 {
 }
 
 #[test]
-fn a_million_states_run_once_each_and_ten_thousand_remain() {
+fn a_million_states_run_once_each_and_stay_for_the_next_call() {
     static RUNS: Runs = Runs::new();
     #[memoize(name = "knapsack")]
     fn best(items: usize, room: u32) -> u32 {
@@ -54,7 +54,10 @@ fn a_million_states_run_once_each_and_ten_thousand_remain() {
     let answer = best(items, room as u32);
     assert!(distinct > 1_000_000);
     assert_eq!((best(items, room as u32), RUNS.get()), (answer, distinct));
-    assert_eq!(memo_core::caches().find("knapsack").unwrap().len(), 10_000);
+    assert_eq!(
+        memo_core::caches().find("knapsack").unwrap().len(),
+        distinct
+    );
 }
 
 #[test]
@@ -77,11 +80,10 @@ fn other_callers_do_not_evict_what_a_recursion_needs() {
     DONE.store(true, SeqCst);
     others.join().unwrap();
     assert_eq!(RUNS.get() as u64, states(250));
-    assert!(paths::len() <= 10_000);
 }
 
 #[test]
-fn mutual_async_parallel_and_thread_local_recursions_borrow_too() {
+fn mutual_async_parallel_and_thread_local_recursions_get_room_too() {
     #[memoize(handle)]
     fn ping(x: u32, y: u32) -> u64 {
         grid(x, y, pong)
@@ -127,19 +129,13 @@ fn mutual_async_parallel_and_thread_local_recursions_borrow_too() {
     );
     assert!(forked::stats().misses < states(200) + states(200) / 10);
     assert_eq!(
-        [
-            ping::len(),
-            pong::len(),
-            later::len(),
-            forked::len(),
-            local::len()
-        ],
-        [10_000; 5]
+        [ping::len() + pong::len(), later::len(), local::len()],
+        [states(200) as usize; 3]
     );
 }
 
 #[test]
-fn borrowed_room_is_given_back_after_a_panic_and_can_be_invalidated() {
+fn a_recursions_states_outlast_a_panic_and_can_be_invalidated() {
     #[memoize(handle)]
     fn paths(x: u32, y: u32) -> u64 {
         let result = grid(x, y, paths);
@@ -154,7 +150,7 @@ fn borrowed_room_is_given_back_after_a_panic_and_can_be_invalidated() {
     let panic = catch_unwind(|| paths(150, 150)).unwrap_err();
     assert_eq!(
         (panic.downcast_ref(), paths::len()),
-        (Some(&"as planned"), 10_000)
+        (Some(&"as planned"), states(150) as usize - 152)
     );
 }
 

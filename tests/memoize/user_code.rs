@@ -121,9 +121,12 @@ fn hash_eq_clone_and_drop_may_call_memoized_functions() {
 
 #[test]
 fn changing_a_cache_from_under_a_lock_panics_and_does_not_hang() {
-    static CACHE: Cache<u8, u8> = Cache::new(4);
-    CACHE.insert(1, 1);
-    let panic = finishes(|| catch_unwind(|| CACHE.invalidate_if(|key, _| CACHE.invalidate(key))));
+    static CACHE: Cache<u8, Tricky> = Cache::new(4);
+    CACHE.insert(1, Tricky(1));
+    let panic = finishes(|| {
+        TRAP.set(Some((Hook::Clone, 0, || _ = CACHE.invalidate(&1))));
+        catch_unwind(|| CACHE.get(&1).is_some())
+    });
     assert!(
         panic
             .unwrap_err()
@@ -131,7 +134,7 @@ fn changing_a_cache_from_under_a_lock_panics_and_does_not_hang() {
             .unwrap()
             .contains("changed from inside")
     );
-    assert_eq!(CACHE.get(&1), Some(1));
+    assert_eq!(CACHE.get(&1).map(|value| value.0), Some(1));
 }
 
 #[test]

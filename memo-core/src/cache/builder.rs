@@ -38,6 +38,8 @@ pub(super) struct Hooks<K, V> {
     pub on_evict: Option<Listener<K, V>>,
     /// A function may set it on a cache that is already in use.
     pub cache_if: OnceCell<Filter<V>>,
+    /// The bytes that a value owns, where the macro could see its type.
+    pub heap: Option<fn(&V) -> usize>,
 }
 
 /// The options that do not depend on the types of keys and values.
@@ -51,6 +53,8 @@ pub(super) struct Settings {
     pub max_wait: Option<u64>,
     pub policy: Policy,
     pub name: Option<Arc<str>>,
+    pub recurses_in_tasks: bool,
+    pub uses_rayon: bool,
 }
 
 /// Sets up a [`Cache`]. Each method is the `#[memoize]` option of the same name.
@@ -83,6 +87,8 @@ impl<K, V> Builder<K, V> {
             max_wait: None,
             policy: Policy::Adaptive,
             name: None,
+            recurses_in_tasks: false,
+            uses_rayon: false,
         };
         Self {
             settings,
@@ -91,6 +97,7 @@ impl<K, V> Builder<K, V> {
                 ttl_of: None,
                 on_evict: None,
                 cache_if: OnceCell::new(),
+                heap: None,
             },
         }
     }
@@ -108,7 +115,8 @@ impl<K, V> Builder<K, V> {
 
     /// Holds at most this many entries. Zero keeps nothing.
     ///
-    /// With no stated bound a cache holds 10,000, and lends a recursive call room for more.
+    /// With no stated bound a cache holds 10,000, and a recursion may hold more, within
+    /// [`set_recursion_budget`](crate::set_recursion_budget).
     pub fn capacity(mut self, entries: usize) -> Self {
         self.settings.capacity = Some(entries);
         self
@@ -209,6 +217,19 @@ impl<K, V> Builder<K, V> {
         self
     }
 
+    /// What the macro saw in the body, and no call could find out.
+    #[doc(hidden)]
+    pub fn __hints(mut self, recurses_in_tasks: bool, uses_rayon: bool) -> Self {
+        self.settings.recurses_in_tasks = recurses_in_tasks;
+        self.settings.uses_rayon = uses_rayon;
+        self
+    }
+
+    pub(crate) fn with_heap(mut self, heap: fn(&V) -> usize) -> Self {
+        self.hooks.heap = Some(heap);
+        self
+    }
+
     pub(crate) fn given_name(&self) -> Option<&str> {
         self.settings.name.as_deref()
     }
@@ -226,6 +247,7 @@ impl<K, V> Clone for Hooks<K, V> {
             ttl_of: self.ttl_of.clone(),
             on_evict: self.on_evict.clone(),
             cache_if: self.cache_if.clone(),
+            heap: self.heap,
         }
     }
 }

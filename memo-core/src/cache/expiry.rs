@@ -1,7 +1,7 @@
 //! When an entry is fresh, due for a refresh, stale or dead. Times are nanoseconds on a [`Clock`].
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::raw;
@@ -110,6 +110,8 @@ pub(super) struct Times {
     last_used: AtomicU64,
     /// After a failed recomputation, the next one waits until then.
     retry_at: AtomicU64,
+    /// How many refreshes were dropped before they ended.
+    cancellations: AtomicU32,
     is_error: bool,
 }
 
@@ -120,6 +122,7 @@ impl Times {
             expires: now.saturating_add(ttl),
             last_used: AtomicU64::new(now),
             retry_at: AtomicU64::new(0),
+            cancellations: AtomicU32::new(0),
             is_error: false,
         }
     }
@@ -131,14 +134,8 @@ impl Times {
         }
     }
 
-    /// For times that were just made: with the moment of their making, which saves reading a clock.
     #[inline]
-    pub fn when_new(&self) -> (&Self, u64) {
-        (self, self.last_used())
-    }
-
-    #[inline]
-    fn last_used(&self) -> u64 {
+    pub fn last_used(&self) -> u64 {
         self.last_used.load(Relaxed)
     }
 
@@ -172,17 +169,9 @@ impl Times {
         }
     }
 
-    /// Whether a coarse time shows the entry to be fresh, and a use then to be on record already.
+    /// Says whether the entry is fresh, and if so records a use.
     #[inline]
-    pub fn is_surely_fresh(&self, coarse_now: u64, lifetimes: &Lifetimes) -> bool {
-        let is_recorded = lifetimes.idle == NEVER
-            || (lifetimes.idle > COARSE_MARGIN && self.last_used() >= coarse_now);
-        is_recorded && coarse_now < self.fresh_until.saturating_sub(COARSE_MARGIN)
-    }
-
-    /// Records a use and returns its time, if the entry is fresh.
-    #[inline]
-    pub fn use_if_fresh(&self, clock: &Clock, lifetimes: &Lifetimes) -> Option<u64> {
+    pub fn use_if_fresh(&self, clock: &Clock, lifetimes: &Lifetimes) -> bool {
         let deadline = self.fresh_until.min(self.idle_at(lifetimes));
         let coarse = clock.coarse_now();
         let now = if coarse < deadline.saturating_sub(COARSE_MARGIN) {
@@ -190,10 +179,10 @@ impl Times {
         } else {
             clock.now()
         };
-        (now < deadline).then(|| {
+        if now < deadline {
             self.touch(now, lifetimes);
-            now
-        })
+        }
+        now < deadline
     }
 
     /// With the coarse clock a busy entry is written once a tick, not once a hit.
@@ -206,6 +195,13 @@ impl Times {
 
     pub fn rest_until(&self, time: u64) {
         self.retry_at.store(time, Relaxed);
+    }
+
+    /// A caller that gives up on a refresh would leave the next one to time out in the same way, so
+    /// the value is served for a while first: a second, and twice as long each time.
+    pub fn rest_after_cancellation(&self, now: u64) {
+        let rest = 1_000_000_000 << self.cancellations.fetch_add(1, Relaxed).min(10);
+        self.rest_until(now.saturating_add(rest).min(self.expires));
     }
 
     pub fn is_resting(&self, now: u64) -> bool {

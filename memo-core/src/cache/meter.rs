@@ -4,12 +4,20 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use once_cell::race::OnceBox;
+use parking_lot::Mutex;
+
 use super::Stats;
+use super::budget::Account;
 use super::telemetry::{Published, Telemetry};
 use crate::directory::Directory;
 use crate::raw::Lease;
 
-/// A counter that one thread writes, so it needs no atomic addition.
+/// A tally is never freed, so only this many threads at a time get their own. The others take turns.
+const OWN_TALLIES: usize = 128;
+const SHARED_TALLIES: usize = 16;
+
+/// A counter that one thread writes at a time, so it needs no atomic addition.
 #[derive(Default)]
 pub(super) struct Count(AtomicU64);
 
@@ -58,12 +66,12 @@ pub(crate) enum StoreCount {
 }
 
 /// An exact bound that all shards draw on.
-pub(super) struct Budget {
+pub(super) struct Bound {
     used: AtomicU64,
     limit: AtomicU64,
 }
 
-impl Budget {
+impl Bound {
     fn new(limit: u64) -> Self {
         Self {
             used: AtomicU64::new(0),
@@ -119,17 +127,17 @@ impl Budget {
 /// Misses write these, so they get a cache line that hits do not read.
 #[repr(align(64))]
 pub(super) struct Room {
-    pub entries: Budget,
+    pub entries: Bound,
     /// Unused unless the cache has a `weigh`.
-    pub weight: Budget,
-    /// Entries outside the bound, lent to recursive calls.
-    pub borrowed: AtomicU64,
+    pub weight: Bound,
+    pub overflow: Account,
 }
 
 #[repr(C)]
 pub(crate) struct Meter {
     pub(super) room: Room,
     tallies: Directory<Tally>,
+    shared: OnceBox<[(Mutex<()>, Tally); SHARED_TALLIES]>,
     weighted: bool,
     /// Not in the tallies: beside a store's work, a shared counter costs nothing.
     store_counts: [AtomicU64; 2],
@@ -140,11 +148,12 @@ impl Meter {
     pub(super) fn new(capacity: u64, max_weight: Option<u64>) -> Self {
         Self {
             room: Room {
-                entries: Budget::new(capacity),
-                weight: Budget::new(max_weight.unwrap_or(u64::MAX)),
-                borrowed: AtomicU64::new(0),
+                entries: Bound::new(capacity),
+                weight: Bound::new(max_weight.unwrap_or(u64::MAX)),
+                overflow: Account::default(),
             },
             tallies: Directory::new(),
+            shared: OnceBox::new(),
             weighted: max_weight.is_some(),
             store_counts: Default::default(),
             telemetry: Telemetry::default(),
@@ -156,30 +165,63 @@ impl Meter {
         self.tallies.get(thread)
     }
 
-    #[inline]
-    pub(super) fn publish_own(&self) {
-        if cfg!(feature = "metrics") {
-            self.count(|_| ());
-        }
-    }
-
-    /// The tally of the thread with this index, which must be the caller's.
-    #[inline]
-    pub(super) fn tally(&self, thread: usize) -> &Tally {
-        match self.tallies.get(thread) {
-            Some(tally) => tally,
-            None => self.tallies.get_or_init(thread, Tally::default),
-        }
-    }
-
     /// Updates this thread's tally, and tells the metrics recorder.
     #[inline]
     pub(super) fn count<T>(&self, update: impl FnOnce(&Tally) -> T) -> T {
         let lease = Lease::new();
-        let tally = self.tally(lease.index());
+        let Some(tally) = self.tallies.get(lease.index()) else {
+            return self.count_slowly(lease.index(), update);
+        };
         let result = update(tally);
         self.publish(tally);
         result
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn count_slowly<T>(&self, thread: usize, update: impl FnOnce(&Tally) -> T) -> T {
+        let (result, tally);
+        if thread < OWN_TALLIES {
+            tally = self.tallies.get_or_init(thread, Tally::default);
+            result = update(tally);
+        } else {
+            let shared = self.shared.get_or_init(Default::default);
+            let lock;
+            (lock, tally) = (
+                &shared[thread % SHARED_TALLIES].0,
+                &shared[thread % SHARED_TALLIES].1,
+            );
+            let _turn = lock.lock();
+            result = update(tally);
+        }
+        self.publish(tally);
+        result
+    }
+
+    /// Returns the tally's count of hits, which the recorder is told in batches.
+    pub(super) fn count_hit(&self) -> u64 {
+        let lease = Lease::new();
+        let Some(tally) = self.tallies.get(lease.index()) else {
+            return self.count_slowly(lease.index(), |tally| tally.hits.add(1));
+        };
+        let hits = tally.hits.add(1);
+        if Telemetry::publishes_hit(hits) {
+            self.publish(tally);
+        }
+        hits
+    }
+
+    /// This thread's hits, if it has a tally of its own.
+    #[inline]
+    pub(super) fn own_hits(&self) -> u64 {
+        let tally = self.tallies.get(Lease::new().index());
+        tally.map_or(0, |tally| tally.hits.get())
+    }
+
+    fn for_each_tally(&self, visit: &mut dyn FnMut(&Tally)) {
+        self.tallies.for_each(visit);
+        let shared = self.shared.get().into_iter().flatten();
+        shared.for_each(|(_, tally)| visit(tally));
     }
 
     #[inline]
@@ -196,7 +238,7 @@ impl Meter {
     }
 
     pub fn len(&self) -> u64 {
-        self.room.entries.used() + self.room.borrowed.load(Relaxed)
+        self.room.entries.used() + self.room.overflow.len()
     }
 
     fn weight(&self) -> u64 {
@@ -209,7 +251,7 @@ impl Meter {
 
     /// The totals, which the metrics recorder is told as well.
     pub fn stats(&self) -> Stats {
-        self.tallies.for_each(&mut |tally| self.publish(tally));
+        self.for_each_tally(&mut |tally| self.publish(tally));
         self.totals()
     }
 
@@ -222,7 +264,7 @@ impl Meter {
             ..Stats::default()
         };
         let mut runs = 0;
-        self.tallies.for_each(&mut |tally| {
+        self.for_each_tally(&mut |tally| {
             stats.hits += tally.hits.get();
             stats.misses += tally.misses.get();
             stats.waits += tally.waits.get();
@@ -239,13 +281,9 @@ impl Meter {
 
     /// Called as the cache is dropped.
     pub(super) fn close(&self) {
-        for used in [
-            &self.room.entries.used,
-            &self.room.weight.used,
-            &self.room.borrowed,
-        ] {
-            used.store(0, Relaxed);
-        }
-        self.tallies.for_each(&mut |tally| self.publish(tally));
+        self.room.entries.used.store(0, Relaxed);
+        self.room.weight.used.store(0, Relaxed);
+        self.room.overflow.close();
+        self.for_each_tally(&mut |tally| self.publish(tally));
     }
 }

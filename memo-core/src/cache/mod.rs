@@ -11,16 +11,18 @@ use crate::key::query::{Borrows, Part, Shaped};
 use crate::key::shape::Whole;
 use crate::scoped::Scoped;
 pub use builder::{Builder, Cause};
-use engine::{Control, Engine, Start};
+use engine::{Engine, Start};
 pub use outcome::Status;
 use outcome::{Fallible, KeepErrors, Outcome, Plain};
 pub use policy::Policy;
 pub use stats::Stats;
 
+pub(crate) mod budget;
 mod builder;
 pub(crate) mod engine;
 pub(crate) mod expiry;
-mod flight;
+pub(crate) mod heap;
+mod load;
 pub(crate) mod meter;
 #[cfg(feature = "metrics")]
 mod metrics;
@@ -47,8 +49,8 @@ mod telemetry;
 /// ```
 ///
 /// # Panics
-/// A key's `Eq`, a value's `Clone`, `weigh` and the predicate of `invalidate_if` run under a lock, and
-/// must not block. From there, lookups in any cache find nothing and keep nothing, and changing one panics.
+/// A key's `Eq` and `Clone` and a value's `Clone` may run under a lock, and should not block.
+/// From there, lookups in any cache find nothing and keep nothing, and changing one panics.
 pub struct Cache<K, V> {
     engine: Scoped<Arc<Engine<K, V>>>,
     options: Builder<K, V>,
@@ -243,30 +245,40 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
             .invalidate(&Part::<Q, Borrows<K, M>>::new(key))
     }
 
-    /// Removes the values that `predicate` picks, and counts them. Kept errors go too, and no
-    /// computation that overlaps this call is stored: they have no value to test.
-    pub fn invalidate_if(&self, predicate: impl FnMut(&K, &V) -> bool) -> usize {
-        self.engine().invalidate_if(&mut erase_predicate(predicate))
+    /// Removes the values that `predicate` picks, and counts them. Kept errors go too.
+    ///
+    /// The predicate gets copies, with no lock held, and may see a value twice. A computation that
+    /// is running has no value to test yet, so this waits up to a second for it, and otherwise keeps
+    /// its result from being stored. It does not wait inside a body, or on a thread that runs tasks.
+    pub fn invalidate_if(&self, predicate: impl FnMut(&K, &V) -> bool) -> usize
+    where
+        K: Clone,
+    {
+        let engine = self.engine();
+        engine.copy_keys_with(|key| Box::new(key.clone()));
+        engine
+            .erased()
+            .invalidate_if(&mut erase_predicate(predicate))
     }
 
     /// Removes everything, and frees the memory. No computation that is running will be stored.
     pub fn clear(&self) {
-        self.engine().clear();
+        self.engine().erased().clear();
     }
 
     /// The bound on entries, if there is one.
     pub fn capacity(&self) -> Option<usize> {
-        self.engine().capacity()
+        self.engine().core.capacity()
     }
 
     /// Sets an exact bound on entries, and evicts down to it.
     pub fn set_capacity(&self, capacity: usize) {
-        self.engine().set_capacity(capacity);
+        self.engine().erased().set_capacity(capacity);
     }
 
     /// Drops all expired entries now, and counts them. Other traffic does so a little at a time.
     pub fn purge_expired(&self) -> usize {
-        self.engine().purge_expired()
+        self.engine().erased().purge_expired()
     }
 
     /// Copies of the entries that have not expired, in no particular order. No lock is held between
@@ -279,7 +291,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     }
 }
 
-/// A predicate for [`Control::invalidate_if`]. It picks nothing from a cache of other types.
+/// A predicate for an engine of any types. It picks nothing from a cache of other types.
 pub(crate) fn erase_predicate<K: 'static, V: 'static>(
     mut predicate: impl FnMut(&K, &V) -> bool,
 ) -> impl FnMut(&dyn Any, &dyn Any) -> bool {

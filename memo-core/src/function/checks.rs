@@ -20,7 +20,7 @@ pub enum Unchecked {}
 #[diagnostic::on_unimplemented(
     message = "`{T}` cannot be part of a memoized function's key",
     label = "needs `Clone + Eq + Hash + Send + Sync + 'static`",
-    note = "derive these traits or add them as bounds, compute the key with `key = ...`, or leave out an argument that does not affect the result with `skip(...)`"
+    note = "derive these traits or add them as bounds, name a reference in `within(...)` to share results among the calls that get it, compute the key with `key = ...`, or leave out an argument that does not affect the result with `skip(...)`"
 )]
 pub trait Argument<'a, T: ?Sized, Checked> {
     fn check(value: &'a T) -> Checked;
@@ -29,7 +29,7 @@ pub trait Argument<'a, T: ?Sized, Checked> {
 #[diagnostic::on_unimplemented(
     message = "`self` is part of a memoized method's key, and `{T}` cannot be",
     label = "needs `Clone + Eq + Hash + Send + Sync + 'static`",
-    note = "derive these traits, give each instance a `memo_core::Cache` with `cache = self.field`, or name what tells instances apart with `key = (self.id, ...)`"
+    note = "derive these traits, share results during one outermost call with `within(self)`, give each instance a `memo_core::Cache` with `cache = self.field`, or name what tells instances apart with `key = (self.id, ...)`"
 )]
 pub trait Receiver<'a, T: ?Sized, Checked> {
     fn check(value: &'a T) -> Checked;

@@ -17,10 +17,10 @@ use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::registry::FunctionCache;
-use super::site::{Configure, Instance, Site};
-use crate::cache::engine::{Control, Engine, Hash, Repay};
+use super::site::{self, Configure, Instance, Site};
+use crate::cache::Builder;
+use crate::cache::engine::{Change, Control, CopyKey, Engine, Hash};
 use crate::cache::outcome::Outcome;
-use crate::cache::{Builder, Cache};
 use crate::key::query::Query;
 use crate::raw::{Lease, TypeKey};
 use crate::scoped::current_sandbox;
@@ -66,12 +66,12 @@ impl<K, V> Deref for Local<K, V> {
     }
 }
 
-impl<K, V> Local<K, V> {
+impl<K: 'static, V: 'static> Local<K, V> {
     pub fn invalidate_on_other_threads(&self, query: &impl Query) {
         let hash = self.engine.core.hash(query);
         for mailbox in self.function.controls() {
             if !std::ptr::addr_eq(Arc::as_ptr(&mailbox), Arc::as_ptr(&self.mailbox)) {
-                mailbox.invalidate_hash(hash);
+                mailbox.apply(Change::InvalidateHash(hash));
             }
         }
     }
@@ -86,6 +86,7 @@ impl Site {
         _: &Q,
         _: &O,
         configure: Configure<Q::Stored, O::Value>,
+        heap: fn(&O::Value) -> usize,
     ) -> Rc<Local<Q::Stored, O::Value>> {
         let instance = Instance::of::<Marker>();
         let address = (instance.id, current_sandbox());
@@ -95,7 +96,8 @@ impl Site {
             self.create_local(
                 instance,
                 address,
-                options.get_or_init(|| configure(Cache::builder())),
+                options.get_or_init(|| site::options(configure, heap)),
+                site::copy_key::<Q>,
             )
         });
         local.mailbox.read(&local.engine);
@@ -103,11 +105,12 @@ impl Site {
     }
 
     #[cold]
-    fn create_local<K: 'static, V: 'static>(
+    fn create_local<K: 'static, V: Clone + 'static>(
         &self,
         instance: Instance,
         address: Address,
         options: &Builder<K, V>,
+        copy_key: CopyKey<K>,
     ) -> Rc<Local<K, V>> {
         let mailbox = Arc::new(Mailbox {
             address,
@@ -116,6 +119,7 @@ impl Site {
         });
         let control = Arc::downgrade(&mailbox);
         let engine = Engine::new(options, control.clone());
+        engine.copy_keys_with(copy_key);
         let function = self.enrol(instance, &engine.core, None, control);
         let local = Rc::new(Local {
             engine,
@@ -133,6 +137,7 @@ struct Mail {
     clear: bool,
     purge: bool,
     capacity: Option<usize>,
+    overflow: Option<u64>,
     invalid: Vec<Hash>,
 }
 
@@ -147,98 +152,56 @@ impl Mailbox {
     fn read(&self, engine: &dyn Control) {
         // A call from under a lock cannot change the cache, and does not read it either.
         if self.has_mail.load(Acquire) && !Lease::new().holds_a_lock() {
-            self.apply(engine);
+            self.deliver(engine);
         }
     }
 
     #[cold]
-    fn apply(&self, engine: &dyn Control) {
+    fn deliver(&self, engine: &dyn Control) {
         // One change at a time: a listener may call the function, or panic, between any two.
         loop {
             let mut mail = self.mail.lock();
-            if mem::take(&mut mail.clear) {
-                drop(mail);
-                engine.clear();
+            let change = if mem::take(&mut mail.clear) {
+                Change::Clear
             } else if let Some(hash) = mail.invalid.pop() {
-                drop(mail);
-                engine.invalidate_hash(hash);
+                Change::InvalidateHash(hash)
             } else if let Some(capacity) = mail.capacity.take() {
-                drop(mail);
-                engine.set_capacity(capacity);
+                Change::SetCapacity(capacity)
+            } else if let Some(bytes) = mail.overflow.take() {
+                Change::ShrinkOverflow(bytes)
             } else if mem::take(&mut mail.purge) {
-                drop(mail);
-                engine.purge_expired();
+                Change::PurgeExpired
             } else {
                 return self.has_mail.store(false, Release);
-            }
-        }
-    }
-
-    /// Acts on the engine at once if it is this thread's. Otherwise leaves mail.
-    fn send<T: Default>(
-        &self,
-        act: impl FnOnce(&dyn Control) -> T,
-        write: impl FnOnce(&mut Mail),
-    ) -> T {
-        match find(self.address) {
-            Some(local) if std::ptr::eq(local.parts().1, self) => {
-                self.read(local.parts().0);
-                act(local.parts().0)
-            }
-            _ => {
-                let mut mail = self.mail.lock();
-                write(&mut mail);
-                if mail.clear || mail.invalid.len() > MAX_UNREAD {
-                    (mail.clear, mail.invalid) = (true, Vec::new());
-                }
-                self.has_mail.store(true, Release);
-                T::default()
-            }
+            };
+            drop(mail);
+            engine.apply(change);
         }
     }
 }
 
 impl Control for Mailbox {
-    fn clear(&self) {
-        self.send(|engine| engine.clear(), |mail| mail.clear = true);
-    }
-
-    fn set_capacity(&self, capacity: usize) {
-        self.send(
-            |engine| engine.set_capacity(capacity),
-            |mail| mail.capacity = Some(capacity),
-        );
-    }
-
-    fn purge_expired(&self) -> usize {
-        self.send(|engine| engine.purge_expired(), |mail| mail.purge = true)
-    }
-
-    /// The predicate cannot be sent, so other threads forget everything.
-    fn invalidate_if(&self, predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool) -> usize {
-        self.send(
-            |engine| engine.invalidate_if(predicate),
-            |mail| mail.clear = true,
-        )
-    }
-
-    fn invalidate_hash(&self, hash: Hash) {
-        self.send(
-            |engine| engine.invalidate_hash(hash),
-            |mail| mail.invalid.push(hash),
-        );
-    }
-
-    fn pause(&self) {}
-
-    /// The thread could not be paused, so it forgets what it has stored meanwhile.
-    fn resume(&self) {
-        self.clear();
-    }
-}
-
-impl Repay for Mailbox {
-    fn repay(&self, loan: u32) {
-        self.send(|engine| engine.repay(loan), |_| ());
+    /// Acts on the engine at once if it is this thread's. Otherwise leaves mail.
+    fn apply(&self, change: Change<'_, '_>) -> usize {
+        if let Some(local) = find(self.address).filter(|local| std::ptr::eq(local.parts().1, self))
+        {
+            self.read(local.parts().0);
+            return local.parts().0.apply(change);
+        }
+        let mut mail = self.mail.lock();
+        match change {
+            // A predicate cannot be sent, and the thread cannot be paused, so it forgets everything.
+            Change::Clear | Change::InvalidateIf(_) | Change::Resume => mail.clear = true,
+            Change::SetCapacity(capacity) => mail.capacity = Some(capacity),
+            Change::PurgeExpired => mail.purge = true,
+            Change::InvalidateHash(hash) => mail.invalid.push(hash),
+            Change::ShrinkOverflow(bytes) => mail.overflow = Some(bytes),
+            Change::Pause => {}
+        }
+        if mail.clear || mail.invalid.len() > MAX_UNREAD {
+            (mail.clear, mail.invalid) = (true, Vec::new());
+        }
+        self.has_mail.store(true, Release);
+        0
     }
 }

@@ -7,3 +7,4 @@ pub(crate) mod local;
 pub(crate) mod registry;
 pub(crate) mod returns;
 pub(crate) mod site;
+pub(crate) mod within;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::cache::Stats;
-use crate::cache::engine::{Paused, SharedControl};
+use crate::cache::engine::{Change, Paused, SharedControl};
 use crate::cache::meter::Meter;
 use crate::scoped::Scoped;
 
@@ -25,9 +25,16 @@ pub(super) fn all() -> Vec<FunctionCache> {
 
 /// Empties the memory of every memoized function.
 pub fn clear_all() {
-    let caches: Vec<_> = all().iter().flat_map(FunctionCache::controls).collect();
+    clear_together(all().into_iter());
+}
+
+/// One cache may be refilled from another that has yet to be cleared, so all are paused first.
+pub(super) fn clear_together(functions: impl Iterator<Item = FunctionCache>) {
+    let caches: Vec<_> = functions.flat_map(|function| function.controls()).collect();
     let _paused: Vec<_> = caches.iter().map(|cache| Paused::new(&**cache)).collect();
-    caches.iter().for_each(|cache| cache.clear());
+    caches
+        .iter()
+        .for_each(|cache| _ = cache.apply(Change::Clear));
 }
 
 /// The cache of one memoized function, or of one instantiation of a generic one.
@@ -98,7 +105,7 @@ impl FunctionCache {
         let capacity = members.capacity;
         drop(members);
         if let Some((capacity, control)) = capacity.zip(control.upgrade()) {
-            control.set_capacity(capacity);
+            control.apply(Change::SetCapacity(capacity));
         }
     }
 
@@ -119,7 +126,7 @@ impl FunctionCache {
     ) -> usize {
         self.controls()
             .iter()
-            .map(|cache| cache.invalidate_if(predicate))
+            .map(|cache| cache.apply(Change::InvalidateIf(predicate)))
             .sum()
     }
 
@@ -167,7 +174,7 @@ impl FunctionCache {
 
     /// See [`Cache::clear`](crate::Cache::clear).
     pub fn clear(&self) {
-        self.controls().iter().for_each(|cache| cache.clear());
+        clear_together([self.clone()].into_iter());
     }
 
     /// See [`Cache::set_capacity`](crate::Cache::set_capacity).
@@ -175,14 +182,14 @@ impl FunctionCache {
         self.0.members.lock().capacity = Some(capacity);
         self.controls()
             .iter()
-            .for_each(|cache| cache.set_capacity(capacity));
+            .for_each(|cache| _ = cache.apply(Change::SetCapacity(capacity)));
     }
 
     /// See [`Cache::purge_expired`](crate::Cache::purge_expired).
     pub fn purge_expired(&self) -> usize {
         self.controls()
             .iter()
-            .map(|cache| cache.purge_expired())
+            .map(|cache| cache.apply(Change::PurgeExpired))
             .sum()
     }
 }

@@ -7,8 +7,8 @@ use std::sync::{Arc, Weak};
 use once_cell::race::OnceRef;
 use parking_lot::Mutex;
 
-use super::registry::FunctionCache;
-use crate::cache::engine::{Core, Engine, SharedControl};
+use super::registry::{FunctionCache, clear_together};
+use crate::cache::engine::{CopyKey, Core, Engine, SharedControl};
 use crate::cache::outcome::SharedOutcome;
 use crate::cache::{Builder, Cache, Stats};
 use crate::key::query::Query;
@@ -17,6 +17,14 @@ use crate::scoped::{Scoped, current_sandbox};
 
 /// Applies the attribute's options. It is a plain function, so it cannot use an argument.
 pub type Configure<K, V> = fn(Builder<K, V>) -> Builder<K, V>;
+
+pub(super) fn options<K, V>(configure: Configure<K, V>, heap: fn(&V) -> usize) -> Builder<K, V> {
+    configure(Cache::builder().with_heap(heap))
+}
+
+pub(super) fn copy_key<Q: Query>(key: &Q::Stored) -> Box<dyn Any> {
+    Box::new(<Q as Query>::to_owned(key))
+}
 
 /// One instantiation of a function, known by the type of a closure in it.
 #[derive(Clone, Copy)]
@@ -94,47 +102,64 @@ impl Site {
         _: &Q,
         _: &O,
         configure: Configure<Q::Stored, O::Value>,
+        heap: fn(&O::Value) -> usize,
     ) -> &'static Engine<Q::Stored, O::Value> {
-        self.find(TypeKey::of::<Marker>(), type_name::<Marker>(), configure)
+        self.find::<Q, _>(
+            TypeKey::of::<Marker>(),
+            type_name::<Marker>(),
+            configure,
+            heap,
+        )
     }
 
     /// Apart from `shared`, so that functions with the same types share its code.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn find<K: Send + Sync + 'static, V: Send + Sync + 'static>(
+    fn find<Q: Query, V: Clone + Send + Sync + 'static>(
         &self,
-        key: TypeKey<Engines<K, V>>,
+        key: TypeKey<Engines<Q::Stored, V>>,
         marker_name: &'static str,
-        configure: Configure<K, V>,
-    ) -> &'static Engine<K, V> {
+        configure: Configure<Q::Stored, V>,
+        heap: fn(&V) -> usize,
+    ) -> &'static Engine<Q::Stored, V> {
         let id = key.id();
         let cell = self.statics.get(key);
-        match cell.usual.get().filter(|_| current_sandbox().is_none()) {
-            Some(engine) => engine,
-            None => self.create(cell, Instance { id, marker_name }, configure),
+        match cell.usual.get() {
+            Some(engine) if current_sandbox().is_none() => engine,
+            _ => self.create::<Q, V>(cell, Instance { id, marker_name }, configure, heap),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn create<K: Send + Sync + 'static, V: Send + Sync + 'static>(
+    fn create<Q: Query, V: Clone + Send + Sync + 'static>(
         &self,
-        cell: &'static Engines<K, V>,
+        cell: &'static Engines<Q::Stored, V>,
         instance: Instance,
-        configure: Configure<K, V>,
-    ) -> &'static Engine<K, V> {
-        let engine = cell.all.get_or_init(|| {
-            let engine = Engine::shared(&configure(Cache::builder()));
-            self.enrol(
-                instance,
-                &engine.core,
-                None,
-                Arc::<Engine<K, V>>::downgrade(&engine),
-            );
-            engine
-        });
+        configure: Configure<Q::Stored, V>,
+        heap: fn(&V) -> usize,
+    ) -> &'static Engine<Q::Stored, V> {
+        let engine = (cell.all)
+            .get_or_init(|| self.new_engine(instance, &options(configure, heap), copy_key::<Q>));
         if current_sandbox().is_none() {
             let _ = cell.usual.set(engine);
         }
+        engine
+    }
+
+    pub(super) fn new_engine<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static>(
+        &self,
+        instance: Instance,
+        options: &Builder<K, V>,
+        copy_key: CopyKey<K>,
+    ) -> Arc<Engine<K, V>> {
+        let engine = Engine::shared(options);
+        engine.copy_keys_with(copy_key);
+        self.enrol(
+            instance,
+            &engine.core,
+            None,
+            Arc::<Engine<K, V>>::downgrade(&engine),
+        );
         engine
     }
 
@@ -150,6 +175,7 @@ impl Site {
     ) -> &'a Arc<Engine<Q::Stored, O::Value>> {
         let (engine, instance) = (cache.engine(), Instance::of::<Marker>());
         if engine.core.owner.get() != Some(&instance.id) {
+            engine.copy_keys_with(copy_key::<Q>);
             self.claim(instance, engine, configure);
         }
         engine
@@ -228,7 +254,7 @@ impl Site {
     }
 
     pub fn clear(&self) {
-        self.caches().for_each(|cache| cache.clear());
+        clear_together(self.caches());
     }
 
     pub fn len(&self) -> usize {

@@ -4,10 +4,15 @@ use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+pub(crate) mod address;
 mod block;
 pub(crate) mod infer;
+pub(crate) mod input;
+mod intern;
 mod maps;
+pub(crate) mod passed;
 pub(crate) mod query;
+pub(crate) mod seed;
 pub(crate) mod shape;
 
 /// A type that can be a key: anything with `Hash` and `Eq`; floats, compared by their bits; and

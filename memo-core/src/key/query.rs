@@ -5,7 +5,7 @@ use std::borrow::Borrow;
 use std::hash::Hasher;
 use std::marker::PhantomData;
 
-use super::shape::Shape;
+use super::shape::{Shape, heap_of};
 use super::{Key, for_each_tuple};
 
 /// Enough of a key to find its entry.
@@ -18,10 +18,24 @@ pub trait Lookup {
 
 /// Enough of a key to make its entry too.
 pub trait Query: Lookup {
+    /// The key as the user's closures see it.
+    type Owned: 'static;
     fn store(&self) -> Self::Stored;
     fn same(a: &Self::Stored, b: &Self::Stored) -> bool;
     /// As [`Lookup::hash`] does for a query that matches it.
     fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H);
+    fn to_owned(stored: &Self::Stored) -> Self::Owned;
+    /// About how many bytes [`store`](Self::store) has just allocated.
+    fn heap(&self) -> usize;
+
+    /// Whether it has a reference that no enclosing call has [listed](super::passed).
+    #[inline(always)]
+    fn brings_an_input(&self) -> bool {
+        false
+    }
+    /// Lists its references.
+    #[inline(always)]
+    fn pass_down(&self, _stored: &Self::Stored) {}
 }
 
 /// A borrowed key. `How` says how it relates to the stored one: [`Shaped`] or [`Borrows`].
@@ -35,6 +49,11 @@ impl<'a, T: ?Sized, How> Part<'a, T, How> {
     #[inline]
     pub(crate) fn new(value: &'a T) -> Self {
         Self(value, PhantomData)
+    }
+
+    #[inline]
+    pub(super) fn value(&self) -> &'a T {
+        self.0
     }
 }
 
@@ -52,6 +71,8 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>> Lookup for Part<'_, 
 }
 
 impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>> Query for Part<'_, T, Shaped<S>> {
+    type Owned = S::Stored;
+
     #[inline]
     fn store(&self) -> S::Stored {
         S::store(self.0)
@@ -62,6 +83,13 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>> Query for Part<'_, T
     }
     fn hash_stored<H: Hasher>(stored: &S::Stored, hasher: &mut H) {
         S::hash_stored(stored, hasher);
+    }
+    fn to_owned(stored: &S::Stored) -> S::Stored {
+        S::copy(stored)
+    }
+    #[inline]
+    fn heap(&self) -> usize {
+        heap_of::<T, S>(self.0)
     }
 }
 
@@ -94,6 +122,8 @@ impl Lookup for () {
 }
 
 impl Query for () {
+    type Owned = ();
+
     #[inline]
     fn store(&self) {}
     #[inline]
@@ -101,6 +131,11 @@ impl Query for () {
         true
     }
     fn hash_stored<H: Hasher>((): &(), _: &mut H) {}
+    fn to_owned((): &()) {}
+    #[inline]
+    fn heap(&self) -> usize {
+        0
+    }
 }
 
 macro_rules! tuple {
@@ -119,6 +154,8 @@ macro_rules! tuple {
         }
 
         impl<$($T: Query),*> Query for ($($T,)*) {
+            type Owned = ($($T::Owned,)*);
+
             #[inline]
             fn store(&self) -> Self::Stored {
                 ($(self.$index.store(),)*)
@@ -129,6 +166,21 @@ macro_rules! tuple {
             }
             fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H) {
                 $($T::hash_stored(&stored.$index, hasher);)*
+            }
+            fn to_owned(stored: &Self::Stored) -> Self::Owned {
+                ($(<$T as Query>::to_owned(&stored.$index),)*)
+            }
+            #[inline]
+            fn heap(&self) -> usize {
+                0 $(+ self.$index.heap())*
+            }
+            #[inline]
+            fn brings_an_input(&self) -> bool {
+                $(self.$index.brings_an_input())||*
+            }
+            #[inline]
+            fn pass_down(&self, stored: &Self::Stored) {
+                $(self.$index.pass_down(&stored.$index);)*
             }
         }
     };

@@ -23,6 +23,32 @@ pub trait Shape<T: ?Sized> {
     fn same(a: &Self::Stored, b: &Self::Stored) -> bool;
     /// As `hash` does for a value that matches it.
     fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H);
+    fn copy(stored: &Self::Stored) -> Self::Stored;
+}
+
+/// About how many bytes a copy of the value owns. A key shows its hasher all that it holds, so this
+/// works for any type.
+#[inline]
+pub(super) fn heap_of<T: ?Sized, S: Shape<T>>(value: &T) -> usize {
+    let mut size = Size(0);
+    if std::mem::needs_drop::<S::Stored>() {
+        S::hash(value, &mut size);
+    }
+    size.0
+}
+
+struct Size(usize);
+
+impl Hasher for Size {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        // A piece is most often a field, a string or a list, with some overhead of its own.
+        self.0 += bytes.len() + 8;
+    }
+
+    fn finish(&self) -> u64 {
+        self.0 as u64
+    }
 }
 
 /// A value with no borrows inside.
@@ -57,6 +83,9 @@ impl<M, T: Key<M> + ToOwned + ?Sized> Shape<T> for Whole<M> {
     }
     fn hash_stored<H: Hasher>(stored: &T::Owned, hasher: &mut H) {
         T::hash_key(stored.borrow(), hasher);
+    }
+    fn copy(stored: &T::Owned) -> T::Owned {
+        T::to_owned(stored.borrow())
     }
 }
 
@@ -94,6 +123,9 @@ impl Shape<str> for Text {
     fn hash_stored<H: Hasher>(stored: &String, hasher: &mut H) {
         stored.hash(hasher);
     }
+    fn copy(stored: &String) -> String {
+        stored.clone()
+    }
 }
 
 impl<T: Deref, S: Shape<T::Target>> Shape<T> for Behind<S> {
@@ -117,6 +149,9 @@ impl<T: Deref, S: Shape<T::Target>> Shape<T> for Behind<S> {
     }
     fn hash_stored<H: Hasher>(stored: &S::Stored, hasher: &mut H) {
         S::hash_stored(stored, hasher);
+    }
+    fn copy(stored: &S::Stored) -> S::Stored {
+        S::copy(stored)
     }
 }
 
@@ -144,6 +179,9 @@ impl<T, S: Shape<T>> Shape<Option<T>> for Maybe<S> {
         std::mem::discriminant(stored).hash(hasher);
         stored.iter().for_each(|item| S::hash_stored(item, hasher));
     }
+    fn copy(stored: &Self::Stored) -> Self::Stored {
+        stored.as_ref().map(S::copy)
+    }
 }
 
 /// Hashes as `[S::Stored]` does. A macro, since the items go to one of two types of hasher.
@@ -161,7 +199,7 @@ macro_rules! hash_list {
 }
 
 macro_rules! sequence {
-    ([$($generics:tt)*] $type:ty => $stored:ty, |$value:ident| $store:expr) => {
+    ([$($generics:tt)*] $type:ty => $stored:ty, |$value:ident, $each:ident| $map:expr) => {
         impl<T, S: Shape<T>, $($generics)*> Shape<$type> for Each<S> {
             type Stored = $stored;
 
@@ -175,7 +213,8 @@ macro_rules! sequence {
             }
             #[inline]
             fn store($value: &$type) -> $stored {
-                $store
+                let $each = S::store;
+                $map
             }
             #[inline]
             fn same(a: &$stored, b: &$stored) -> bool {
@@ -184,11 +223,15 @@ macro_rules! sequence {
             fn hash_stored<H: Hasher>(stored: &$stored, hasher: &mut H) {
                 hash_list!(stored, S::hash_stored, hasher);
             }
+            fn copy($value: &$stored) -> $stored {
+                let $each = S::copy;
+                $map
+            }
         }
     };
 }
-sequence!([] [T] => Vec<S::Stored>, |items| items.iter().map(S::store).collect());
-sequence!([const N: usize] [T; N] => [S::Stored; N], |items| items.each_ref().map(S::store));
+sequence!([] [T] => Vec<S::Stored>, |items, each| items.iter().map(each).collect());
+sequence!([const N: usize] [T; N] => [S::Stored; N], |items, each| items.each_ref().map(each));
 
 macro_rules! tuple {
     ($($index:tt $T:ident $S:ident)*) => {
@@ -213,6 +256,9 @@ macro_rules! tuple {
             }
             fn hash_stored<H: Hasher>(stored: &Self::Stored, hasher: &mut H) {
                 $($S::hash_stored(&stored.$index, hasher);)*
+            }
+            fn copy(stored: &Self::Stored) -> Self::Stored {
+                ($($S::copy(&stored.$index),)*)
             }
         }
     };

@@ -96,7 +96,8 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Miss<K, V> {
         let errand = self
             .errand
             .take()
-            .filter(|_| self.in_memory.is_in_flight())?;
+            .filter(|_| self.in_memory.is_reserved())?;
+        self.in_memory.note_verdict();
         let errand = self
             .errand
             .insert(block_here(errand.inquire(self.in_memory.patience())));
@@ -110,7 +111,11 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Miss<K, V> {
         (result, status): (R, Status),
     ) -> Done<R> {
         let failure = self.errand.take().and_then(|errand| {
-            let ending = errand.ending(outcome.value(&result), status);
+            let ending = errand.ending(
+                outcome.value(&result),
+                status,
+                self.in_memory.accepted_ttl(),
+            );
             block_here(errand.conclude(ending))
         });
         Done(result, status, failure)

@@ -118,15 +118,19 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
         Some(Done(outcome.wrap(value), Status::Stored, self.account()))
     }
 
-    pub(super) fn ending(&self, value: Option<&V>, status: Status) -> Ending {
-        let (engine, at) = (self.instance.engine, Instant::now());
+    pub(super) fn ending(
+        &self,
+        value: Option<&V>,
+        status: Status,
+        accepted_ttl: Option<u64>,
+    ) -> Ending {
+        let at = Instant::now();
         let Some(value) = value.filter(|_| status == Status::Computed) else {
             return Ending::Failed;
         };
-        if self.findings.ticket.is_none() || !engine.accepts(value) {
+        let Some(ttl) = accepted_ttl.filter(|_| self.has_ticket()) else {
             return Ending::Unkept(None);
-        }
-        let ttl = engine.ttl_of(value);
+        };
         match self.instance.encode(value) {
             Ok(bytes) => Ending::Value { bytes, ttl, at },
             Err(error) => Ending::Unkept(Some(error)),

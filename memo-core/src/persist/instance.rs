@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::entry::Entry;
 use super::function::Function;
 use super::identity::{Place, unnameable};
-use crate::cache::engine::{Control, Engine};
+use crate::cache::engine::Engine;
 use crate::cache::meter::StoreCount;
 use crate::key::query::{Lookup, Query};
 use crate::raw::TypeKey;
@@ -182,7 +182,7 @@ impl<K: Send + Sync, V: Send + Sync> Memory for Instance<K, V> {
     }
 
     fn clear(&self) {
-        self.engine.clear();
+        self.engine.erased().clear();
     }
 
     fn fail(&self, error: &Error) {

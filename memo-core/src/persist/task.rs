@@ -76,8 +76,9 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Stage<K, V> {
                 Poll::Ready(None) => {}
             }
             if let Stage::Joining(errand) = mem::replace(self, Stage::Computing(None))
-                && running.as_mut().parts().0.is_in_flight()
+                && running.as_mut().parts().0.is_reserved()
             {
+                running.as_mut().parts().0.note_verdict();
                 *self = Stage::Inquiring(Box::pin(
                     errand.inquire(running.as_mut().parts().0.patience()),
                 ));
@@ -111,8 +112,9 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Stage<K, V> {
         let Stage::Computing(Some(mut errand)) = mem::replace(self, Stage::Computing(None)) else {
             return Poll::Ready(Done(result, status, None));
         };
-        let value = running.as_mut().parts().1.value(&result);
-        match (errand.ending(value, status), value) {
+        let (miss, outcome) = running.as_mut().parts();
+        let value = outcome.value(&result);
+        match (errand.ending(value, status, miss.accepted_ttl()), value) {
             (ending @ (Ending::Value { .. } | Ending::Unkept(_)), Some(value))
                 if errand.has_ticket() =>
             {

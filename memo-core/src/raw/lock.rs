@@ -30,16 +30,18 @@ pub const LOCKED: u64 = 1 << 63;
 pub const FENCED: u64 = 1 << 62;
 /// No writer has met another thread's reads since a reader last checked.
 const QUIET: u64 = 1 << 61;
+/// About 50 ms.
+const PAUSES_PER_TURN: u32 = 256;
 const ALL_ABSENT: u64 = (1 << GROUPS) - 1;
 
 #[repr(C, align(64))]
-pub struct Lock<T> {
+pub struct Lock<T: ?Sized> {
     state: AtomicU64,
     data: UnsafeCell<T>,
 }
 
 // SAFETY: as for any reader-writer lock: readers share `&T`, and writers on any thread get `&mut T`.
-unsafe impl<T: Send + Sync> Sync for Lock<T> {}
+unsafe impl<T: Send + Sync + ?Sized> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     pub fn new(data: T) -> Self {
@@ -48,7 +50,9 @@ impl<T> Lock<T> {
             data: UnsafeCell::new(data),
         }
     }
+}
 
+impl<T: ?Sized> Lock<T> {
     /// Starts a read, unless this thread has no [`Lease`] yet or already holds a lock.
     #[inline]
     pub fn read(&self) -> Option<ReadGuard<'_, T>> {
@@ -90,16 +94,29 @@ impl<T> Lock<T> {
 
     /// # Panics
     /// If this thread already holds a lock.
-    #[inline(always)]
+    #[inline]
     pub fn write(&self) -> WriteGuard<'_, T> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.try_write(PAUSES_PER_TURN) {
+                Some(guard) => return guard,
+                // The reader that is in the way may be waiting for one that this has kept out.
+                None => (0..PAUSES_PER_TURN / 8).for_each(|_| backoff.pause()),
+            }
+        }
+    }
+
+    /// Like `write`, but it gives up after this many pauses for one other thread.
+    #[inline(always)]
+    pub fn try_write(&self, patience: u32) -> Option<WriteGuard<'_, T>> {
         let lease = Lease::new();
-        let unlocked = lock(&self.state, &lease);
+        let unlocked = lock(&self.state, &lease, patience)?;
         lease.reader.holding.store(BUSY, Release);
-        WriteGuard {
+        Some(WriteGuard {
             lock: self,
             unlocked,
             lease,
-        }
+        })
     }
 }
 
@@ -156,36 +173,36 @@ fn count_fenced_read(state: &AtomicU64, seen: u64, reader: &Reader) {
 }
 
 /// Takes the lock and waits out its readers. Returns the state to unlock with.
-#[inline(always)]
-fn lock(state: &AtomicU64, lease: &Lease) -> u64 {
+#[inline]
+fn lock(state: &AtomicU64, lease: &Lease, patience: u32) -> Option<u64> {
     lease.assert_holds_no_lock();
     let mut seen = state.load(Relaxed) & !LOCKED;
     if state
         .compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)
         .is_err()
     {
-        seen = lock_slowly(state);
+        seen = lock_slowly(state, patience)?;
     }
     let own = lease.reader.group_bit();
     let alone = (seen | own) & ALL_ABSENT == ALL_ABSENT && Reader::count() <= GROUPS;
     let mode = if alone {
         seen
     } else {
-        wait_for_readers(state, seen, lease.reader)
+        wait_for_readers(state, seen, lease.reader, patience)?
     };
     // Marking itself absent spares the next writer a look at this thread's record. Without fences
     // it would cost this thread's next read more than that.
-    if mode & FENCED == 0 {
+    Some(if mode & FENCED == 0 {
         (mode | ALL_ABSENT) & !own
     } else {
         mode | ALL_ABSENT
-    }
+    })
 }
 
 #[cold]
-fn lock_slowly(state: &AtomicU64) -> u64 {
+fn lock_slowly(state: &AtomicU64, patience: u32) -> Option<u64> {
     let mut backoff = Backoff::default();
-    loop {
+    for _ in 0..patience {
         backoff.pause();
         let seen = state.load(Relaxed);
         if seen & LOCKED == 0
@@ -193,22 +210,16 @@ fn lock_slowly(state: &AtomicU64) -> u64 {
                 .compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)
                 .is_ok()
         {
-            return seen;
+            return Some(seen);
         }
     }
+    None
 }
 
-/// Returns the state with `FENCED` and `QUIET` as they should be after this write.
+/// Returns the state with `FENCED` and `QUIET` as they should be after this write. If it gives
+/// up, it unlocks.
 #[inline(never)]
-fn wait_for_readers(state: &AtomicU64, seen: u64, writer: &Reader) -> u64 {
-    /// Puts the state back if the barrier panics.
-    struct Restore<'a>(&'a AtomicU64, u64);
-    impl Drop for Restore<'_> {
-        fn drop(&mut self) {
-            self.0.store(self.1, Release);
-        }
-    }
-
+fn wait_for_readers(state: &AtomicU64, seen: u64, writer: &Reader, patience: u32) -> Option<u64> {
     let mut present = !seen & ALL_ABSENT;
     let mut met_a_reader = false;
     while present != 0 {
@@ -219,32 +230,35 @@ fn wait_for_readers(state: &AtomicU64, seen: u64, writer: &Reader) -> u64 {
                 met_a_reader = true;
                 fence(SeqCst);
                 if seen & FENCED == 0 {
-                    let restore = Restore(state, seen);
                     barrier();
-                    std::mem::forget(restore);
                 }
             }
-            let mut backoff = Backoff::default();
+            let (mut backoff, mut pauses) = (Backoff::default(), 0..patience);
             // Acquire pairs with the store that ends a read.
             while reader.holding.load(Acquire) == address(state) {
+                if pauses.next().is_none() {
+                    // Readers are still inside, so none may be marked absent.
+                    state.store(seen, Release);
+                    return None;
+                }
                 backoff.pause();
             }
         }
     }
-    if met_a_reader {
+    Some(if met_a_reader {
         (seen | FENCED) & !QUIET
     } else {
         seen
-    }
+    })
 }
 
-pub struct ReadGuard<'a, T> {
+pub struct ReadGuard<'a, T: ?Sized> {
     lock: &'a Lock<T>,
     reader: &'static Reader,
     stays_on_thread: PhantomData<*const ()>,
 }
 
-impl<T> ReadGuard<'_, T> {
+impl<T: ?Sized> ReadGuard<'_, T> {
     /// See [`Lease::index`].
     #[inline]
     pub fn thread(&self) -> usize {
@@ -252,7 +266,7 @@ impl<T> ReadGuard<'_, T> {
     }
 }
 
-impl<T> Deref for ReadGuard<'_, T> {
+impl<T: ?Sized> Deref for ReadGuard<'_, T> {
     type Target = T;
 
     #[inline]
@@ -262,28 +276,20 @@ impl<T> Deref for ReadGuard<'_, T> {
     }
 }
 
-impl<T> Drop for ReadGuard<'_, T> {
+impl<T: ?Sized> Drop for ReadGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.reader.holding.store(NOTHING, Release);
     }
 }
 
-pub struct WriteGuard<'a, T> {
+pub struct WriteGuard<'a, T: ?Sized> {
     lock: &'a Lock<T>,
     unlocked: u64,
     lease: Lease,
 }
 
-impl<T> WriteGuard<'_, T> {
-    /// See [`Lease::index`].
-    #[inline]
-    pub fn thread(&self) -> usize {
-        self.lease.index()
-    }
-}
-
-impl<T> Deref for WriteGuard<'_, T> {
+impl<T: ?Sized> Deref for WriteGuard<'_, T> {
     type Target = T;
 
     #[inline]
@@ -293,7 +299,7 @@ impl<T> Deref for WriteGuard<'_, T> {
     }
 }
 
-impl<T> DerefMut for WriteGuard<'_, T> {
+impl<T: ?Sized> DerefMut for WriteGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as in `deref`, and the guard is borrowed uniquely.
@@ -301,7 +307,7 @@ impl<T> DerefMut for WriteGuard<'_, T> {
     }
 }
 
-impl<T> Drop for WriteGuard<'_, T> {
+impl<T: ?Sized> Drop for WriteGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.lock.state.store(self.unlocked, Release);

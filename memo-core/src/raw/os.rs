@@ -38,12 +38,9 @@ pub fn register_barrier() -> bool {
         && membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
 }
 
-/// Acts as a `SeqCst` fence in every thread of the process, wherever it is.
-pub fn barrier() {
-    assert!(
-        membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED),
-        "the `membarrier` system call was allowed and is now refused; let it through the sandbox"
-    );
+/// Acts as a `SeqCst` fence in every thread of the process, wherever it is, unless it is refused.
+pub fn barrier() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
 }
 
 fn membarrier(command: libc::c_int) -> bool {

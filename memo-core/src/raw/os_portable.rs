@@ -27,6 +27,6 @@ pub fn register_barrier() -> bool {
     false
 }
 
-pub fn barrier() {
+pub fn barrier() -> bool {
     unreachable!("no lock drops its fences unless the barrier was registered");
 }

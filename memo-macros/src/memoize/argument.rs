@@ -7,8 +7,9 @@ use syn::{
     Attribute, Error, Expr, FnArg, Pat, PatType, Receiver, ReceiverKind, Result, Type, parse_quote,
 };
 
+use super::hints::Hints;
 use crate::options::Options;
-use crate::syntax::{cfgs, subpatterns};
+use crate::syntax::{bare, cfgs, subpatterns};
 use crate::tokens::{hidden, may_mention};
 
 pub struct Argument {
@@ -25,6 +26,10 @@ pub struct Argument {
     /// The variables that the body sees.
     pub bindings: Vec<Ident>,
     pub skipped: bool,
+    /// It is named in `within`.
+    pub is_within: bool,
+    /// For a reference that nested calls may recognise: how keys hold it.
+    pub holding: Option<Ident>,
     /// Neither the body nor an option names it, and the compiler would say so.
     pub is_unused: bool,
 }
@@ -72,10 +77,53 @@ impl Argument {
             pattern: None,
             bindings,
             skipped,
+            is_within: false,
+            holding: None,
             is_unused: false,
         };
         argument.name_the_whole(parameter, options, body);
         Ok(argument)
+    }
+
+    /// Decides what the runtime does about a shared reference.
+    pub fn classify(&mut self, options: &Options, hints: &Hints) -> Result<()> {
+        let reference = match bare(&self.ty) {
+            Type::Reference(reference) if reference.mutability.is_none() => Some(reference),
+            _ => None,
+        };
+        let is_named = |within: &&Ident| {
+            self.bindings
+                .iter()
+                .any(|name| name.unraw() == within.unraw())
+        };
+        if let Some(within) = options.names("within").iter().find(is_named) {
+            let problem = if self.skipped {
+                "it is in `skip` too; remove one"
+            } else if reference.is_none() || !self.bindings.contains(&self.name) {
+                "it tells inputs apart by address; make the argument a plain `&` reference"
+            } else {
+                self.is_within = true;
+                return Ok(());
+            };
+            return Err(Error::new(
+                within.span(),
+                format!("`within` cannot take `{within}`: {problem}"),
+            ));
+        }
+        // These options show stored keys to the user's code, as the owned arguments.
+        let is_shown = ["cache", "persist", "weigh", "on_evict"]
+            .iter()
+            .any(|option| options.has(option));
+        let is_borrowed = reference.is_some_and(|reference| {
+            (reference.lifetime.as_ref()).is_none_or(|lifetime| lifetime.ident != "static")
+        });
+        let holding = if hints.is_passed_down(&self.name) {
+            "Always"
+        } else {
+            "Sometimes"
+        };
+        self.holding = (is_borrowed && !is_shown).then(|| Ident::new(holding, Span::call_site()));
+        Ok(())
     }
 
     fn of_receiver(receiver: &Receiver, options: &Options) -> Self {
@@ -92,6 +140,8 @@ impl Argument {
             pattern: None,
             bindings: vec![name.clone()],
             skipped: is_skipped(options, &name),
+            is_within: false,
+            holding: None,
             is_unused: false,
             name,
         }

@@ -22,11 +22,12 @@ use proc_macro2::{Delimiter, Ident, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::{Attribute, Type};
 
+use super::argument::Argument;
 use super::function::{Function, Mode};
 use super::plan::Plan;
 use super::storage::Storage;
 use crate::syntax::bare;
-use crate::tokens::{blame, blamed_on, ends, group, hidden, may_mention};
+use crate::tokens::{blame, blamed_on, ends, group, has_impl_trait, hidden, may_mention};
 
 /// How an expansion finds the function's cache.
 pub struct Anchor {
@@ -161,16 +162,27 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
             }
         },
     };
-    let (mut setup, mut lookup) = with_engine(plan, anchor, &begin);
+    let unless_bypassed = |lookup: TokenStream| match plan.options.expr("bypass_if") {
+        None => lookup,
+        Some(condition) => {
+            let (copies, bypass) = (pattern_copies(plan, condition), hidden("__memo_bypass"));
+            quote!({
+                let #bypass: ::core::primitive::bool = { #copies #condition };
+                if #bypass { #slow::Start::Miss(#slow::Miss::bypass()) } else { #lookup }
+            })
+        }
+    };
+    // Even a call that leaves the cache alone brings its references for the calls inside it.
+    let is_within = matches!(plan.storage, Storage::Within(_));
+    let (mut setup, lookup) = match is_within {
+        true => with_engine(plan, anchor, &unless_bypassed(begin)),
+        false => {
+            let (setup, lookup) = with_engine(plan, anchor, &begin);
+            (setup, unless_bypassed(lookup))
+        }
+    };
     if let Some(function) = &anchor.persisted {
         setup = quote!(let #persisted = #function; #persisted.notice_fork(); #setup);
-    }
-    if let Some(condition) = plan.options.expr("bypass_if") {
-        let (copies, bypass) = (pattern_copies(plan, condition), hidden("__memo_bypass"));
-        lookup = quote!({
-            let #bypass: ::core::primitive::bool = { #copies #condition };
-            if #bypass { #slow::Start::Miss(#slow::Miss::bypass()) } else { #lookup }
-        });
     }
 
     let Body { before, inside } = body;
@@ -188,8 +200,17 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
             }
         };
     }
-    // The result of a hit is gone before the first `await`, so an error need not be `Send`. The
-    // `return` that is never taken gives the block its type, so that `?` can infer.
+    // The `return` that is never taken gives the block its type, so that `?` can infer.
+    let mut future = quote!(async move {
+        if let ::core::option::Option::Some(#done) = ::core::option::Option::None::<#output> {
+            return #done;
+        }
+        #inside
+    });
+    if is_within {
+        future = quote!(#engine.around(#future));
+    }
+    // The result of a hit is gone before the first `await`, so an error need not be `Send`.
     quote! {
         #setup
         let #miss = match #lookup {
@@ -197,13 +218,7 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
             #slow::Start::Miss(#miss) => #miss,
         };
         #before
-        #slow::run_async(#miss, #outcome, async move {
-            if let ::core::option::Option::Some(#done) = ::core::option::Option::None::<#output> {
-                return #done;
-            }
-            #inside
-        })
-        .await #pick
+        #slow::run_async(#miss, #outcome, #future).await #pick
     }
 }
 
@@ -229,9 +244,28 @@ pub fn with_engine(
     let [outcome, engine, query, cache] = locals(["outcome", "engine", "query", "cache"]);
     let common = quote!(#marker, #query, &#outcome);
     let mut setup = outcome_of(plan);
+    // Asking about a type that is still being inferred would decide it.
+    let heap = match has_impl_trait(&plan.function.output) {
+        true => quote!(#private::guess),
+        false => quote!({
+            use #private::heap::*;
+            #private::Probe::of(&#outcome).memo_heap()
+        }),
+    };
     let find = match &plan.storage {
-        Storage::Shared(configure) => quote!(#private::Site::shared(#site, #common, #configure)),
-        Storage::PerThread(configure) => quote!(#private::Site::local(#site, #common, #configure)),
+        Storage::Shared(configure) => {
+            quote!(#private::Site::shared(#site, #common, #configure, #heap))
+        }
+        Storage::PerThread(configure) => {
+            quote!(#private::Site::local(#site, #common, #configure, #heap))
+        }
+        Storage::Within(configure) => {
+            let within = plan.arguments.iter().filter(|argument| argument.is_within);
+            let references = within
+                .map(|Argument { cfg, name, .. }| quote!(#(#cfg)* #private::reference(#name)));
+            let is_async = plan.function.is_async();
+            quote!(#private::Site::within(#site, #common, #configure, #heap, (&[#(#references),*], #is_async)))
+        }
         Storage::Given {
             cache: expr,
             configure,

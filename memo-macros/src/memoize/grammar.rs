@@ -22,6 +22,7 @@ pub static GRAMMAR: Grammar = Grammar {
         Spec("weigh", Value, "weigh = |key, value| value.len()"),
         Spec("policy", Value, "policy = lru"),
         Spec("skip", Names, "skip(db, logger)"),
+        Spec("within", Names, "within(graph)"),
         Spec("key", Value, "key = user.id"),
         Spec("cache_if", Value, "cache_if = |value| value.is_some()"),
         Spec("bypass_if", Value, "bypass_if = n < 10"),
@@ -150,6 +151,19 @@ pub fn check(options: &Options) -> Result<()> {
         "thread_local",
         "stored results are shared by all threads",
     )?;
+    for (other, reason) in [
+        ("cache", "each reference gets a cache of its own"),
+        (
+            "thread_local",
+            "results are shared by the calls that get the reference, on any thread",
+        ),
+        (
+            "persist",
+            "results go when the call that brought the reference returns",
+        ),
+    ] {
+        options.refuse_together("within", other, reason)?;
+    }
     if !options.has("persist") {
         refuse("version", "`version` is for stored results; add `persist`")?;
     }

@@ -41,8 +41,11 @@ impl Key {
         let is_receiver = argument.name == "self";
         let (shape, stored) = shape_of(&argument.ty, private).map_err(|problem| {
             let name = &argument.label;
+            let is_shared = matches!(bare(&argument.ty), Type::Reference(reference) if reference.mutability.is_none());
             let advice = if is_receiver {
                 "name what tells instances apart with `key = (self.id, ...)`, or give each a `Cache` with `cache = self.field`".to_owned()
+            } else if is_shared {
+                format!("share results among the calls that get this very reference with `within({name})`, compute the key with `key = ...`, or leave it out with `skip({name})` if it does not affect the result")
             } else {
                 format!("compute the key with `key = ...`, or leave it out with `skip({name})` if it does not affect the result")
             };
@@ -55,8 +58,12 @@ impl Key {
         let shape = blamed_on(&argument.written, quote!(#private::PhantomData::<#shape>));
         let name = &argument.name;
         let cfg = &argument.cfg;
+        let mut query = quote!(#private::#check(&#name, #shape));
+        if let Some(holding) = &argument.holding {
+            query = quote!(#private::input(#query, #private::#holding));
+        }
         Ok(Self {
-            query: quote!(#private::#check(&#name, #shape)),
+            query,
             stored: cfg.is_empty().then_some(stored),
             computed: Vec::new(),
             cfg: (!cfg.is_empty()).then(|| quote!(#(#cfg)*)),

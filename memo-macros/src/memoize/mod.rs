@@ -11,6 +11,7 @@ mod call;
 mod function;
 mod grammar;
 mod handle;
+mod hints;
 mod key;
 mod persist;
 mod plan;

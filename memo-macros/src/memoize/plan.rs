@@ -8,6 +8,7 @@ use syn::{Error, GenericArgument, Result, Safety, Type};
 use super::argument::Argument;
 use super::function::{Function, Mode};
 use super::grammar;
+use super::hints::Hints;
 use super::key::Key;
 use super::persist::{Persist, refuse_static_references};
 use super::storage::{Storage, storage};
@@ -36,10 +37,14 @@ impl<'a> Plan<'a> {
         let private = quote!(#runtime::__private);
         let original = function.sig.clone();
         let body = function.body.stream();
-        let arguments = (function.sig.inputs.iter_mut().enumerate())
+        let mut arguments = (function.sig.inputs.iter_mut().enumerate())
             .map(|(position, input)| Argument::new(position, input, options, &body))
             .collect::<Result<Vec<_>>>()?;
         check_names(options, &arguments)?;
+        let hints = Hints::new(&function);
+        for argument in &mut arguments {
+            argument.classify(options, &hints)?;
+        }
         check_output(&function.output)?;
 
         let cache_is_per_instance = options
@@ -50,12 +55,14 @@ impl<'a> Plan<'a> {
             Some(key) => Key::of_option(key, &arguments, &private)?,
             None => {
                 let keyed = |argument: &&Argument| {
-                    !(argument.skipped || argument.name == "self" && cache_is_per_instance)
+                    !(argument.skipped
+                        || argument.is_within
+                        || argument.name == "self" && cache_is_per_instance)
                 };
                 Key::of_arguments(arguments.iter().filter(keyed), &private)?
             }
         };
-        let storage = storage(options, &arguments, &runtime)?;
+        let storage = storage(options, &arguments, &hints, &runtime)?;
         let persist = Persist::new(options, &private)?;
         if persist.is_some() {
             let keyed = arguments
@@ -87,7 +94,7 @@ fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
     let names: Vec<_> = bindings()
         .map(|binding| binding.unraw().to_string())
         .collect();
-    for skip in options.names("skip") {
+    for skip in [options.names("skip"), options.names("within")].concat() {
         let typed = skip.unraw().to_string();
         if !names.contains(&typed) {
             let advice = nearest(&typed, names.iter().map(String::as_str))

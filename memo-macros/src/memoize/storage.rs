@@ -5,6 +5,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::{Error, Expr, Result, Type};
 
 use super::argument::Argument;
+use super::hints::Hints;
 use crate::duration;
 use crate::options::Options;
 use crate::syntax::{bare, ungrouped};
@@ -15,6 +16,8 @@ pub enum Storage {
     /// The function's own. Holds the function that sets it up.
     Shared(TokenStream),
     PerThread(TokenStream),
+    /// One for each list of the references in `within`.
+    Within(TokenStream),
     /// The user's. `detach` is set if the body needs what the expression borrows.
     Given {
         cache: Expr,
@@ -26,6 +29,7 @@ pub enum Storage {
 pub fn storage(
     options: &Options,
     arguments: &[Argument],
+    hints: &Hints,
     runtime: &TokenStream,
 ) -> Result<Storage> {
     options.string("name")?;
@@ -67,6 +71,14 @@ pub fn storage(
         };
         call(option, method, duration::expand(time)?);
     }
+    let Hints {
+        recurses_in_tasks,
+        uses_rayon,
+        ..
+    } = *hints;
+    if recurses_in_tasks || uses_rayon {
+        calls.extend(quote!(.__hints(#recurses_in_tasks, #uses_rayon)));
+    }
     let builder = hidden("__memo_builder");
     let configure = if calls.is_empty() {
         quote!(::core::convert::identity)
@@ -86,6 +98,8 @@ pub fn storage(
     }
     Ok(if options.has("thread_local") {
         Storage::PerThread(configure)
+    } else if options.has("within") {
+        Storage::Within(configure)
     } else {
         Storage::Shared(configure)
     })

@@ -1,247 +1,342 @@
 //! Changing a cache from outside: invalidation, clearing, resizing and listing.
 
 use std::any::Any;
-use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use super::departures::Departures;
-use super::shard::{Place, Shard};
-use super::{Engine, Hash, LockedShard, MAX_CAPACITY};
+use super::lookup::Purpose;
+use super::removed::{Held, Removed, notify_all};
+use super::shard::Shard;
+use super::{AnyEngine, Core, Engine, Hash, MAX_CAPACITY};
 use crate::cache::Cause;
-use crate::cache::flight::{Flights, Repay};
-use crate::cache::table::Slot;
-use crate::key::query::Lookup;
-use crate::raw::{Backoff, Lease};
+use crate::cache::load::stack;
+use crate::cache::table::{Found, Kind, Slot};
+use crate::raw::{self, Backoff, Lease, Lock};
 
-/// Long operations let go of a shard's lock after this many slots.
-const BATCH: usize = 256;
+/// `invalidate_if` lets go of a shard's lock after this many slots.
+const BATCH: u32 = 64;
+/// How long it waits for running loads to have values that it can test.
+const LOAD_PATIENCE: u64 = 1_000_000_000;
 
-/// What can be done to a cache without knowing its types.
-pub(crate) trait Control: Repay {
-    fn clear(&self);
-    fn set_capacity(&self, capacity: usize);
-    fn purge_expired(&self) -> usize;
-    fn invalidate_if(&self, predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool) -> usize;
+type Predicate<'a> = dyn FnMut(&dyn Any, &dyn Any) -> bool + 'a;
+
+/// What can be done to a cache without knowing its types, or its thread.
+pub(crate) trait Control {
+    /// Returns how many values were removed, where the change counts them.
+    fn apply(&self, change: Change<'_, '_>) -> usize;
+}
+
+pub(crate) enum Change<'a, 'b> {
+    Clear,
+    SetCapacity(usize),
+    PurgeExpired,
+    InvalidateIf(&'a mut Predicate<'b>),
     /// Forgets every key with this hash.
-    fn invalidate_hash(&self, hash: Hash);
+    InvalidateHash(Hash),
+    /// Evicts overflow values until they take this many bytes.
+    ShrinkOverflow(u64),
     /// For [`Paused`] alone.
-    fn pause(&self);
-    fn resume(&self);
-}
-
-/// While an invalidation goes from shard to shard, or from cache to cache, a run may read what has
-/// yet to be removed. So no run's result is stored during the pause, nor that of one it overlaps.
-pub(crate) struct Paused<'a>(&'a dyn Control);
-
-impl<'a> Paused<'a> {
-    pub fn new(cache: &'a dyn Control) -> Self {
-        Lease::new().assert_holds_no_lock();
-        cache.pause();
-        Self(cache)
-    }
-}
-
-impl Drop for Paused<'_> {
-    fn drop(&mut self) {
-        self.0.resume();
-    }
+    Pause,
+    Resume,
 }
 
 pub(crate) type SharedControl = dyn Control + Send + Sync;
 
 impl<K: 'static, V: 'static> Control for Engine<K, V> {
-    fn clear(&self) {
-        let core = &self.core;
-        let mut gone = Departures::new(self);
+    fn apply(&self, change: Change<'_, '_>) -> usize {
+        self.erased().apply(change)
+    }
+}
+
+/// While an invalidation goes from shard to shard, or from cache to cache, a run may read what has
+/// yet to be removed. So no run's result is stored during the pause, nor that of one it overlaps.
+pub(crate) struct Paused<'a, C: Control + ?Sized>(&'a C);
+
+impl<'a, C: Control + ?Sized> Paused<'a, C> {
+    pub fn new(cache: &'a C) -> Self {
+        Lease::new().assert_holds_no_lock();
+        cache.apply(Change::Pause);
+        Self(cache)
+    }
+}
+
+impl<C: Control + ?Sized> Drop for Paused<'_, C> {
+    fn drop(&mut self) {
+        self.0.apply(Change::Resume);
+    }
+}
+
+impl Control for dyn AnyEngine + '_ {
+    fn apply(&self, change: Change<'_, '_>) -> usize {
+        match change {
+            Change::PurgeExpired => return self.purge_expired(),
+            Change::InvalidateIf(predicate) => return self.invalidate_if(predicate),
+            Change::Clear => self.clear(),
+            Change::SetCapacity(capacity) => self.set_capacity(capacity),
+            Change::InvalidateHash(hash) => self.invalidate_hash(hash),
+            Change::ShrinkOverflow(bytes) => self.shrink_overflow(bytes),
+            Change::Pause => {
+                self.core().pauses.fetch_add(1, Relaxed);
+                // Unused shards are skipped, so what the caller has changed must be visible before that.
+                fence(SeqCst);
+            }
+            Change::Resume => {
+                let mut removed = self.removed();
+                self.cancel_loads(&self.loads(), &mut removed);
+                self.core().pauses.fetch_sub(1, Relaxed);
+            }
+        }
+        0
+    }
+}
+
+/// Keeps entries in their slots.
+struct Walk<'a>(&'a Core);
+
+impl<'a> Walk<'a> {
+    fn new(core: &'a Core) -> Self {
+        core.walks.fetch_add(1, Relaxed);
+        Self(core)
+    }
+}
+
+impl Drop for Walk<'_> {
+    fn drop(&mut self) {
+        self.0.walks.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A running load: its shard, its slot and what that holds.
+type Load<'a> = (&'a Lock<Shard>, u32, (u32, Kind));
+
+impl dyn AnyEngine + '_ {
+    pub(crate) fn clear(&self) {
+        let core = self.core();
         let mut emptied = Vec::new();
         let paused = Paused::new(self);
-        for (_, lock) in self.live_shards() {
-            let empty = Shard::new(core.settings.policy);
-            let old = mem::replace(&mut *lock.write(), empty);
-            let borrowed = old.annex.as_ref().map_or(0, |annex| annex.table.len());
-            core.meter.room.borrowed.fetch_sub(borrowed as u64, Relaxed);
-            gone.held.entries += old.kept.len() as u64;
-            gone.held.weight += old.total_weight();
-            core.release(&mut gone.held);
-            emptied.push(old);
+        for lock in self.used_shards() {
+            let mut shard = lock.write();
+            core.meter.room.overflow.set_len(shard.number, 0);
+            core.meter.room.overflow.release(shard.overflow.charged());
+            let entries = shard.len.into();
+            let (slots, weight) = shard.take_all(core.settings.policy);
+            core.release(&mut Held { entries, weight });
+            emptied.push(slots);
         }
         drop(paused);
-        emptied
-            .iter_mut()
-            .for_each(|old| old.flights = Flights::default());
-        for old in emptied {
-            gone.add_table(old.kept, Cause::Cleared);
-            old.annex
-                .into_iter()
-                .for_each(|annex| gone.add_table(annex.table, Cause::Cleared));
+        core.meter.count(|_| ());
+        if core.has_listener {
+            for slots in &mut emptied {
+                notify_all(self, &mut **slots, &|_| Cause::Cleared);
+            }
         }
     }
 
-    fn set_capacity(&self, capacity: usize) {
-        let entries = &self.core.meter.room.entries;
+    pub(crate) fn set_capacity(&self, capacity: usize) {
+        let core = self.core();
+        let entries = &core.meter.room.entries;
         entries.set_limit((capacity as u64).min(MAX_CAPACITY));
-        // It takes each lock, so insertions that read the old limit have ended after it.
-        self.call_in_loans();
-        self.reclaim_all();
+        core.overflows.store(false, Relaxed);
+        // This takes each lock, so insertions that read the old limit have ended after it.
+        for lock in self.used_shards() {
+            let mut removed = self.removed();
+            core.end_overflow(&mut lock.write(), &mut removed);
+        }
+        self.purge_expired();
         let mut backoff = Backoff::default();
         while entries.used() > entries.limit() {
-            let mut gone = Departures::new(self);
-            let share = entries.limit() as usize / self.core.shard_count();
+            let share = entries.limit() / core.shard_count() as u64;
             // With nothing to evict, the excess is room that other callers are about to give back.
-            if !self.evict_from_larger(share, &mut gone) {
+            if !self.removed().evict_from_larger(share as u32) {
                 backoff.pause();
             }
         }
-        for (_, lock) in self.live_shards() {
-            lock.write()
-                .compact(self.core.settings.policy, &self.core.settings.lifetimes);
+        self.used_shards()
+            .for_each(|lock| core.compact(&mut lock.write(), 4));
+    }
+
+    fn shrink_overflow(&self, bytes: u64) {
+        let core = self.core();
+        for lock in self.used_shards() {
+            loop {
+                let mut removed = self.removed();
+                let Some(mut shard) = core.write(lock) else {
+                    break;
+                };
+                if core.shrink_overflow(&mut shard, bytes / core.shard_count() as u64, &mut removed)
+                {
+                    core.compact(&mut shard, 1);
+                    break;
+                }
+            }
         }
     }
 
-    fn purge_expired(&self) -> usize {
-        self.reclaim_all()
+    fn invalidate_hash(&self, hash: Hash) {
+        let mut removed = self.removed();
+        let mut shard = self.shard(self.core().shard_of(hash)).write();
+        loop {
+            match shard.table.find(hash.in_shard(), &|_| true) {
+                Found {
+                    entry: None,
+                    load: None,
+                } => break,
+                found => removed.invalidate(&mut shard, found),
+            };
+        }
     }
 
-    fn invalidate_if(&self, predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool) -> usize {
-        let _paused = Paused::new(self);
-        let mut removed = 0;
-        for (_, lock) in self.live_shards() {
-            let mut walk = Walk::new(&lock.write());
-            while !walk.is_done() {
-                let mut gone = Departures::new(self);
+    fn loads(&self) -> Vec<Load<'_>> {
+        let mut loads = Vec::new();
+        for lock in self.used_shards() {
+            let shard = lock.write();
+            let slots = (0..shard.table.slots.count()).rev();
+            let all = slots.map(|slot| (lock, slot, shard.table.slots.head(slot)));
+            let running = all.filter(|(_, _, (_, kind))| matches!(kind, Kind::Load(_)));
+            loads.extend(running.take(shard.loads as usize));
+        }
+        loads
+    }
+
+    fn cancel_loads(&self, loads: &[Load<'_>], removed: &mut Removed<'_>) {
+        for &(lock, slot, head) in loads {
+            let mut shard = lock.write();
+            if shard.table.slots.head(slot) == head {
+                removed.remove(&mut shard, slot, Cause::Invalidated);
+            }
+        }
+    }
+
+    /// Waits a while for the loads that are running now, and cancels those that do not end. A thread
+    /// on which they may depend does not wait.
+    fn await_loads(&self) {
+        let mut loads = self.loads();
+        let may_wait = raw::HAS_CLOCK && stack::with(|stack| stack.is_empty() && !stack.runs_tasks);
+        let (deadline, mut backoff) = (raw::now() + LOAD_PATIENCE, Backoff::default());
+        while let Some(&(lock, slot, head)) = loads.last()
+            && may_wait
+            && raw::now() < deadline
+        {
+            let is_running = lock.write().table.slots.head(slot) == head;
+            match is_running {
+                true => backoff.pause(),
+                false => _ = loads.pop(),
+            }
+        }
+        self.cancel_loads(&loads, &mut self.removed());
+    }
+
+    /// The predicate gets copies, with no lock held, so it may use any cache.
+    pub(crate) fn invalidate_if(&self, predicate: &mut Predicate<'_>) -> usize {
+        let _walk = Walk::new(self.core());
+        // As for a pause, what the caller has changed must be visible before shards are skipped.
+        fence(SeqCst);
+        self.await_loads();
+        let newest_loads = || self.used_shards().map(|lock| lock.write().last_load);
+        let before: (Vec<_>, _) = (newest_loads().collect(), self.loads().is_empty());
+        // Runs are left alone until a value is picked, since they may have read it.
+        let (mut paused, mut was_quiet) = (None, true);
+        let mut count = self.remove_picked(predicate, &mut || {
+            paused.get_or_insert_with(|| {
+                let paused = Paused::new(self);
+                was_quiet = before.1 && newest_loads().eq(before.0.iter().copied());
+                paused
+            });
+        });
+        if !was_quiet {
+            // One of them may have stored its result in a slot that had been passed.
+            count += self.remove_picked(predicate, &mut || ());
+        }
+        count
+    }
+
+    fn remove_picked(
+        &self,
+        predicate: &mut Predicate<'_>,
+        before_removal: &mut dyn FnMut(),
+    ) -> usize {
+        let (_lease, mut count) = (Lease::new(), 0);
+        for lock in self.used_shards() {
+            let slots = lock.write().table.slots.count();
+            for first in (0..slots).step_by(BATCH as usize) {
+                let Some(shard) = lock.read() else { break };
+                let entry = |slot| match shard.table.slots.head(slot) {
+                    (_, Kind::Vacant | Kind::Load(_)) => None,
+                    head => Some((slot, head, self.copy(shard.table.slots.get(slot)))),
+                };
+                let mut batch: Vec<_> = (first..first.saturating_add(BATCH))
+                    .filter_map(entry)
+                    .collect();
+                drop(shard);
+                // A kept error has no value to test, and goes.
+                batch.retain(|(.., copy)| {
+                    copy.as_ref()
+                        .is_none_or(|[key, value]| predicate(&**key, &**value))
+                });
+                if batch.is_empty() {
+                    continue;
+                }
+                before_removal();
+                let mut removed = self.removed();
                 let mut shard = lock.write();
-                for place in walk.next_batch(&shard) {
-                    match shard.slot(place) {
-                        Slot::Value { key, value, .. } if predicate(key, value) => {
-                            removed +=
-                                usize::from(gone.supersede(&mut shard, place, Cause::Invalidated));
-                        }
-                        // Like a run in progress, it has no value to test.
-                        Slot::Error { .. } => {
-                            _ = gone.supersede(&mut shard, place, Cause::Invalidated)
-                        }
-                        _ => {}
+                for &(slot, (hash, _), _) in &batch {
+                    if let (now, Kind::Value | Kind::Overflow | Kind::Error) =
+                        shard.table.slots.head(slot)
+                        && now == hash
+                    {
+                        count +=
+                            usize::from(removed.supersede(&mut shard, slot, Cause::Invalidated));
                     }
                 }
             }
         }
-        removed
+        count
     }
+}
 
-    fn pause(&self) {
-        self.core.pauses.fetch_add(1, Relaxed);
-        // Unused shards are skipped, so what the caller has changed must be visible before that.
-        fence(SeqCst);
-    }
-
-    fn resume(&self) {
-        let cancel = |(_, lock): (usize, &LockedShard<K, V>)| mem::take(&mut lock.write().flights);
-        let cancelled: Vec<_> = self.live_shards().map(cancel).collect();
-        self.core.pauses.fetch_sub(1, Relaxed);
-        drop(cancelled);
-    }
-
-    fn invalidate_hash(&self, hash: Hash) {
-        let mut gone = Departures::new(self);
-        let mut shard = self.shard_for(hash).write();
-        let hash = hash.in_shard();
-        while let Some(flight) = shard.flights.cancel(hash, |_| true) {
-            gone.flights.push(flight);
-        }
-        while let Some(place) = shard.find(hash, |_| true) {
-            gone.supersede(&mut shard, place, Cause::Invalidated);
+impl Core {
+    /// Compacts a shard that has more than this many slots for each one in use.
+    fn compact(&self, shard: &mut Shard, slots_per_entry: u32) {
+        let is_sparse =
+            shard.table.slots.count() > shard.table.len().saturating_mul(slots_per_entry);
+        if is_sparse && shard.loads == 0 && self.walks.load(Relaxed) == 0 {
+            shard.compact(self.settings.policy, &self.settings.lifetimes);
         }
     }
 }
 
-/// A pass over a shard that lets go of the lock between batches, and still meets every entry that
-/// stays in the shard throughout.
-struct Walk {
-    /// Borrowed entries come first, since they may move to `kept` but never back.
-    next: Option<Place>,
-    compactions: u32,
-}
-
-impl Walk {
-    fn new<K, V>(shard: &Shard<K, V>) -> Self {
-        Self {
-            next: Some(Place::Borrowed(0)),
-            compactions: shard.compactions,
+impl Removed<'_> {
+    /// Removes a key's entry and cancels its load. Says whether it had a live value.
+    pub fn invalidate(&mut self, shard: &mut Shard, found: Found) -> bool {
+        if let Some(slot) = found.load {
+            self.remove(shard, slot, Cause::Invalidated);
         }
-    }
-
-    fn is_done(&self) -> bool {
-        self.next.is_none()
-    }
-
-    fn next_batch<K, V>(&mut self, shard: &Shard<K, V>) -> impl Iterator<Item = Place> + use<K, V> {
-        if self.compactions != shard.compactions {
-            *self = Self::new(shard);
-        }
-        let (place, start, len, then): (fn(u32) -> Place, _, _, _) = match (self.next, &shard.annex)
-        {
-            (Some(Place::Borrowed(start)), Some(annex)) => (
-                Place::Borrowed,
-                start,
-                annex.table.slots().len(),
-                Some(Place::Kept(0)),
-            ),
-            (Some(Place::Kept(start)), _) => (Place::Kept, start, shard.kept.slots().len(), None),
-            _ => (Place::Kept, 0, shard.kept.slots().len(), None),
-        };
-        let end = len.min(start as usize + BATCH);
-        self.next = if end < len {
-            Some(place(end as u32))
-        } else {
-            then
-        };
-        (start..end as u32).map(place)
+        (found.entry).is_some_and(|slot| self.supersede(shard, slot, Cause::Invalidated))
     }
 }
 
-impl<K, V> Engine<K, V> {
-    /// Says whether the key had a value.
-    pub(crate) fn invalidate(&self, query: &impl Lookup<Stored = K>) -> bool {
-        let hash = self.core.hash(query);
-        // Even a shard that looks unused: only its lock orders this with a run that is starting.
-        let lock = self.shard_for(hash);
-        let mut gone = Departures::new(self);
-        let matches = |key: &K| query.matches(key);
-        Self::forget(
-            &mut lock.write(),
-            hash.in_shard(),
-            matches,
-            Cause::Invalidated,
-            &mut gone,
-        )
-    }
-
+impl<K: Clone + 'static, V: Clone + 'static> Engine<K, V> {
     /// Copies of the live entries, a shard at a time.
-    pub(crate) fn entries(&self) -> impl Iterator<Item = (K, V)>
-    where
-        K: Clone,
-        V: Clone,
-    {
-        self.live_shards().flat_map(|(_, lock)| {
-            let _lease = Lease::new();
-            let mut entries = Vec::new();
-            if let Some(shard) = lock.read() {
-                let mut walk = Walk::new(&shard);
-                while !walk.is_done() {
-                    let live = walk
-                        .next_batch(&shard)
-                        .filter_map(|place| self.live_entry(&shard, place));
-                    entries.extend(live.map(|(key, value)| (key.clone(), value.clone())));
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (K, V)> {
+        self.shards
+            .iter()
+            .filter_map(|lock| lock.get())
+            .flat_map(|lock| {
+                let _lease = Lease::new();
+                let mut entries = Vec::new();
+                if let Some(shard) = lock.read() {
+                    for (number, slot) in (0..).zip(&shard.table.slots) {
+                        if let Slot::Value { key, value, .. } = slot
+                            && self
+                                .core
+                                .status_of(&*shard, number, false, Purpose::Peek)
+                                .is_some()
+                        {
+                            entries.push((key.clone(), value.clone()));
+                        }
+                    }
                 }
-            }
-            entries
-        })
-    }
-
-    pub(crate) fn capacity(&self) -> Option<usize> {
-        Some(self.core.meter.room.entries.limit())
-            .filter(|&limit| limit < MAX_CAPACITY)
-            .map(|limit| limit as usize)
+                entries
+            })
     }
 }

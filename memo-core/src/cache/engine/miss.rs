@@ -1,94 +1,68 @@
-//! From a miss to one of three things: an answer after all, a flight to run, or a wait.
+//! From a miss to one of three things: an answer after all, a load to run, or a wait.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::any::TypeId;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 
-use super::hit::Glance;
-use super::shard::{Place, Shard};
-use super::{Engine, Hash};
-use crate::cache::expiry::Age;
-use crate::cache::flight::alarm::{Alarm, Bell};
-use crate::cache::flight::{Audience, Ending, FlightId, Turn, Waiter};
+use once_cell::race::OnceBox;
+
+use super::lookup::Purpose;
+use super::run::Run;
+use super::shard::TypedShard;
+use super::wait::Wait;
+use super::{Engine, Hash, NoHit};
+use crate::cache::Cause;
 use crate::cache::outcome::{Answer, Outcome, Status, deliver};
-use crate::cache::table::Slot;
-use crate::cache::telemetry::event;
+use crate::cache::table::{Found, Slot};
+use crate::key::passed;
 use crate::key::query::Query;
-use crate::raw::{self, Backoff, Lease};
+use crate::raw::{Lease, WriteGuard};
 
-/// What a quick look that found nothing passes on.
-pub struct NoHit {
-    hash: Hash,
-    look_again: bool,
-}
-
-pub enum Start<'a, K, V, R> {
+pub enum Start<'a, K: 'static, V: 'static, R> {
     Done((R, Status)),
     Miss(Miss<'a, K, V>),
 }
 
 /// A call that the cache could not answer at once. It no longer borrows the arguments, so the body
 /// can have them.
-pub struct Miss<'a, K, V> {
+pub struct Miss<'a, K: 'static, V: 'static> {
     /// `None` if the call has nothing to do with the cache.
     pub(super) engine: Option<&'a Engine<K, V>>,
-    pub(super) hash: Hash,
     pub(super) same: fn(&K, &K) -> bool,
-    /// The flight that this call is a runner of. Without one its result is not stored.
-    pub(super) flight: Option<FlightId>,
-    waiting: Option<Box<Waiting<K, V>>>,
-    /// An explicit refresh, which wants its own result even if that is an error.
-    pub(super) forced: bool,
+    pub(super) run: Run,
+    /// Boxed, since a recursion keeps a miss on the stack for each level.
+    pub(super) extra: Option<Box<Extra<K, V>>>,
 }
 
-struct Waiting<K, V> {
-    key: K,
-    waiter: Waiter<V>,
-    alarm: Option<Alarm>,
+/// What only some misses need.
+pub(super) struct Extra<K, V> {
+    /// A copy for `weigh`, which must not run under the lock that guards the slot's.
+    pub key_to_weigh: Option<K>,
+    pub wait: Wait,
+    /// While the call waits: its key, and where the result will be.
+    pub waiting: Option<(K, Arc<OnceBox<Answer<V>>>)>,
+    /// The time to live of the value that the body gave, if `cache_if` let it in.
+    pub accepted_ttl: Option<u64>,
 }
 
-/// How an attempt treats a flight that is already under way.
-#[derive(Clone, Copy)]
-enum Manner {
-    /// Waits for it. Holds the time at which the call first had to wait, if it has.
-    Wait(Option<u64>),
+/// How a call treats a load that is already under way.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Manner {
+    Wait,
     RunBeside,
     Supersede,
 }
 
-type Found<V> = Option<(Answer<V>, Status)>;
+pub(super) type Answered<V> = Option<(Answer<V>, Status)>;
 
-impl<K, V: Clone> Engine<K, V> {
-    /// The first step of a call, apart from the second so that a hit stays in registers.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn try_hit(&self, query: &impl Query<Stored = K>) -> Result<V, NoHit> {
-        let hash = self.core.hash(query);
-        match self.first_look(hash, query) {
-            Glance::Hit(value, _) => Ok(value),
-            Glance::Absent => Err(NoHit {
-                hash,
-                look_again: false,
-            }),
-            Glance::Unsure => Err(NoHit {
-                hash,
-                look_again: true,
-            }),
-        }
-    }
-
-    #[inline(never)]
+impl<K: 'static, V: Clone + 'static> Engine<K, V> {
+    #[inline]
     pub(crate) fn start<R, Q, O>(&self, no_hit: NoHit, query: &Q, outcome: &O) -> Start<'_, K, V, R>
     where
         Q: Query<Stored = K>,
         O: Outcome<R, Value = V>,
     {
-        if no_hit.look_again
-            && let Some(value) = self.second_look(no_hit.hash, query)
-        {
-            return Start::Done((outcome.wrap(value), Status::Hit));
-        }
-        self.start_slowly(no_hit.hash, query, outcome, Manner::Wait(None))
+        self.start_as(Manner::Wait, no_hit, query, outcome)
     }
 
     /// Starts a run whatever the cache holds.
@@ -97,86 +71,53 @@ impl<K, V: Clone> Engine<K, V> {
         Q: Query<Stored = K>,
         O: Outcome<R, Value = V>,
     {
-        self.start_slowly(self.core.hash(query), query, outcome, Manner::Supersede)
+        let (hash, is_absent) = (self.core.hash(query), true);
+        self.start_as(Manner::Supersede, NoHit { hash, is_absent }, query, outcome)
     }
 
     #[inline(never)]
-    fn start_slowly<R, Q, O>(
+    fn start_as<R, Q, O>(
         &self,
-        hash: Hash,
+        manner: Manner,
+        NoHit { hash, is_absent }: NoHit,
         query: &Q,
         outcome: &O,
-        manner: Manner,
     ) -> Start<'_, K, V, R>
     where
         Q: Query<Stored = K>,
         O: Outcome<R, Value = V>,
     {
+        let error_type = outcome.error_type();
+        if !is_absent
+            && let Some((answer, status)) =
+                self.lookup(hash, &|key| query.matches(key), Purpose::Call(error_type))
+        {
+            return Start::Done((deliver(outcome, answer), status));
+        }
         if Lease::new().holds_a_lock() {
             return Start::Miss(Miss::bypass());
         }
-        let forced = matches!(manner, Manner::Supersede);
-        let miss = |flight| Miss {
+        let run = Run::new(hash, manner == Manner::Supersede);
+        let mut miss = Miss {
             engine: Some(self),
-            hash,
             same: Q::same,
-            flight,
-            waiting: None,
-            forced,
+            run,
+            extra: None,
         };
-        let key = match self.lead(hash, query.store(), |key| query.matches(key)) {
-            Ok(flight) => return Start::Miss(miss(Some(flight))),
-            Err(key) => key,
-        };
-        let mut miss = miss(None);
-        match miss.attempt(self, key, manner, outcome.error_type()) {
+        let key = query.store();
+        miss.run.key_bytes = query.heap().min(u32::MAX as usize) as u32;
+        if self.hooks.weigh.is_some() {
+            miss.extra().key_to_weigh = Some(query.store());
+        }
+        if query.brings_an_input() {
+            miss.run.passes_inputs = true;
+            passed::open();
+            query.pass_down(&key);
+        }
+        match miss.find_or_reserve(self, key, manner, error_type) {
             Some((answer, status)) => Start::Done((deliver(outcome, answer), status)),
             None => Start::Miss(miss),
         }
-    }
-
-    /// Starts a flight if the key has neither an entry nor a flight, as is usual.
-    #[inline(always)]
-    fn lead(&self, hash: Hash, key: K, matches: impl Fn(&K) -> bool) -> Result<FlightId, K> {
-        let mut shard = self.shard_for(hash).write();
-        let hash = hash.in_shard();
-        let is_new =
-            shard.flights.find(hash, &matches).is_none() && shard.find(hash, matches).is_none();
-        if is_new {
-            Ok(shard.flights.start(hash, key, false))
-        } else {
-            Err(key)
-        }
-    }
-
-    /// The entry at a place, if it can answer a call without a run.
-    fn answer_from(
-        &self,
-        shard: &Shard<K, V>,
-        place: Place,
-        in_flight: bool,
-        error_type: Option<TypeId>,
-    ) -> Found<V> {
-        let age = self.age(shard, place);
-        if let Slot::Error { error, .. } = shard.slot(place) {
-            return (age == Age::Fresh && error.is(error_type)).then(|| {
-                self.touch(shard, place);
-                shard.record_use(place);
-                (Answer::Error(error.clone()), Status::Hit)
-            });
-        }
-        let resting = || {
-            shard
-                .times(place)
-                .is_some_and(|times| times.is_resting(self.core.clock.now()))
-        };
-        let (value, status) = match age {
-            Age::Fresh => (self.use_live_value(shard, place), Status::Hit),
-            Age::Due if in_flight || resting() => (self.use_live_value(shard, place), Status::Hit),
-            Age::Stale if resting() => (shard.use_value(place), Status::Stale),
-            _ => return None,
-        };
-        Some((Answer::Value(value?.clone()), status))
     }
 }
 
@@ -184,150 +125,150 @@ impl<K, V> Miss<'_, K, V> {
     /// A call that runs its body and leaves the cache alone.
     #[inline]
     pub fn bypass() -> Self {
+        let run = Run::new(Hash(0), false);
         Self {
             engine: None,
-            hash: Hash(0),
             same: |_, _| false,
-            flight: None,
-            waiting: None,
-            forced: false,
+            run,
+            extra: None,
         }
+    }
+
+    pub(super) fn extra(&mut self) -> &mut Extra<K, V> {
+        let extra = match self.extra.take() {
+            Some(extra) => extra,
+            None => Box::new(Extra {
+                key_to_weigh: None,
+                wait: Wait::default(),
+                waiting: None,
+                accepted_ttl: None,
+            }),
+        };
+        self.extra.insert(extra)
     }
 }
 
 impl<K, V: Clone> Miss<'_, K, V> {
-    /// Handles every case. With no answer, the call is left running or waiting.
-    #[inline(never)]
-    fn attempt(
+    /// With no answer, the call is left running or waiting.
+    #[inline(always)]
+    pub(super) fn find_or_reserve(
         &mut self,
         engine: &Engine<K, V>,
         key: K,
         manner: Manner,
         error_type: Option<TypeId>,
-    ) -> Found<V> {
-        let (hash, same) = (self.hash.in_shard(), self.same);
-        let matches = |stored: &K| same(&key, stored);
-        let _superseded;
-        let mut shard = engine.shard_for(self.hash).write();
-        if self.forced {
-            _superseded = shard.flights.cancel(hash, matches);
+    ) -> Answered<V> {
+        let (core, hash, same) = (&engine.core, self.run.reservation.hash, self.same);
+        if core.is_stuck() {
+            engine.erased().recover();
         }
-        let running = shard.flights.find(hash, matches);
-        let older = shard.find(hash, matches);
-        if let Some(place) = older.filter(|_| !self.forced)
-            && let Some(found) = engine.answer_from(&shard, place, running.is_some(), error_type)
-        {
+        let mut shard = core.write(engine.typed_shard(core.shard_of(hash)))?;
+        match shard.find(hash, &|stored| same(&key, stored)) {
+            Found {
+                entry: None,
+                load: None,
+            } => {
+                self.reserve(engine, &mut shard, key, false);
+                None
+            }
+            found => self.meet(engine, shard, found, key, manner, error_type),
+        }
+    }
+
+    #[inline(always)]
+    fn reserve(
+        &mut self,
+        engine: &Engine<K, V>,
+        shard: &mut TypedShard<K, V>,
+        key: K,
+        replaces: bool,
+    ) {
+        self.run.reserve(&engine.core, shard);
+        let load = self.run.reservation;
+        let (hash, id) = (load.hash.in_shard(), load.id);
+        shard.table.fill(
+            load.slot,
+            Slot::Load {
+                replaces,
+                hash,
+                id,
+                key,
+            },
+        );
+    }
+
+    /// The rest of `find_or_reserve`, for a key that has an entry or a load.
+    #[inline(never)]
+    fn meet(
+        &mut self,
+        engine: &Engine<K, V>,
+        shard: WriteGuard<'_, TypedShard<K, V>>,
+        found: Found,
+        key: K,
+        manner: Manner,
+        error_type: Option<TypeId>,
+    ) -> Answered<V> {
+        let (hash, same, purpose) = (
+            self.run.reservation.hash,
+            self.same,
+            Purpose::Call(error_type),
+        );
+        let mut removed = engine.erased().removed();
+        let mut shard = shard;
+        if manner != Manner::Supersede && engine.status_of(&shard, found, purpose).is_some() {
+            // A value is cloned only under a read lock, for which nobody waits without end.
             drop(shard);
-            engine.core.meter.count(|tally| tally.hits.add(1));
-            return Some(found);
+            return match engine.lookup(hash, &|stored| same(&key, stored), purpose) {
+                None => self.retry(engine, key, manner, error_type),
+                answered => answered,
+            };
         }
-        match (
-            running.and_then(|id| shard.flights.get_mut(hash, id)),
-            manner,
-        ) {
-            (Some(flight), Manner::Wait(since)) if engine.core.settings.max_wait != Some(0) => {
-                let seat = flight
-                    .audience
-                    .get_or_insert_with(Audience::new)
-                    .seat(flight.id);
+        match found.load {
+            Some(slot) if manner != Manner::Supersede => {
+                let head = shard.table.slot(slot).head();
+                let shared = shard.table.slot_mut(slot).share();
+                let result = shared.result.clone();
+                let mut wait = std::mem::take(&mut self.extra().wait);
+                let waits = wait.join(
+                    &engine.core,
+                    &mut self.run,
+                    (slot, head.1),
+                    &mut shared.callers,
+                    manner,
+                );
                 drop(shard);
-                // A call that would wait for itself runs the body beside the flight, unrecorded.
-                let waiter = seat.wait(since.unwrap_or_else(raw::now))?;
-                self.waiting = Some(Box::new(Waiting {
-                    key,
-                    waiter,
-                    alarm: None,
-                }));
+                self.extra().wait = wait;
+                if waits {
+                    self.extra().waiting = Some((key, result));
+                }
             }
-            (Some(flight), _) => {
-                flight.runners += 1;
-                self.flight = Some(flight.id);
+            load => {
+                if let Some(slot) = load {
+                    removed.remove(&mut *shard, slot, Cause::Replaced);
+                }
+                self.reserve(engine, &mut shard, key, found.entry.is_some());
             }
-            (None, _) => self.flight = Some(shard.flights.start(hash, key, older.is_some())),
         }
         None
     }
 
+    #[inline(never)]
+    pub(super) fn retry(
+        &mut self,
+        engine: &Engine<K, V>,
+        key: K,
+        manner: Manner,
+        error_type: Option<TypeId>,
+    ) -> Answered<V> {
+        self.find_or_reserve(engine, key, manner, error_type)
+    }
+}
+
+impl<K, V> Drop for Miss<'_, K, V> {
     #[inline]
-    pub(crate) fn is_waiting(&self) -> bool {
-        self.waiting.is_some()
-    }
-
-    /// Ready with an answer, or with none when the call is to run the body. `sleep` arranges the
-    /// next poll for a time, and says whether it could.
-    fn poll_wait(
-        &mut self,
-        waker: &Waker,
-        error_type: Option<TypeId>,
-        mut sleep: impl FnMut(&mut Option<Alarm>, FlightId, u64) -> bool,
-    ) -> Poll<Found<V>> {
-        while let (Some(engine), Some(mut waiting)) = (self.engine, self.waiting.take()) {
-            let core = &engine.core;
-            let manner = match waiting
-                .waiter
-                .poll(waker, &core.pace, core.settings.max_wait)
-            {
-                Turn::Ended(Ending::Served(Answer::Error(error))) if !error.is(error_type) => {
-                    Manner::RunBeside
-                }
-                Turn::Ended(Ending::Served(answer)) => {
-                    core.meter.count(|tally| tally.waits.add(1));
-                    event!(trace, core.meter.telemetry, "joined another caller's run");
-                    return Poll::Ready(Some((answer.clone(), Status::Joined)));
-                }
-                Turn::Ended(Ending::NotKept) => Manner::RunBeside,
-                Turn::Ended(Ending::Abandoned) => Manner::Wait(Some(waiting.waiter.since)),
-                Turn::Sleep(until) if sleep(&mut waiting.alarm, waiting.waiter.id, until) => {
-                    self.waiting = Some(waiting);
-                    return Poll::Pending;
-                }
-                Turn::Sleep(_) | Turn::Compute => {
-                    event!(
-                        debug,
-                        core.meter.telemetry,
-                        "stopped waiting for another caller's run"
-                    );
-                    Manner::RunBeside
-                }
-            };
-            let Waiting { key, waiter, alarm } = *waiting;
-            drop((waiter, alarm));
-            if let Some(found) = self.attempt(engine, key, manner, error_type) {
-                return Poll::Ready(Some(found));
-            }
-        }
-        Poll::Ready(None)
-    }
-
-    /// Waits as a task.
-    #[cold]
-    pub(super) fn poll_for_answer(
-        &mut self,
-        waker: &Waker,
-        error_type: Option<TypeId>,
-    ) -> Poll<Found<V>> {
-        self.poll_wait(waker, error_type, |alarm, waiter, until| {
-            *alarm = Alarm::set(alarm.take(), until, waiter, waker);
-            alarm.is_some()
-        })
-    }
-
-    /// Waits as a thread.
-    #[cold]
-    pub(super) fn block_for_answer(&mut self, error_type: Option<TypeId>) -> Found<V> {
-        // Many bodies end sooner than a thread can fall asleep and wake.
-        let mut backoff = Backoff::default();
-        while backoff.is_spinning() && self.waiting.as_ref().is_some_and(|w| !w.waiter.has_ended())
-        {
-            backoff.pause();
-        }
-        let bell = Arc::new(Bell::default());
-        let waker = Waker::from(bell.clone());
-        loop {
-            let sleep = |_: &mut _, _, until| bell.sleep_until(until);
-            if let Poll::Ready(found) = self.poll_wait(&waker, error_type, sleep) {
-                return found;
-            }
+    fn drop(&mut self) {
+        if let Some(engine) = self.engine {
+            self.run.end(engine);
         }
     }
 }

@@ -1,57 +1,62 @@
 //! The cache behind both `#[memoize]` and `Cache`: shards, each under its own [`Lock`], that draw on
 //! one exact bound.
 //!
-//! The only user code that runs under a lock is a key's `Eq`, a value's `Clone`, `weigh` and the
-//! predicate of `invalidate_if`. A memoized call made from there runs its body and keeps nothing.
+//! [`Engine`] is a typed shell that hashes, compares, clones and calls hooks. Everything else works on
+//! slot numbers, in [`Core`] and behind [`AnyEngine`], and so is compiled once.
+//!
+//! The only user code that runs under a lock is a key's `Eq` and `Clone` and a value's `Clone`. A
+//! memoized call made from there runs its body and keeps nothing.
 
-use std::any::TypeId;
-use std::hash::{BuildHasher, Hasher, RandomState};
+use std::any::{Any, TypeId};
+use std::hash::Hasher;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 
-use foldhash::SharedSeed;
-use foldhash::fast::FoldHasher;
 use once_cell::race::OnceBox;
-use once_cell::sync::{Lazy, OnceCell};
+use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
 
 use super::builder::{Hooks, Settings};
 use super::expiry::Clock;
-use super::flight::Pace;
-pub(crate) use super::flight::Repay;
+use super::load::Pace;
 use super::meter::Meter;
-use super::{Builder, Policy};
+use super::table::Slot;
+use super::{Builder, Cause, Policy};
 use crate::key::query::Lookup;
-use crate::raw::Lock;
-pub(crate) use control::{Control, Paused, SharedControl};
-use loan::Lender;
-
-pub use miss::{Miss, NoHit, Start};
+use crate::key::seed::{SEED, Seed};
+use crate::raw::{Lock, WriteGuard};
+pub(crate) use control::{Change, Control, Paused, SharedControl};
+pub use lookup::NoHit;
+pub use miss::{Miss, Start};
+use removed::Removed;
+use run::Reservation;
 pub use running::{Running, run};
-use shard::Shard;
+use shard::{Shard, TypedShard};
 #[cfg(feature = "store")]
 pub(crate) use tier::{Life, Recalled, Terms};
 
 mod admit;
+mod commit;
 mod control;
-mod departures;
-mod finish;
-mod hit;
-mod loan;
+mod lookup;
 mod miss;
-mod plain;
+mod overflow;
 mod reclaim;
+mod removed;
+mod run;
 mod running;
 mod shard;
 #[cfg(feature = "store")]
 mod tier;
+mod wait;
 
 const DEFAULT_CAPACITY: usize = 10_000;
 /// Slot numbers have 32 bits.
 const MAX_CAPACITY: u64 = 4_000_000_000;
 /// Each shard evicts on its own, and with fewer entries than this its choices get worse.
 const MIN_SHARD_ENTRIES: u64 = 512;
-const MAX_SHARDS: usize = 32;
+pub(super) const MAX_SHARDS: usize = 32;
 
 /// A key's hash. The high half finds it in a shard, and the bits just below choose the shard.
 #[derive(Clone, Copy)]
@@ -64,26 +69,30 @@ impl Hash {
     }
 }
 
-/// Random for each process, so that nobody can choose keys that collide.
-#[derive(Clone)]
-struct Seed(u64, SharedSeed);
+/// How many pauses a call waits for a lock: about two seconds, and a few milliseconds once one is stuck.
+const LOCK_PATIENCE: [u32; 2] = [2500, 64];
 
-static SEED: Lazy<Seed> = Lazy::new(|| {
-    let random = RandomState::new();
-    Seed(random.hash_one(0), SharedSeed::from_u64(random.hash_one(1)))
-});
+/// Copies a stored key into the form that the user's predicate takes.
+pub(crate) type CopyKey<K> = fn(&K) -> Box<dyn Any>;
 
-/// The part of an engine that does not depend on its types, and so is compiled once.
+/// The part of an engine that does not depend on its types.
 #[repr(C)]
 pub(crate) struct Core {
     seed: Seed,
     shard_mask: usize,
-    /// Every hit has a deadline to check or an order to keep.
-    checks_hits: bool,
-    values_expire: bool,
-    /// See `plain.rs`.
-    is_plain: bool,
     pub meter: Arc<Meter>,
+    values_expire: bool,
+    has_listener: bool,
+    /// No bound is stated, so recursions may hold values outside it.
+    overflows: AtomicBool,
+    /// So many loads are running that they are taken for a recursion through spawned tasks.
+    is_crowded: AtomicBool,
+    /// The body hands work to a pool on which its waiters may be running too.
+    shares_a_pool: AtomicBool,
+    /// A call gave up waiting for a lock, and none has got one since.
+    is_stuck: AtomicBool,
+    /// What an overflow value costs besides the memory that it owns.
+    slot_bytes: u64,
     clock: Clock,
     settings: Settings,
     /// For each shard, a time before which none of its entries is dead. Made with the first entry
@@ -93,67 +102,107 @@ pub(crate) struct Core {
     pub owner: OnceCell<TypeId>,
     /// How many [`Paused`] there are.
     pauses: AtomicU32,
+    /// How many operations rely on entries staying in their slots.
+    walks: AtomicU32,
     /// Spreads evictions from other shards over all of them.
     next_donor: AtomicU32,
     pace: Pace,
-    lender: Lender,
+    /// Loads that ended while their shard's lock was stuck, and still hold their slots.
+    orphans: Mutex<Vec<Reservation>>,
+    control: Weak<SharedControl>,
+}
+
+/// What the core has to know of an engine's types and hooks.
+struct Traits {
+    key_size: usize,
+    slot_size: usize,
+    has_ttl_hook: bool,
+    has_listener: bool,
 }
 
 impl Core {
-    fn new(settings: Settings, has_ttl_hook: bool, control: Weak<SharedControl>) -> Self {
+    fn new(settings: &Settings, traits: Traits, control: Weak<SharedControl>) -> Self {
         let Settings {
             ttl,
             lifetimes,
             policy,
             max_weight,
             ..
-        } = settings;
-        let values_expire = has_ttl_hook || lifetimes.limit(ttl);
-        let stated = settings
-            .capacity
-            .or(settings.max_weight.map(|_| usize::MAX));
+        } = *settings;
+        let values_expire = traits.has_ttl_hook || lifetimes.limit(ttl);
+        let stated = settings.capacity.or(max_weight.map(|_| usize::MAX));
         let capacity = (stated.unwrap_or(DEFAULT_CAPACITY) as u64).min(MAX_CAPACITY);
         let shards = match (policy, max_weight) {
+            _ if traits.key_size == 0 => 1,
             (Policy::Lru, _) => 1,
             // The number of entries is unknown; guess from bytes, at a kilobyte each.
             (_, Some(weight)) => (capacity.min(weight / 1024) / MIN_SHARD_ENTRIES).min(16),
             (_, None) if capacity == MAX_CAPACITY => 16,
             (_, None) => (capacity / MIN_SHARD_ENTRIES).min(MAX_SHARDS as u64),
         };
-        let meter = Arc::new(Meter::new(capacity, settings.max_weight));
+        let meter = Arc::new(Meter::new(capacity, max_weight));
         if let Some(name) = &settings.name {
             meter.telemetry.set_name(name);
         }
+        // Slots with their room to grow, the index, and times.
+        let slot_bytes = traits.slot_size * 3 / 2 + 24 + if values_expire { 64 } else { 0 };
         Self {
             seed: SEED.clone(),
             shard_mask: (1 << shards.max(1).ilog2()) - 1,
-            checks_hits: values_expire || policy == Policy::Lru,
-            values_expire,
-            is_plain: !values_expire && max_weight.is_none(),
             meter,
+            values_expire,
+            has_listener: traits.has_listener,
+            overflows: AtomicBool::new(stated.is_none()),
+            is_crowded: AtomicBool::new(false),
+            shares_a_pool: AtomicBool::new(settings.uses_rayon),
+            is_stuck: AtomicBool::new(false),
+            slot_bytes: slot_bytes as u64,
             clock: Clock::new(),
-            settings,
+            settings: settings.clone(),
             quiet_until: OnceCell::new(),
             owner: OnceCell::new(),
             pauses: AtomicU32::new(0),
+            walks: AtomicU32::new(0),
             next_donor: AtomicU32::new(0),
             pace: Pace::default(),
-            lender: Lender::new(stated.is_none(), control),
+            orphans: Mutex::default(),
+            control,
         }
     }
 
     #[inline]
     pub fn hash(&self, query: &impl Lookup) -> Hash {
-        let mut hasher = FoldHasher::with_seed(self.seed.0, &self.seed.1);
+        let mut hasher = self.seed.hasher();
         query.hash(&mut hasher);
         // Under one seed in fifty, consecutive integers crowd into a few buckets. A multiplication by
         // the golden ratio spreads them, for less than the hasher's `quality` variant costs.
         Hash(hasher.finish().wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
+    #[inline(always)]
+    fn shard_of(&self, hash: Hash) -> usize {
+        ((hash.0 as u32 >> (32 - MAX_SHARDS.ilog2())) as usize) & self.shard_mask
+    }
+
     #[inline]
     fn shard_count(&self) -> usize {
         self.shard_mask + 1
+    }
+
+    /// Locks a shard for a call, which can do without the cache. It gives up in the end, since a
+    /// reader may be inside a `Clone` that waits for something that this thread holds.
+    #[inline(always)]
+    fn write<'a, S: ?Sized>(&self, lock: &'a Lock<S>) -> Option<WriteGuard<'a, S>> {
+        let guard = lock.try_write(LOCK_PATIENCE[usize::from(self.is_stuck())]);
+        if guard.is_none() {
+            self.is_stuck.store(true, Relaxed);
+        }
+        guard
+    }
+
+    #[inline]
+    fn is_stuck(&self) -> bool {
+        self.is_stuck.load(Relaxed)
     }
 
     /// Read under a shard's lock, which orders it with a pause's work on that shard.
@@ -162,7 +211,7 @@ impl Core {
         self.pauses.load(Relaxed) > 0
     }
 
-    /// Tells this cache from others on the stack of computations.
+    /// Tells this cache from others on the stack of runs.
     #[inline]
     fn identity(&self) -> usize {
         std::ptr::from_ref(self).addr()
@@ -175,6 +224,11 @@ impl Core {
         }
         self.meter.telemetry.name().expect("it was just set")
     }
+
+    pub fn capacity(&self) -> Option<usize> {
+        let limit = self.meter.room.entries.limit();
+        (limit < MAX_CAPACITY).then_some(limit as usize)
+    }
 }
 
 impl Drop for Core {
@@ -183,46 +237,85 @@ impl Drop for Core {
     }
 }
 
-type LockedShard<K, V> = Lock<Shard<K, V>>;
+/// An engine of any types. A `dyn Any` that is called a slot is one of its [`Slot`]s.
+#[expect(
+    private_interfaces,
+    reason = "other modules use only what is built on these"
+)]
+pub(crate) trait AnyEngine {
+    fn core(&self) -> &Core;
+    fn shard(&self, number: usize) -> &Lock<Shard>;
+    /// `None` if nothing was ever put in it.
+    fn used_shard(&self, number: usize) -> Option<&Lock<Shard>>;
+    /// Calls the listener, if the slot holds a value.
+    fn notify(&self, slot: &dyn Any, cause: Cause);
+    /// The key and the value, if the slot holds one.
+    fn copy(&self, slot: &dyn Any) -> Option<[Box<dyn Any>; 2]>;
+}
+
+impl dyn AnyEngine + '_ {
+    fn removed(&self) -> Removed<'_> {
+        Removed::new(self, self.core(), None)
+    }
+
+    fn used_shards(&self) -> impl Iterator<Item = &Lock<Shard>> {
+        (0..self.core().shard_count()).filter_map(|number| self.used_shard(number))
+    }
+}
 
 #[repr(C)]
 pub struct Engine<K, V> {
-    shards: [OnceBox<LockedShard<K, V>>; MAX_SHARDS],
+    shards: [OnceBox<Lock<TypedShard<K, V>>>; MAX_SHARDS],
     pub(crate) core: Core,
     hooks: Hooks<K, V>,
+    /// Set before the first `invalidate_if`, by code that knows how.
+    copy: OnceBox<Copiers<K, V>>,
 }
 
-impl<K, V> Engine<K, V> {
-    /// `control` must lead to this engine from the thread that runs a recursion in it.
+type Copiers<K, V> = (CopyKey<K>, fn(&V) -> V);
+
+impl<K: 'static, V: 'static> Engine<K, V> {
+    /// `control` must lead to this engine.
     pub(crate) fn new(options: &Builder<K, V>, control: Weak<SharedControl>) -> Self {
-        let has_ttl_hook = options.hooks.ttl_of.is_some();
-        let core = Core::new(options.settings.clone(), has_ttl_hook, control);
-        let shards = [const { OnceBox::new() }; MAX_SHARDS];
+        let traits = Traits {
+            key_size: size_of::<K>(),
+            slot_size: size_of::<Slot<K, V>>(),
+            has_ttl_hook: options.hooks.ttl_of.is_some(),
+            has_listener: options.hooks.on_evict.is_some(),
+        };
         Self {
-            shards,
-            core,
+            shards: [const { OnceBox::new() }; MAX_SHARDS],
+            core: Core::new(&options.settings, traits, control),
             hooks: options.hooks.clone(),
+            copy: OnceBox::new(),
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn erased(&self) -> &dyn AnyEngine {
+        self
+    }
+
     #[inline]
-    fn shard_of(&self, hash: Hash) -> usize {
-        if size_of::<K>() == 0 {
-            0
-        } else {
-            ((hash.0 as u32 >> (32 - MAX_SHARDS.ilog2())) as usize) & self.core.shard_mask
+    fn typed_shard(&self, number: usize) -> &Lock<TypedShard<K, V>> {
+        match self.shards[number].get() {
+            Some(shard) => shard,
+            None => self.new_shard(number),
         }
     }
 
-    #[inline]
-    fn shard(&self, number: usize) -> &LockedShard<K, V> {
-        self.shards[number]
-            .get_or_init(|| Box::new(Lock::new(Shard::new(self.core.settings.policy))))
+    #[cold]
+    fn new_shard(&self, number: usize) -> &Lock<TypedShard<K, V>> {
+        let shard = Lock::new(TypedShard::new(number, self.core.settings.policy));
+        let _ = self.shards[number].set(Box::new(shard));
+        self.typed_shard(number)
     }
 
-    #[inline]
-    fn shard_for(&self, hash: Hash) -> &LockedShard<K, V> {
-        self.shard(self.shard_of(hash))
+    pub(crate) fn copy_keys_with(&self, copy_key: CopyKey<K>)
+    where
+        V: Clone,
+    {
+        let _ = self.copy.set(Box::new((copy_key, V::clone)));
     }
 
     /// Takes the options that a function may add to a `Cache` that it is given.
@@ -231,18 +324,45 @@ impl<K, V> Engine<K, V> {
             let _ = self.hooks.cache_if.set(test.clone());
         }
     }
-
-    /// The shards that have been used, with their numbers.
-    fn live_shards(&self) -> impl Iterator<Item = (usize, &LockedShard<K, V>)> {
-        self.shards
-            .iter()
-            .enumerate()
-            .filter_map(|(number, shard)| Some((number, shard.get()?)))
-    }
 }
 
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Engine<K, V> {
     pub(crate) fn shared(options: &Builder<K, V>) -> Arc<Self> {
         Arc::new_cyclic(|engine: &Weak<Self>| Self::new(options, engine.clone()))
+    }
+}
+
+#[expect(private_interfaces, reason = "as for the trait")]
+impl<K: 'static, V: 'static> AnyEngine for Engine<K, V> {
+    fn core(&self) -> &Core {
+        &self.core
+    }
+
+    fn shard(&self, number: usize) -> &Lock<Shard> {
+        self.typed_shard(number)
+    }
+
+    fn used_shard(&self, number: usize) -> Option<&Lock<Shard>> {
+        match self.shards[number].get() {
+            Some(shard) => Some(shard),
+            None => None,
+        }
+    }
+
+    fn notify(&self, slot: &dyn Any, cause: Cause) {
+        if let Some(listener) = &self.hooks.on_evict
+            && let Some(Slot::<K, V>::Value { key, value, .. }) = slot.downcast_ref()
+        {
+            listener(key, value, cause);
+        }
+    }
+
+    fn copy(&self, slot: &dyn Any) -> Option<[Box<dyn Any>; 2]> {
+        match (self.copy.get(), slot.downcast_ref::<Slot<K, V>>()) {
+            (Some(copy), Some(Slot::Value { key, value, .. })) => {
+                Some([copy.0(key), Box::new(copy.1(value))])
+            }
+            _ => None,
+        }
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::departures::Departures;
-use super::shard::{Place, Shard};
-use super::{Core, Engine};
+use super::removed::Removed;
+use super::shard::Shard;
+use super::{AnyEngine, Core};
 use crate::cache::Cause;
 use crate::cache::expiry::NEVER;
+use crate::raw::Lease;
 
 /// One call in this many looks for dead entries in all shards.
 const CALLS_PER_SWEEP: u64 = 32;
@@ -20,6 +21,17 @@ impl Core {
         self.quiet_until.get().is_some()
     }
 
+    /// `calls` is a count that each call raises by one.
+    #[inline]
+    pub(super) fn is_sweep_due(&self, calls: u64) -> bool {
+        calls.is_multiple_of(CALLS_PER_SWEEP) && self.can_expire()
+    }
+
+    #[inline]
+    pub(super) fn may_hold_dead(&self, now: u64) -> bool {
+        self.shards_due(now).next().is_some()
+    }
+
     /// The shards that may hold dead entries.
     #[inline]
     pub(super) fn shards_due(&self, now: u64) -> impl Iterator<Item = usize> {
@@ -27,84 +39,66 @@ impl Core {
         (0..times.len()).filter(move |&number| times[number].load(Relaxed) <= now)
     }
 
-    /// Called under the shard's lock.
-    pub(super) fn note_quiet_until(&self, number: usize, time: u64) {
-        let times = self.quiet_until.get_or_init(|| {
+    pub(super) fn note_quiet_until(&self, shard: &Shard) {
+        let never = || {
             (0..=self.shard_mask)
                 .map(|_| AtomicU64::new(NEVER))
                 .collect()
-        });
-        if times[number].load(Relaxed) != time {
-            times[number].store(time, Relaxed);
-        }
-    }
-}
-
-impl<K, V> Engine<K, V> {
-    /// `calls` is a count that each call raises by one.
-    #[inline]
-    pub(super) fn reclaim_now_and_then(&self, calls: u64, now: impl FnOnce() -> u64) {
-        if calls.is_multiple_of(CALLS_PER_SWEEP) && self.core.can_expire() {
-            self.sweep(now());
+        };
+        let noted = &self.quiet_until.get_or_init(never)[shard.number];
+        let time = shard.table.quiet_until();
+        if noted.load(Relaxed) != time {
+            noted.store(time, Relaxed);
         }
     }
 
-    #[inline(never)]
-    fn sweep(&self, now: u64) {
-        let mut left = BATCH;
-        for number in self.core.shards_due(now) {
-            if left == 0 || crate::raw::Lease::new().holds_a_lock() {
-                break;
-            }
-            left -= self.reclaim_shard(number, left, &mut Departures::new(self));
-        }
-    }
-
-    pub(super) fn reclaim_all(&self) -> usize {
-        let mut purged = 0;
-        for number in self.core.shards_due(self.core.clock.now()) {
-            loop {
-                let batch = self.reclaim_shard(number, BATCH, &mut Departures::new(self));
-                purged += batch;
-                if batch < BATCH {
-                    break;
-                }
-            }
-        }
-        purged
-    }
-
-    pub(super) fn reclaim_shard(
+    pub(super) fn reclaim(
         &self,
-        number: usize,
-        most: usize,
-        gone: &mut Departures<'_, K, V>,
-    ) -> usize {
-        self.reclaim_locked(
-            number,
-            &mut self.shard(number).write(),
-            self.core.clock.now(),
-            most,
-            gone,
-        )
-    }
-
-    pub(super) fn reclaim_locked(
-        &self,
-        number: usize,
-        shard: &mut Shard<K, V>,
+        shard: &mut Shard,
         now: u64,
         most: usize,
-        gone: &mut Departures<'_, K, V>,
+        removed: &mut Removed<'_>,
     ) -> usize {
         let mut reclaimed = 0;
         while reclaimed < most
-            && let Some(slot) = shard.kept.dead(now, &self.core.settings.lifetimes)
+            && let Some(slot) = shard.table.dead(now, &self.settings.lifetimes)
         {
-            gone.remove(shard, Place::Kept(slot), Cause::Expired);
+            removed.remove(shard, slot, Cause::Expired);
             reclaimed += 1;
         }
-        self.core.note_quiet_until(number, shard.kept.quiet_until());
+        self.note_quiet_until(shard);
         reclaimed
+    }
+}
+
+impl Removed<'_> {
+    /// `None` if the shard's lock is stuck.
+    pub fn reclaim_shard(&mut self, number: usize, most: usize) -> Option<usize> {
+        let core = self.core;
+        let mut shard = core.write(self.engine.shard(number))?;
+        Some(core.reclaim(&mut shard, core.clock.now(), most, self))
+    }
+}
+
+impl dyn AnyEngine + '_ {
+    #[inline(never)]
+    pub(super) fn sweep(&self) {
+        let mut left = BATCH;
+        for number in self.core().shards_due(self.core().clock.coarse_now()) {
+            if left == 0 || Lease::new().holds_a_lock() {
+                break;
+            }
+            left -= self.removed().reclaim_shard(number, left).unwrap_or(0);
+        }
+    }
+
+    pub(crate) fn purge_expired(&self) -> usize {
+        let mut purged = 0;
+        for number in self.core().shards_due(self.core().clock.now()) {
+            while let Some(batch @ 1..) = self.removed().reclaim_shard(number, BATCH) {
+                purged += batch;
+            }
+        }
+        purged
     }
 }

@@ -8,66 +8,11 @@ use std::task::{Context, Poll, Waker};
 
 use pin_project_lite::pin_project;
 
+use super::run::Run;
 use super::{Core, Miss, Start};
-use crate::cache::flight::stack::Frame;
-use crate::cache::flight::{FlightId, Loan, Stopwatch};
 use crate::cache::outcome::{Outcome, Status, deliver};
 use crate::cache::telemetry::{EnteredSpan, Span};
-
-/// The thread is inside the body.
-pub(super) struct Inside {
-    pub stopwatch: Stopwatch,
-    pub frame: Frame,
-    _span: EnteredSpan,
-}
-
-impl Core {
-    #[inline]
-    fn enter(&self, flight: Option<FlightId>) -> Frame {
-        let frame = Frame::enter(self.identity(), flight);
-        if frame.is_nested() {
-            // Now, so that it covers what other threads compute while this call waits for them.
-            frame.open_loan(self.identity(), &|| self.lender.lend(self.identity()));
-        }
-        frame
-    }
-
-    fn begin_run(&self, flight: Option<FlightId>, span: &mut Span) -> Inside {
-        *span = self.meter.telemetry.span();
-        let frame = self.enter(flight);
-        let stopwatch = self.meter.count(|tally| {
-            tally.misses.add(1);
-            // The outermost run's time includes this one's.
-            if frame.is_nested() {
-                Stopwatch::Off
-            } else {
-                Stopwatch::start(tally)
-            }
-        });
-        Inside {
-            stopwatch,
-            frame,
-            _span: span.enter(),
-        }
-    }
-
-    fn resume_run(
-        &self,
-        flight: Option<FlightId>,
-        span: &Span,
-        suspended: &mut Suspended,
-    ) -> Inside {
-        let frame = self.enter(flight);
-        if !suspended.loans.is_empty() {
-            frame.resume(mem::take(&mut suspended.loans));
-        }
-        Inside {
-            stopwatch: suspended.stopwatch,
-            frame,
-            _span: span.enter(),
-        }
-    }
-}
+use crate::key::passed::{self, Passed};
 
 #[inline]
 pub fn run<K, R, O: Outcome<R>>(
@@ -80,8 +25,8 @@ pub fn run<K, R, O: Outcome<R>>(
     {
         return joined;
     }
-    let inside = miss.begin(&mut Span::default());
-    miss.finish(inside, outcome, body())
+    let _span = miss.begin();
+    miss.finish(outcome, body())
 }
 
 impl<K, V: Clone, R> Start<'_, K, V, R> {
@@ -98,35 +43,43 @@ impl<K, V: Clone, R> Start<'_, K, V, R> {
     }
 }
 
+impl Run {
+    #[inline(never)]
+    fn begin(&mut self, core: &Core) -> EnteredSpan {
+        self.enter(core);
+        core.meter.telemetry.span().enter()
+    }
+}
+
 impl<'a, K, V: Clone> Miss<'a, K, V> {
     #[inline]
     pub(crate) fn run_async<O, F>(self, outcome: O, body: F) -> Running<'a, K, V, O, F> {
         Running {
             body,
-            task: Box::new(Task {
-                miss: self,
-                outcome,
-                suspended: None,
-                span: Span::default(),
-            }),
+            task: Task::new(self, outcome),
         }
     }
 
     #[cold]
     pub(crate) fn join<R, O: Outcome<R, Value = V>>(&mut self, outcome: &O) -> Option<(R, Status)> {
-        let (answer, status) = self.block_for_answer(outcome.error_type())?;
-        Some((deliver(outcome, answer), status))
+        match self.poll_wait(None, outcome.error_type()) {
+            Poll::Ready(Some((answer, status))) => Some((deliver(outcome, answer), status)),
+            _ => None,
+        }
     }
 
     #[inline]
-    fn begin(&self, span: &mut Span) -> Option<Inside> {
-        Some(self.engine?.core.begin_run(self.flight, span))
+    fn begin(&mut self) -> Option<EnteredSpan> {
+        match self.engine {
+            Some(engine) => Some(self.run.begin(&engine.core)),
+            None => None,
+        }
     }
 }
 
 pin_project! {
     /// Holds the body's future once, where an `async fn` that took it would hold it twice.
-    pub struct Running<'a, K, V, O, F> {
+    pub struct Running<'a, K: 'static, V: 'static, O, F> {
         #[pin]
         body: F,
         // Boxed, since a debug build's frames hold several copies of the future.
@@ -162,68 +115,88 @@ impl<K, O: Outcome<F::Output>, F: Future> Future for Running<'_, K, O::Value, O,
         {
             return polled;
         }
-        let inside = this.task.enter();
-        this.task.leave(inside, this.body.poll(context))
+        let polling = Polling::new(this.task);
+        let polled = this.body.poll(context);
+        polling.conclude(polled)
     }
 }
 
 /// All of a running call but its body.
-struct Task<'a, K, V, O> {
+struct Task<'a, K: 'static, V: 'static, O> {
     miss: Miss<'a, K, V>,
     outcome: O,
-    span: Span,
-    suspended: Option<Suspended>,
+    span: Option<Span>,
+    /// Its references, which are on a thread's list only during a poll. So a future that is leaked
+    /// leaves no address behind.
+    inputs: Vec<Passed>,
 }
 
-/// What a body that has begun keeps between polls.
-struct Suspended {
-    stopwatch: Stopwatch,
-    loans: Vec<Loan>,
-}
+impl<'a, K, V: Clone, O> Task<'a, K, V, O> {
+    fn new(mut miss: Miss<'a, K, V>, outcome: O) -> Box<Self> {
+        let mut inputs = Vec::new();
+        if mem::take(&mut miss.run.passes_inputs) {
+            passed::suspend(&mut inputs);
+        }
+        Box::new(Self {
+            miss,
+            outcome,
+            span: None,
+            inputs,
+        })
+    }
 
-impl<K, V: Clone, O> Task<'_, K, V, O> {
     /// `None` if the body is to run now.
     fn wait<R>(&mut self, waker: &Waker) -> Option<Poll<(R, Status)>>
     where
         O: Outcome<R, Value = V>,
     {
-        match self.miss.poll_for_answer(waker, self.outcome.error_type()) {
-            Poll::Ready(found) => {
-                found.map(|(answer, status)| Poll::Ready((deliver(&self.outcome, answer), status)))
+        match self.miss.poll_wait(Some(waker), self.outcome.error_type()) {
+            Poll::Ready(Some((answer, status))) => {
+                Some(Poll::Ready((deliver(&self.outcome, answer), status)))
             }
+            Poll::Ready(None) => None,
             Poll::Pending => Some(Poll::Pending),
         }
     }
+}
 
-    #[inline]
-    fn enter(&mut self) -> Option<Inside> {
-        match (&mut self.suspended, self.miss.engine) {
-            (Some(suspended), Some(engine)) => Some(engine.core.resume_run(
-                self.miss.flight,
-                &self.span,
-                suspended,
-            )),
-            _ => self.miss.begin(&mut self.span),
+/// Keeps a task's run on the thread's stack for one poll, even one that panics.
+struct Polling<'t, 'a, K: 'static, V: 'static, O> {
+    task: &'t mut Task<'a, K, V, O>,
+    _span: Option<EnteredSpan>,
+}
+
+impl<'t, 'a, K, V: Clone, O> Polling<'t, 'a, K, V, O> {
+    fn new(task: &'t mut Task<'a, K, V, O>) -> Self {
+        let mut _span = None;
+        if let Some(engine) = task.miss.engine {
+            let span = task
+                .span
+                .get_or_insert_with(|| engine.core.meter.telemetry.span());
+            _span = Some(span.enter());
+            task.miss.run.resume(&engine.core, &mut task.inputs);
         }
+        Self { task, _span }
     }
 
-    #[inline]
-    fn leave<R>(&mut self, inside: Option<Inside>, polled: Poll<R>) -> Poll<(R, Status)>
+    fn conclude<R>(self, polled: Poll<R>) -> Poll<(R, Status)>
     where
         O: Outcome<R, Value = V>,
     {
         match polled {
-            Poll::Ready(result) => Poll::Ready(self.miss.finish(inside, &self.outcome, result)),
-            Poll::Pending => {
-                if let Some(Inside {
-                    stopwatch, frame, ..
-                }) = inside
-                {
-                    let loans = frame.suspend();
-                    self.suspended = Some(Suspended { stopwatch, loans });
-                }
-                Poll::Pending
-            }
+            Poll::Ready(result) => Poll::Ready(self.task.miss.finish(&self.task.outcome, result)),
+            Poll::Pending => Poll::Pending,
+        }
+    }
+}
+
+impl<K, V, O> Drop for Polling<'_, '_, K, V, O> {
+    fn drop(&mut self) {
+        if let Some(engine) = self.task.miss.engine {
+            self.task
+                .miss
+                .run
+                .suspend(&engine.core, &mut self.task.inputs);
         }
     }
 }

@@ -1,123 +1,69 @@
-//! What one lock guards. A key has at most one entry, in either table, and at most one flight.
+//! What one lock guards.
 
-use std::collections::VecDeque;
+use std::mem;
 
+use super::overflow::Overflow;
 use crate::cache::Policy;
-use crate::cache::expiry::{Lifetimes, Times};
-use crate::cache::flight::Flights;
+use crate::cache::expiry::Lifetimes;
 use crate::cache::policy::{Order, Worth};
-use crate::cache::table::{Entry, Slot, Table, grow_to};
+use crate::cache::table::{AnySlots, Slot, Table, grow_to};
 
-/// Entries lent to recursions. They are outside the bound, and the policy cannot evict them.
-pub(super) struct Annex<K, V> {
-    pub table: Table<K, V>,
-    /// Slots in the order they were filled, each with the newest loan at the time. A slot that was
-    /// emptied since may be listed twice.
-    pub queue: VecDeque<(u32, u32)>,
-}
+pub(super) type TypedShard<K, V> = Shard<Vec<Slot<K, V>>>;
 
-/// Where an entry is.
-#[derive(Clone, Copy)]
-pub(super) enum Place {
-    Kept(u32),
-    Borrowed(u32),
-}
-
-/// `kept` comes first, to share a cache line with the lock's state.
+/// With its default parameter, this is any cache's shard, and its code is compiled once.
 #[repr(C)]
-pub(super) struct Shard<K, V> {
-    pub kept: Table<K, V>,
-    pub annex: Option<Box<Annex<K, V>>>,
-    pub flights: Flights<K, V>,
-    pub order: Order,
-    /// By slot of `kept`. Slots past its end weigh 1.
-    weights: Vec<u64>,
-    /// How often entries have moved to other slots.
-    pub compactions: u32,
+pub(super) struct Shard<S: ?Sized = dyn AnySlots> {
+    pub number: usize,
+    /// How many slots hold a load.
+    pub loads: u32,
+    /// The id of the newest load. It wraps.
+    pub last_load: u32,
+    /// How many entries are under the bound, and so in `order`.
+    pub len: u32,
     has_evicted: bool,
+    pub overflow: Overflow,
+    pub order: Order,
+    /// By slot; slots past its end have 1. For an overflow value: one more than the bytes it owns.
+    weights: Vec<u64>,
+    pub table: Table<S>,
 }
 
-impl<K, V> Shard<K, V> {
-    pub fn new(policy: Policy) -> Self {
+impl<K, V> TypedShard<K, V> {
+    pub fn new(number: usize, policy: Policy) -> Self {
         Self {
-            kept: Table::default(),
-            annex: None,
-            flights: Flights::default(),
+            number,
+            loads: 0,
+            last_load: 0,
+            len: 0,
+            has_evicted: false,
+            overflow: Overflow::default(),
             order: Order::new(policy),
             weights: Vec::new(),
-            compactions: 0,
-            has_evicted: false,
+            table: Table::new(),
         }
     }
+}
 
+impl Shard {
+    /// Takes a slot, which the caller fills before anything else.
     #[inline]
-    pub fn find(&self, hash: u32, matches: impl Fn(&K) -> bool) -> Option<Place> {
-        match self.kept.find(hash, &matches) {
-            Some(slot) => Some(Place::Kept(slot)),
-            None => self
-                .annex
-                .as_ref()?
-                .table
-                .find(hash, matches)
-                .map(Place::Borrowed),
-        }
+    pub fn allocate(&mut self, hash: u32) -> u32 {
+        self.table.allocate(hash, self.overflow.len > 0)
     }
 
-    /// The table of a place that `find` returned, and the slot in it.
+    /// Tells the policy of a use.
     #[inline]
-    fn at(&self, place: Place) -> (&Table<K, V>, u32) {
-        match (place, &self.annex) {
-            (Place::Borrowed(slot), Some(annex)) => (&annex.table, slot),
-            (Place::Kept(slot) | Place::Borrowed(slot), _) => (&self.kept, slot),
-        }
-    }
-
-    #[inline]
-    pub fn slot(&self, place: Place) -> &Slot<K, V> {
-        let (table, slot) = self.at(place);
-        &table.slots()[slot as usize]
-    }
-
-    pub fn value(&self, place: Place) -> Option<(&K, &V)> {
-        match self.slot(place) {
-            Slot::Value { key, value, .. } => Some((key, value)),
-            _ => None,
-        }
-    }
-
-    /// The value at a place, of any age, telling the policy of the use.
-    #[inline]
-    pub fn use_value(&self, place: Place) -> Option<&V> {
-        let (_, value) = self.value(place)?;
-        self.record_use(place);
-        Some(value)
-    }
-
-    /// An error has no mark, so only the exact order learns of its use.
-    #[inline]
-    pub fn record_use(&self, place: Place) {
-        if let Slot::Value { mark, .. } = self.slot(place) {
+    pub fn record_use(&self, slot: u32) {
+        if let Some(mark) = self.table.slots.mark(slot) {
             mark.hit();
         }
-        if let Place::Kept(slot) = place {
-            self.order.hit(slot);
-        }
+        self.order.hit(slot);
     }
 
     #[inline]
-    pub fn times(&self, place: Place) -> Option<&Times> {
-        let (table, slot) = self.at(place);
-        table.times(slot)
-    }
-
-    /// Adds an entry for which room is held.
-    pub fn keep(&mut self, entry: Entry<K, V>, claim: Claim, lifetimes: &Lifetimes) {
-        let slot = self.kept.insert_entry(entry, lifetimes);
-        self.order
-            .insert(slot, self.kept.hash_of(slot), claim.worth, claim.recursive);
-        if claim.weight != 1 || (slot as usize) < self.weights.len() {
-            *grow_to(&mut self.weights, slot, || 1) = claim.weight;
-        }
+    pub fn add_to_order(&mut self, slot: u32, hash: u32, worth: Worth, recursive: bool) {
+        self.len += 1;
+        self.order.insert(slot, hash, worth, recursive);
     }
 
     /// Takes a slot out of the policy's order, for the caller to empty.
@@ -126,14 +72,14 @@ impl<K, V> Shard<K, V> {
         if !self.has_evicted {
             self.stop_growing();
         }
-        self.order.evict(&self.kept, recursive)
+        self.order.evict(&self.table.slots, recursive)
     }
 
     /// The policy's history takes the place of the room that was set aside for growth.
     #[cold]
     fn stop_growing(&mut self) {
         self.has_evicted = true;
-        self.kept.shrink_to_fit();
+        self.table.shrink_to_fit();
         self.order.shrink_to_fit();
     }
 
@@ -142,39 +88,42 @@ impl<K, V> Shard<K, V> {
         self.weights.get(slot as usize).copied().unwrap_or(1)
     }
 
-    pub fn total_weight(&self) -> u64 {
-        let weighed = self
-            .weights
-            .iter()
-            .zip(self.kept.slots())
-            .filter(|(_, slot)| slot.key().is_some());
-        self.kept.len() as u64 + weighed.map(|(weight, _)| weight - 1).sum::<u64>()
-    }
-
-    /// Gives memory back after the bound has shrunk, at the price of what the policy has learnt.
-    pub fn compact(&mut self, policy: Policy, lifetimes: &Lifetimes) {
-        self.flights.shrink_to_fit();
-        if self.kept.slots().len() > self.kept.len() * 4 {
-            let mut compact = Self::new(policy);
-            while self.kept.len() > 0 {
-                let slot = self.choose_victim(false);
-                let claim = Claim {
-                    weight: self.weight(slot),
-                    worth: self.order.worth(slot),
-                    recursive: false,
-                };
-                compact.keep(self.kept.remove(slot), claim, lifetimes);
-            }
-            (self.kept, self.order, self.weights) = (compact.kept, compact.order, compact.weights);
-            self.compactions = self.compactions.wrapping_add(1);
+    #[inline]
+    pub fn set_weight(&mut self, slot: u32, weight: u64) {
+        if weight != 1 || (slot as usize) < self.weights.len() {
+            *grow_to(&mut self.weights, slot, || 1) = weight;
         }
     }
-}
 
-/// What an entry asks of the bound and the policy.
-#[derive(Clone, Copy)]
-pub(super) struct Claim {
-    pub weight: u64,
-    pub worth: Worth,
-    pub recursive: bool,
+    /// Empties the shard. Returns its slots, and the weight of the entries that were under the bound
+    /// if it has no overflow.
+    pub fn take_all(&mut self, policy: Policy) -> (Box<dyn AnySlots>, u64) {
+        let extra_weight: u64 = self.weights.iter().map(|weight| weight - 1).sum();
+        let weight = u64::from(self.len) + extra_weight;
+        (self.loads, self.len, self.has_evicted) = (0, 0, false);
+        (self.overflow, self.order) = (Overflow::default(), Order::new(policy));
+        self.weights = Vec::new();
+        (self.table.take_all(), weight)
+    }
+
+    /// Gives back the memory of vacant slots, at the price of what the policy has learnt. A load
+    /// knows its slot by number, so there must be none.
+    pub fn compact(&mut self, policy: Policy, lifetimes: &Lifetimes) {
+        let mut order = mem::replace(&mut self.order, Order::new(policy));
+        let mut weakest_first = Vec::new();
+        for _ in 0..mem::take(&mut self.len) {
+            let slot = order.evict(&self.table.slots, false);
+            weakest_first.push((slot, self.table.slots.head(slot).0, order.worth(slot)));
+        }
+        let numbers = self.table.compact(lifetimes);
+        for (weight, &slot) in mem::take(&mut self.weights).into_iter().zip(&numbers) {
+            if weight != 1 {
+                self.set_weight(slot, weight);
+            }
+        }
+        for (slot, hash, worth) in weakest_first {
+            self.add_to_order(numbers[slot as usize], hash, worth, false);
+        }
+        self.overflow.restart_hand();
+    }
 }

@@ -1,16 +1,13 @@
 //! What a slower tier behind the cache needs: to answer a miss in place of its body, with a value
 //! that has an age already. Times are nanoseconds.
 
-use super::admit::Fit;
-use super::departures::Departures;
-
+use super::admit::Admission;
+use super::commit::Source;
+use super::shard::Shard;
 use super::{Engine, Miss};
-use crate::cache::Cause;
 use crate::cache::expiry::{Age, Lifetimes, NEVER, ORIGIN, Times};
-use crate::cache::flight::Ending;
 use crate::cache::outcome::Answer;
-
-use crate::cache::table::{Entry, Slot};
+use crate::cache::table::Slot;
 use crate::raw::Lease;
 
 /// The options that the tier follows too.
@@ -79,86 +76,82 @@ impl<K, V> Engine<K, V> {
 
 impl<K, V: Clone> Miss<'_, K, V> {
     /// False for a call that is to leave the cache alone, as one that re-enters its own key is.
-    pub(crate) fn is_in_flight(&self) -> bool {
-        self.flight.is_some()
+    pub(crate) fn is_reserved(&self) -> bool {
+        self.run.is_reserved
     }
 
-    /// How long the call may wait for a run of its key that it did not find in flight. One that runs
-    /// beside another has had its wait.
+    /// Makes [`accepted_ttl`](Self::accepted_ttl) work.
+    pub(crate) fn note_verdict(&mut self) {
+        self.extra();
+    }
+
+    /// The time to live of the value that the body gave, unless `cache_if` refused it. The tier uses
+    /// these verdicts, since asking the hooks again might give others.
+    pub(crate) fn accepted_ttl(&self) -> Option<u64> {
+        self.extra.as_ref()?.accepted_ttl
+    }
+
+    /// How long the call may wait for a run of its key in another process. One that runs beside
+    /// another has had its wait.
     pub(crate) fn patience(&self) -> u64 {
-        let alone = self.engine.zip(self.flight).filter(|&(engine, id)| {
-            let _lease = Lease::new();
-            let shard = engine.shard_for(self.hash).read();
-            let flight = shard
-                .as_ref()
-                .and_then(|shard| shard.flights.get(self.hash.in_shard(), id));
-            flight.is_none_or(|flight| flight.runners == 1)
-        });
-        alone.map_or(0, |(Engine { core, .. }, _)| {
-            core.settings
-                .max_wait
-                .unwrap_or_else(|| core.pace.patience())
-        })
-    }
-
-    /// Ends the flight with `recalled` in place of a run. Returns the value, and whether the flight
-    /// had not been cancelled.
-    pub(crate) fn answer_with(&mut self, key: K, recalled: Recalled<V>) -> (V, bool) {
-        let value = recalled.value.clone();
-        let was_in_flight = self.hold_meanwhile(key, recalled);
-        if let Some(engine) = self.engine {
-            let mut gone = Departures::new(engine);
-            let served = || Ending::Served(Answer::Value(value.clone()));
-            self.leave_with(engine.shard_for(self.hash).write(), &mut gone, served);
+        let Some(engine) = self.engine.filter(|_| self.run.is_reserved) else {
+            return 0;
+        };
+        let (core, load, _lease) = (&engine.core, self.run.reservation, Lease::new());
+        if let Some(shard) = engine.typed_shard(core.shard_of(load.hash)).read()
+            && Shard::holds(&*shard, load)
+            && let Slot::SharedLoad { shared, .. } = shard.table.slot(load.slot)
+            && shared.callers.runners > 1
+        {
+            return 0;
         }
-        (value, was_in_flight)
+        core.settings.max_wait.unwrap_or_else(|| core.patience())
     }
 
-    /// Makes `recalled` the entry that this call's run is to replace. False if it was cancelled.
-    pub(crate) fn hold_meanwhile(&mut self, key: K, recalled: Recalled<V>) -> bool {
-        let (Some(engine), Some(id)) = (self.engine, self.flight) else {
-            return false;
+    /// Ends the load with `recalled` in place of a run. Returns the value, and whether the load had
+    /// not been cancelled.
+    pub(crate) fn answer_with(&mut self, key: K, recalled: Recalled<V>) -> (V, bool) {
+        let Some((engine, mut admission)) = self.admission(&key, &recalled) else {
+            return (recalled.value, false);
         };
-        let Recalled { value, life, rest } = recalled;
-        let claim = engine.core.untimed_claim(engine.weigh(&key, &value));
-        let lifetimes = &engine.core.settings.lifetimes;
-        let now = (engine.core.values_expire && lifetimes.limit(life.ttl))
-            .then(|| engine.core.clock.now());
-        let times = now.map(|now| {
-            let times = life.times(now, lifetimes);
-            times.rest_until(now.saturating_add(rest));
-            times
-        });
-        let (hash, number) = (self.hash.in_shard(), engine.shard_of(self.hash));
-        let mut gone = Departures::new(engine);
-        let mut make_way = |shard: &mut _, gone: &mut Departures<'_, K, V>| {
-            let older = self.older_entry(shard, id);
-            if let Some(Some(place)) = older {
-                gone.supersede(shard, place, Cause::Replaced);
-            }
-            older.is_some()
-        };
-        let room = engine.lock_with_room(
-            number,
-            claim,
-            times.as_ref().zip(now),
-            &mut gone,
-            &mut make_way,
+        let value = recalled.value;
+        let was_running = self.commit(
+            engine,
+            &mut admission,
+            Answer::Value(value.clone()),
+            Answer::Value(&value),
         );
-        let Some((mut shard, fit)) = room else {
-            return false;
-        };
-        let flight = shard.flights.get_mut(hash, id);
-        flight.expect("it was found under this lock").replaces = true;
-        let fit = match engine.core.is_paused() {
-            true => Fit::Nowhere,
-            false => fit,
-        };
-        let slot = Slot::value(hash, key, value);
-        let entry = Entry { slot, times };
-        let unkept = engine.place(number, &mut shard, entry, claim, fit, &mut gone);
-        drop(shard);
-        drop(unkept);
-        true
+        (value, was_running)
+    }
+
+    /// Makes `recalled` the entry that this call's run is to replace.
+    pub(crate) fn hold_meanwhile(&mut self, key: K, recalled: Recalled<V>) {
+        if let Some((engine, mut admission)) = self.admission(&key, &recalled) {
+            let source = Source::Beside(self.run.reservation, key);
+            engine.commit(
+                source,
+                self.same,
+                &mut admission,
+                Answer::Value(recalled.value),
+                None,
+            );
+        }
+    }
+}
+
+impl<'a, K, V: Clone> Miss<'a, K, V> {
+    fn admission(&self, key: &K, recalled: &Recalled<V>) -> Option<(&'a Engine<K, V>, Admission)> {
+        let engine = self.engine.filter(|_| self.run.is_reserved)?;
+        let (core, Recalled { value, life, rest }) = (&engine.core, recalled);
+        let mut admission = Admission::new(self.run.reservation.hash, core.pace.typical(), true);
+        admission.weight = engine.weigh(key, value);
+        let lifetimes = &core.settings.lifetimes;
+        if core.values_expire && lifetimes.limit(life.ttl) {
+            let now = core.clock.now();
+            let times = life.times(now, lifetimes);
+            times.rest_until(now.saturating_add(*rest));
+            (admission.now, admission.times) = (Some(now), Some(times));
+        }
+        Some((engine, admission))
     }
 }

@@ -57,7 +57,7 @@ fn first_word(bits: u64) -> usize {
 }
 
 #[derive(Default)]
-pub(super) struct Index(Box<[Bucket]>);
+pub(in crate::cache) struct Index(Box<[Bucket]>);
 
 impl Index {
     pub fn with_room_for(entries: usize) -> Self {

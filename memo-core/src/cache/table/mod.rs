@@ -1,126 +1,16 @@
-//! Entries in numbered slots, found by hash. Single-threaded, and it calls no user code but the
-//! comparison passed to `find`, so a panic cannot leave it half changed.
+//! Numbered slots, found by hash. Single-threaded, and it calls no user code but the comparison
+//! passed to `find`, so a panic cannot leave it half changed.
 
-use std::mem;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
+use std::any::Any;
 
 use super::expiry::{Lifetimes, Times};
-use super::outcome::{Answer, SharedError};
 use index::Index;
+pub(super) use slots::{AnySlots, Kind, Mark, Shared, Slot};
 use wheel::Wheel;
 
 mod index;
+mod slots;
 mod wheel;
-
-/// An entry on its way into or out of a table.
-pub(super) struct Entry<K, V> {
-    pub slot: Slot<K, V>,
-    pub times: Option<Times>,
-}
-
-pub(super) enum Slot<K, V> {
-    Value {
-        mark: Mark,
-        hash: u32,
-        key: K,
-        value: V,
-    },
-    Error {
-        hash: u32,
-        key: K,
-        error: SharedError,
-    },
-    Vacant {
-        next_vacant: Option<u32>,
-    },
-}
-
-/// All that a hit writes, and it does so once per visit of the eviction policy.
-pub(super) struct Mark(AtomicU8);
-
-impl Mark {
-    const UNUSED: u8 = 1;
-    /// A hit has a deadline to check.
-    const CHECKED: u8 = 2;
-
-    /// Records a hit, if there is nothing else to do for it.
-    #[inline(always)]
-    pub fn hit_simply(&self) -> bool {
-        let mark = self.0.load(Relaxed);
-        if mark == 0 {
-            return true;
-        }
-        crate::hint::cold_path();
-        if mark == Self::UNUSED {
-            self.0.store(0, Relaxed);
-        }
-        mark == Self::UNUSED
-    }
-
-    #[inline]
-    pub fn is_used(&self) -> bool {
-        self.0.load(Relaxed) & Self::UNUSED == 0
-    }
-
-    #[inline]
-    pub fn hit(&self) {
-        let mark = self.0.load(Relaxed);
-        if mark & Self::UNUSED != 0 {
-            self.0.store(mark & !Self::UNUSED, Relaxed);
-        }
-    }
-
-    /// Whether there was a hit since the last call.
-    #[inline]
-    fn take(&self) -> bool {
-        let mark = self.0.load(Relaxed);
-        self.0.store(mark | Self::UNUSED, Relaxed);
-        mark & Self::UNUSED == 0
-    }
-}
-
-impl<K, V> Slot<K, V> {
-    #[inline]
-    pub fn value(hash: u32, key: K, value: V) -> Self {
-        Self::Value {
-            mark: Mark(AtomicU8::new(Mark::UNUSED)),
-            hash,
-            key,
-            value,
-        }
-    }
-
-    pub fn new(hash: u32, key: K, answer: Answer<V>) -> Self {
-        match answer {
-            Answer::Value(value) => Self::value(hash, key, value),
-            Answer::Error(error) => Self::Error { hash, key, error },
-        }
-    }
-
-    /// Sends every hit on it down the checked path.
-    fn check_hits(&mut self) {
-        if let Self::Value { mark, .. } = self {
-            *mark.0.get_mut() |= Mark::CHECKED;
-        }
-    }
-
-    #[inline]
-    pub fn hash(&self) -> Option<u32> {
-        match self {
-            Self::Value { hash, .. } | Self::Error { hash, .. } => Some(*hash),
-            Self::Vacant { .. } => None,
-        }
-    }
-
-    #[inline]
-    pub fn key(&self) -> Option<&K> {
-        match self {
-            Self::Value { key, .. } | Self::Error { key, .. } => Some(key),
-            Self::Vacant { .. } => None,
-        }
-    }
-}
 
 /// Kept apart from the slots, so that caches with no expiry do not pay for it.
 struct Deadlines {
@@ -128,37 +18,36 @@ struct Deadlines {
     wheel: Wheel,
 }
 
-#[repr(C)]
-pub(super) struct Table<K, V> {
-    index: Index,
-    slots: Vec<Slot<K, V>>,
-    deadlines: Option<Box<Deadlines>>,
-    first_vacant: Option<u32>,
-    len: u32,
+/// The slots of one key.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Found {
+    pub entry: Option<u32>,
+    pub load: Option<u32>,
 }
 
-impl<K, V> Default for Table<K, V> {
-    fn default() -> Self {
+/// With its default parameter, this is any cache's table, and its code is compiled once.
+#[repr(C)]
+pub(super) struct Table<S: ?Sized = dyn AnySlots> {
+    vacant: Vec<u32>,
+    /// How many slots are in use.
+    len: u32,
+    /// How many slots there is memory for.
+    room: u32,
+    deadlines: Option<Box<Deadlines>>,
+    index: Index,
+    pub slots: S,
+}
+
+impl<K, V> Table<Vec<Slot<K, V>>> {
+    pub fn new() -> Self {
         Self {
+            vacant: Vec::new(),
+            len: 0,
+            room: 0,
+            deadlines: None,
             index: Index::default(),
             slots: Vec::new(),
-            deadlines: None,
-            first_vacant: None,
-            len: 0,
         }
-    }
-}
-
-impl<K, V> Table<K, V> {
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.len as usize
-    }
-
-    /// All slots, vacant ones too.
-    #[inline]
-    pub fn slots(&self) -> &[Slot<K, V>] {
-        &self.slots
     }
 
     /// The one slot that most likely has the key, with its number.
@@ -170,7 +59,7 @@ impl<K, V> Table<K, V> {
         } else {
             self.index.guess(hash)?
         };
-        Some((slot, self.slots.get(slot as usize)?))
+        Some((slot, self.slots.as_slice().get(slot as usize)?))
     }
 
     /// Whether the key is surely absent, by a test that takes no search.
@@ -179,24 +68,143 @@ impl<K, V> Table<K, V> {
         self.index.rules_out(hash)
     }
 
-    /// Finds values only.
     #[inline]
-    pub fn find_value(&self, hash: u32, matches: impl Fn(&K) -> bool) -> Option<(u32, &Mark, &V)> {
-        self.index
-            .find(hash, |slot| match self.slots.get(slot as usize) {
-                Some(Slot::Value {
-                    mark, key, value, ..
-                }) if matches(key) => Some((slot, mark, value)),
-                _ => None,
-            })
+    pub fn slot(&self, slot: u32) -> &Slot<K, V> {
+        &self.slots.as_slice()[slot as usize]
     }
 
     #[inline]
-    pub fn find(&self, hash: u32, matches: impl Fn(&K) -> bool) -> Option<u32> {
-        self.index.find(hash, |number| {
-            let slot = &self.slots[number as usize];
-            (slot.hash() == Some(hash) && slot.key().is_some_and(&matches)).then_some(number)
-        })
+    pub fn slot_mut(&mut self, slot: u32) -> &mut Slot<K, V> {
+        &mut self.slots.as_mut_slice()[slot as usize]
+    }
+
+    /// Fills the slot that [`Table::allocate`] gave.
+    #[inline]
+    pub fn fill(&mut self, slot: u32, content: Slot<K, V>) {
+        match (slot as usize) < self.slots.len() {
+            // What it replaces is vacant, and has nothing to drop.
+            true => std::mem::forget(std::mem::replace(self.slot_mut(slot), content)),
+            false => Vec::push(&mut self.slots, content),
+        }
+    }
+}
+
+impl Table {
+    #[inline]
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// `matches` is asked about the slots that have this hash.
+    #[inline]
+    pub fn find(&self, hash: u32, matches: &dyn Fn(u32) -> bool) -> Found {
+        match self.index.rules_out(hash) {
+            true => Found::default(),
+            false => self.search(hash, matches),
+        }
+    }
+
+    fn search(&self, hash: u32, matches: &dyn Fn(u32) -> bool) -> Found {
+        let mut found = Found::default();
+        self.index.find(hash, |slot| {
+            let (its_hash, kind) = self.slots.head(slot);
+            if its_hash == hash && matches(slot) {
+                match kind {
+                    Kind::Load(_) => found.load = Some(slot),
+                    _ => found.entry = Some(slot),
+                }
+            }
+            found.entry.and(found.load)
+        });
+        found
+    }
+
+    /// Takes a slot for this hash, which the caller fills before anything else. A recursion's table
+    /// grows in large steps; any other wastes little memory.
+    #[inline]
+    pub fn allocate(&mut self, hash: u32, grows_fast: bool) -> u32 {
+        if self.len as usize == self.index.room() || self.len == self.room {
+            self.grow(grows_fast);
+        }
+        let slot = self.vacant.pop().unwrap_or(self.len);
+        self.len += 1;
+        self.index.insert(hash, slot);
+        slot
+    }
+
+    #[cold]
+    fn grow(&mut self, fast: bool) {
+        let len = self.len;
+        if len == self.room {
+            let spare = match fast {
+                true if len < 1 << 12 => len.max(16),
+                true => len / 2,
+                false => len.clamp(1, 4).max(len / 8),
+            };
+            self.slots.resize(len, spare);
+            self.room = len.saturating_add(spare);
+        }
+        if len as usize == self.index.room() {
+            let len = len as usize;
+            self.rebuild_index(match fast {
+                true if len < 1 << 14 => len * 4,
+                true => len * 2,
+                false => len + len / 2,
+            });
+        }
+    }
+
+    fn rebuild_index(&mut self, room: usize) {
+        self.index = Index::with_room_for(room + 1);
+        self.slots.add_to(&mut self.index);
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.room = self.slots.count();
+        self.slots.resize(self.room, 0);
+    }
+
+    /// Moves what a slot holds into `vacant`, which is a vacant [`Slot`].
+    #[inline]
+    pub fn remove(&mut self, slot: u32, vacant: &mut dyn Any) -> Kind {
+        let (hash, kind) = self.slots.move_out(slot, vacant);
+        self.index.remove(hash, slot);
+        self.len -= 1;
+        self.vacant.push(slot);
+        if let Some(deadlines) = &mut self.deadlines {
+            deadlines.take(slot);
+        }
+        kind
+    }
+
+    pub fn take_all(&mut self) -> Box<dyn AnySlots> {
+        (self.vacant, self.len, self.room) = (Vec::new(), 0, 0);
+        (self.deadlines, self.index) = (None, Index::default());
+        self.slots.take_all()
+    }
+
+    /// Closes the gaps between slots, and frees their memory. Returns each slot's new number.
+    pub fn compact(&mut self, lifetimes: &Lifetimes) -> Vec<u32> {
+        let mut deadlines = self.deadlines.take();
+        let mut next = 0;
+        let mut renumber = |slot| {
+            let new = next;
+            if self.slots.head(slot).1 != Kind::Vacant {
+                self.slots.move_within(slot, new);
+                if let Some(times) = deadlines.as_mut().and_then(|old| old.take(slot)) {
+                    Deadlines::add(&mut self.deadlines, new, times, lifetimes);
+                }
+                next += 1;
+            }
+            new
+        };
+        let numbers = (0..self.len + self.vacant.len() as u32)
+            .map(&mut renumber)
+            .collect();
+        self.slots.resize(self.len, 0);
+        (self.vacant, self.room) = (Vec::new(), self.len);
+        self.rebuild_index(self.len as usize);
+        numbers
     }
 
     #[inline]
@@ -204,108 +212,8 @@ impl<K, V> Table<K, V> {
         self.deadlines.as_ref()?.times.get(slot as usize)?.as_ref()
     }
 
-    #[inline]
-    pub fn take_mark(&self, slot: u32) -> bool {
-        matches!(&self.slots[slot as usize], Slot::Value { mark, .. } if mark.take())
-    }
-
-    #[inline]
-    pub fn hash_of(&self, slot: u32) -> u32 {
-        self.slots[slot as usize]
-            .hash()
-            .expect("the slot is in use")
-    }
-
-    /// The key must not be in the table.
-    #[inline(always)]
-    pub fn insert(&mut self, hash: u32, fill: impl FnOnce() -> Slot<K, V>) -> u32 {
-        if self.len() == self.index.room() {
-            self.grow_index();
-        }
-        let slot = self.first_vacant.unwrap_or(self.len);
-        let place = grow_to(&mut self.slots, slot, || Slot::Vacant { next_vacant: None });
-        let Slot::Vacant { next_vacant } = *place else {
-            unreachable!("the list of vacant slots holds vacant slots");
-        };
-        *place = fill();
-        self.first_vacant = next_vacant;
-        self.len += 1;
-        self.index.insert(hash, slot);
-        slot
-    }
-
-    pub fn insert_entry(
-        &mut self,
-        Entry { mut slot, times }: Entry<K, V>,
-        lifetimes: &Lifetimes,
-    ) -> u32 {
-        if times.is_some() {
-            slot.check_hits();
-        }
-        let slot = self.insert(slot.hash().expect("an entry is not vacant"), || slot);
-        if let Some(times) = times {
-            Deadlines::add(&mut self.deadlines, slot, times, lifetimes);
-        }
-        slot
-    }
-
-    /// Swaps one value for another, field by field: copying a whole slot would stall on the stores
-    /// that built it. The old entry must be a value with no times.
-    #[inline(always)]
-    pub fn replace(&mut self, slot: u32, new_hash: u32, new_key: K, new_value: V) -> (K, V) {
-        let Slot::Value {
-            mark,
-            hash,
-            key,
-            value,
-        } = &mut self.slots[slot as usize]
-        else {
-            unreachable!("the slot holds a value");
-        };
-        self.index.remove(mem::replace(hash, new_hash), slot);
-        self.index.insert(new_hash, slot);
-        *mark.0.get_mut() = Mark::UNUSED;
-        (mem::replace(key, new_key), mem::replace(value, new_value))
-    }
-
-    /// Swaps a value for another of an equal key. It must have no times.
-    #[inline]
-    pub fn overwrite(&mut self, slot: u32, new_key: K, new_value: V) -> (K, V) {
-        let Slot::Value { key, value, .. } = &mut self.slots[slot as usize] else {
-            unreachable!("the slot holds a value");
-        };
-        (mem::replace(key, new_key), mem::replace(value, new_value))
-    }
-
-    pub fn shrink_to_fit(&mut self) {
-        self.slots.shrink_to_fit();
-    }
-
-    #[cold]
-    fn grow_index(&mut self) {
-        self.index = Index::with_room_for(self.len() + self.len() / 2 + 1);
-        for (number, slot) in (0..).zip(&self.slots) {
-            if let Some(hash) = slot.hash() {
-                self.index.insert(hash, number);
-            }
-        }
-    }
-
-    /// The slot must be in use.
-    pub fn remove(&mut self, slot: u32) -> Entry<K, V> {
-        self.index.remove(self.hash_of(slot), slot);
-        self.len -= 1;
-        let times = self
-            .deadlines
-            .as_mut()
-            .and_then(|deadlines| deadlines.take(slot));
-        let vacant = Slot::Vacant {
-            next_vacant: self.first_vacant.replace(slot),
-        };
-        Entry {
-            slot: mem::replace(&mut self.slots[slot as usize], vacant),
-            times,
-        }
+    pub fn set_times(&mut self, slot: u32, times: Times, lifetimes: &Lifetimes) {
+        Deadlines::add(&mut self.deadlines, slot, times, lifetimes);
     }
 
     /// A slot whose entry is of no more use.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::FlightId;
+use super::WaiterId;
 use crate::raw;
 
 fn until(deadline: u64) -> Duration {
@@ -42,7 +42,7 @@ impl Wake for Bell {
 }
 
 struct Alarms {
-    pending: BTreeMap<(u64, FlightId), Waker>,
+    pending: BTreeMap<(u64, WaiterId), Waker>,
     thread_is_running: bool,
 }
 
@@ -53,14 +53,14 @@ static ALARMS: Mutex<Alarms> = Mutex::new(Alarms {
 static CHANGED: Condvar = Condvar::new();
 
 /// Wakes a task at a deadline. One thread serves all alarms, and ends when none is set for a while.
-pub struct Alarm((u64, FlightId));
+pub struct Alarm((u64, WaiterId));
 
 impl Alarm {
     /// Replaces the waiter's previous alarm. Fails where no thread can be started.
     pub fn set(
         previous: Option<Self>,
         deadline: u64,
-        waiter: FlightId,
+        waiter: WaiterId,
         waker: &Waker,
     ) -> Option<Self> {
         // An old alarm with the same deadline would cancel the new one as it drops.

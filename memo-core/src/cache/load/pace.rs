@@ -89,7 +89,7 @@ impl Pace {
         f32::from_bits(self.typical.load(Relaxed)) as u64
     }
 
-    /// How long a flight may take before a waiter suspects that it is the one holding it up: 32
+    /// How long a load may take before a waiter suspects that it is the one holding it up: 32
     /// typical runs, at most 10 s, and at least 1 s after one run, falling to 0.1 s after ten.
     pub fn patience(&self) -> u64 {
         let least = match self.runs.load(Relaxed) {

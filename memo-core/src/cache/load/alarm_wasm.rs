@@ -30,22 +30,22 @@ mod timers {
 
     use gloo_timers::callback::Timeout;
 
-    use crate::cache::flight::FlightId;
+    use crate::cache::flight::WaiterId;
     use crate::raw;
 
     thread_local! {
         // A `Timeout` in the alarm itself would keep a call's future from being `Send`.
-        static TIMERS: RefCell<BTreeMap<FlightId, Timeout>> = RefCell::default();
+        static TIMERS: RefCell<BTreeMap<WaiterId, Timeout>> = RefCell::default();
     }
 
     /// Wakes a task at a deadline, through `setTimeout`.
-    pub struct Alarm(FlightId);
+    pub struct Alarm(WaiterId);
 
     impl Alarm {
         pub fn set(
             previous: Option<Self>,
             deadline: u64,
-            waiter: FlightId,
+            waiter: WaiterId,
             waker: &Waker,
         ) -> Option<Self> {
             drop(previous);
@@ -70,7 +70,7 @@ mod timers {
 mod polls {
     use std::task::Waker;
 
-    use crate::cache::flight::FlightId;
+    use crate::cache::flight::WaiterId;
 
     /// Few enough that a task which never lets the host's event loop turn does not stall it.
     const MOST_POLLS: u32 = 1000;
@@ -85,7 +85,7 @@ mod polls {
         pub fn set(
             previous: Option<Self>,
             _deadline: u64,
-            _waiter: FlightId,
+            _waiter: WaiterId,
             waker: &Waker,
         ) -> Option<Self> {
             let polls = previous.map_or(0, |alarm| alarm.polls) + 1;

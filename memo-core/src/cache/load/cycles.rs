@@ -4,37 +4,37 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 
-use super::{FlightId, stack};
+use super::{LoadId, WaiterId, stack};
 
-/// From (a blocked flight, the waiter inside it) to the flight that it waits for.
-static EDGES: Mutex<BTreeMap<(FlightId, FlightId), FlightId>> = Mutex::new(BTreeMap::new());
+/// From (a blocked load, the waiter inside it) to the load that it waits for.
+static EDGES: Mutex<BTreeMap<(LoadId, WaiterId), LoadId>> = Mutex::new(BTreeMap::new());
 
 /// A wait on record.
 pub(super) struct Edges {
-    waiter: FlightId,
-    blocked: Vec<FlightId>,
+    waiter: WaiterId,
+    blocked: Vec<LoadId>,
 }
 
 impl Edges {
     /// Records that the computations enclosing the caller wait for `target`, unless `target` is one
     /// of them or already waits for one.
-    pub fn add(waiter: FlightId, target: FlightId) -> Option<Self> {
-        let blocked = stack::flights();
+    pub fn add(waiter: WaiterId, target: LoadId) -> Option<Self> {
+        let blocked = stack::loads();
         if !blocked.is_empty() {
             let mut edges = EDGES.lock();
             let (mut seen, mut pending) = (BTreeSet::from([target]), vec![target]);
-            while let Some(flight) = pending.pop() {
-                let onward = edges.range((flight, FlightId::MIN)..=(flight, FlightId::MAX));
+            while let Some(load) = pending.pop() {
+                let onward = edges.range((load, WaiterId::MIN)..=(load, WaiterId::MAX));
                 pending.extend(
                     onward
                         .map(|(_, &next)| next)
                         .filter(|&next| seen.insert(next)),
                 );
             }
-            if blocked.iter().any(|flight| seen.contains(flight)) {
+            if blocked.iter().any(|load| seen.contains(load)) {
                 return None;
             }
-            edges.extend(blocked.iter().map(|&flight| ((flight, waiter), target)));
+            edges.extend(blocked.iter().map(|&load| ((load, waiter), target)));
         }
         Some(Self { waiter, blocked })
     }
@@ -44,8 +44,8 @@ impl Drop for Edges {
     fn drop(&mut self) {
         if !self.blocked.is_empty() {
             let mut edges = EDGES.lock();
-            for &flight in &self.blocked {
-                edges.remove(&(flight, self.waiter));
+            for &load in &self.blocked {
+                edges.remove(&(load, self.waiter));
             }
         }
     }

@@ -1,0 +1,147 @@
+//! The bytes that all recursions in the process may hold outside their caches' bounds.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::engine::{Change, MAX_SHARDS, SharedControl};
+use super::meter::Meter;
+
+static RUNNING: AtomicU64 = AtomicU64::new(1 << 30);
+static KEPT: AtomicU64 = AtomicU64::new(256 << 20);
+static USED: AtomicU64 = AtomicU64::new(0);
+/// Orders the caches by when they last took bytes.
+static CHARGES: AtomicU64 = AtomicU64::new(0);
+/// The caches that have ever taken any.
+static HOLDERS: Mutex<Vec<(Weak<Meter>, Weak<SharedControl>)>> = Mutex::new(Vec::new());
+
+/// Sets how many bytes all recursions in the process may hold while they run, and between calls.
+///
+/// The defaults are 1 GiB and 256 MiB. They apply to the functions and caches that state no bound,
+/// on top of the 10,000 entries of each. Past the budget the oldest results are evicted, so a
+/// recursion that needs more repeats work.
+///
+/// ```
+/// #[memo_core::memoize(handle)]
+/// fn paths(x: u32, y: u32) -> u64 {
+///     if x == 0 || y == 0 { 1 } else { paths(x - 1, y).wrapping_add(paths(x, y - 1)) }
+/// }
+///
+/// // Up to 64 MiB during a call, and nothing beyond the usual bound after it.
+/// memo_core::set_recursion_budget(64 << 20, 0);
+/// paths(200, 200);
+/// assert_eq!(paths::stats().misses, 40_400);
+/// assert!(paths::len() <= 10_000);
+/// ```
+pub fn set_recursion_budget(running: usize, kept: usize) {
+    RUNNING.store(running as u64, Relaxed);
+    KEPT.store(kept.min(running) as u64, Relaxed);
+    trim();
+}
+
+/// One cache's part of the budget.
+#[derive(Default)]
+pub(super) struct Account {
+    /// For each shard, its overflow entries. Written under the shard's lock.
+    lens: [AtomicU32; MAX_SHARDS],
+    bytes: AtomicU64,
+    last_charge: AtomicU64,
+    /// How many outermost calls are recursing now.
+    pub recursions: AtomicU32,
+    is_listed: AtomicBool,
+}
+
+impl Account {
+    pub fn len(&self) -> u64 {
+        if !self.is_listed.load(Relaxed) {
+            return 0;
+        }
+        self.lens
+            .iter()
+            .map(|len| u64::from(len.load(Relaxed)))
+            .sum()
+    }
+
+    #[inline]
+    pub fn set_len(&self, shard: usize, len: u32) {
+        self.lens[shard].store(len, Relaxed);
+    }
+
+    pub fn release(&self, bytes: u64) {
+        if bytes > 0 {
+            self.bytes.fetch_sub(bytes, Relaxed);
+            USED.fetch_sub(bytes, Relaxed);
+        }
+    }
+
+    pub fn close(&self) {
+        self.is_listed.store(false, Relaxed);
+        self.release(self.bytes.load(Relaxed));
+    }
+}
+
+/// Takes bytes for a running recursion, if the budget has them.
+pub(super) fn charge(meter: &Arc<Meter>, control: &Weak<SharedControl>, bytes: u64) -> bool {
+    let limit = RUNNING.load(Relaxed);
+    let add = |used: u64| used.checked_add(bytes).filter(|&after| after <= limit);
+    if USED.fetch_update(Relaxed, Relaxed, add).is_err() {
+        return false;
+    }
+    let account = &meter.room.overflow;
+    account.bytes.fetch_add(bytes, Relaxed);
+    account
+        .last_charge
+        .store(CHARGES.fetch_add(1, Relaxed), Relaxed);
+    if !account.is_listed.load(Relaxed) && !account.is_listed.swap(true, Relaxed) {
+        let mut holders = HOLDERS.lock();
+        if holders.len() == holders.capacity() {
+            holders.retain(|(_, control)| control.strong_count() > 0);
+            // Room for as many again, so that this takes amortised constant time.
+            let live = holders.len();
+            holders.reserve(live);
+        }
+        holders.push((Arc::downgrade(meter), control.clone()));
+    }
+    true
+}
+
+/// Brings the caches in which no recursion runs under the budget for between calls. Those that grew
+/// longest ago give way first.
+#[inline]
+pub(super) fn trim() {
+    if USED.load(Relaxed) > KEPT.load(Relaxed) {
+        trim_idle();
+    }
+}
+
+#[cold]
+fn trim_idle() {
+    let idle = |(meter, control): &(Weak<Meter>, Weak<SharedControl>)| {
+        let meter = meter.upgrade()?;
+        let account = &meter.room.overflow;
+        let bytes = account.bytes.load(Relaxed);
+        // SeqCst: of two recursions that end together, one sees that the other has.
+        (bytes > 0 && account.recursions.load(SeqCst) == 0)
+            .then(|| (account.last_charge.load(Relaxed), bytes, control.clone()))
+    };
+    let mut idle: Vec<_> = HOLDERS.lock().iter().filter_map(idle).collect();
+    let (held, limit) = (
+        idle.iter().map(|(_, bytes, _)| bytes).sum::<u64>(),
+        KEPT.load(Relaxed),
+    );
+    if held <= limit {
+        return;
+    }
+    // A quarter more, so that a loop of calls does not come here each time.
+    let mut excess = held - (limit - limit / 4);
+    idle.sort_unstable_by_key(|(last_charge, ..)| *last_charge);
+    for (_, bytes, control) in idle {
+        let taken = bytes.min(excess);
+        if let Some(control) = control.upgrade().filter(|_| taken > 0) {
+            control.apply(Change::ShrinkOverflow(bytes - taken));
+        }
+        excess -= taken;
+    }
+}

@@ -1,0 +1,37 @@
+//! Single flight: how callers wait for a load, which is a run of the body that holds its key's slot.
+
+pub(super) use pace::{Pace, Stopwatch};
+pub(super) use wait_list::{Ending, Patience, Turn, WaitList, Waiter};
+
+#[cfg_attr(target_family = "wasm", path = "alarm_wasm.rs")]
+pub(super) mod alarm;
+mod cycles;
+mod pace;
+pub(super) mod stack;
+mod wait_list;
+
+/// Unique among running loads: a number for the shard, and the load's id in it.
+pub(super) type LoadId = (usize, u32);
+
+type WaiterId = u64;
+
+/// The callers of a load that has more than one.
+pub(super) struct Callers {
+    /// More than one once waiters have given up on the first.
+    pub runners: u32,
+    pub waiters: Option<WaitList>,
+}
+
+impl Callers {
+    pub fn new() -> Self {
+        let (runners, waiters) = (1, None);
+        Self { runners, waiters }
+    }
+
+    /// Takes the waiters out, to be told this when they are dropped.
+    pub fn dismiss(&mut self, ending: Ending) -> Option<WaitList> {
+        let mut waiters = self.waiters.take()?;
+        waiters.ending = ending;
+        Some(waiters)
+    }
+}

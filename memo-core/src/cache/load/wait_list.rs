@@ -1,0 +1,166 @@
+//! Where callers wait for a load. Threads and tasks run the same polling code.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+
+use parking_lot::Mutex;
+
+use super::alarm::Alarm;
+use super::cycles::Edges;
+use super::{LoadId, WaiterId};
+use crate::raw;
+
+/// Nobody waits longer than this for one call, however many loads it sees.
+const LONGEST_WAIT: u64 = 60_000_000_000;
+/// Waiters ask again how patient to be at least this long apart, since other runs may have changed it.
+const LEAST_NAP: u64 = 25_000_000;
+/// The same among the tasks of a recursion, of which there may be millions.
+const LEAST_NAP_IN_RECURSION: u64 = 2_000_000_000;
+
+/// How a load ended, for those who waited.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Served,
+    /// There is a result, but not one to share. Waiting again would queue through failures.
+    NotKept,
+    /// The runner panicked or was cancelled.
+    Abandoned,
+    /// The key was invalidated or overwritten.
+    Invalidated,
+}
+
+/// When waiters stop waiting and run the body too.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    /// Each one after this long.
+    Fixed(u64),
+    /// One after `interval`, and more at doubling intervals.
+    Doubling {
+        interval: u64,
+        /// A count that changes while a recursion that the load may be part of goes on.
+        progress: Option<u64>,
+    },
+}
+
+struct State {
+    /// When the first caller began to wait, or last saw progress.
+    opened_at: u64,
+    progress: Option<u64>,
+    ending: Option<Ending>,
+    /// How many waiters have left to compute as well.
+    helpers: u32,
+    wakers: BTreeMap<WaiterId, Waker>,
+}
+
+/// The load's side. Dropping it wakes everyone, so it is never dropped under a lock.
+pub struct WaitList {
+    state: Arc<Mutex<State>>,
+    pub ending: Ending,
+}
+
+impl WaitList {
+    pub fn new() -> Self {
+        let state = Arc::new(Mutex::new(State {
+            opened_at: raw::now(),
+            progress: None,
+            ending: None,
+            helpers: 0,
+            wakers: BTreeMap::new(),
+        }));
+        let ending = Ending::Invalidated;
+        Self { state, ending }
+    }
+
+    /// Adds a waiter, unless that would close a cycle. `since` is when its call first had to wait.
+    pub fn join(&self, load: LoadId, since: u64) -> Option<Waiter> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT.fetch_add(1, Relaxed);
+        Some(Waiter {
+            _edges: Edges::add(id, load)?,
+            state: self.state.clone(),
+            id,
+            since,
+            alarm: None,
+        })
+    }
+}
+
+impl Drop for WaitList {
+    fn drop(&mut self) {
+        let mut state = self.state.lock();
+        state.ending = Some(self.ending);
+        let wakers = mem::take(&mut state.wakers);
+        drop(state);
+        wakers.into_values().for_each(Waker::wake);
+    }
+}
+
+pub struct Waiter {
+    state: Arc<Mutex<State>>,
+    id: WaiterId,
+    pub since: u64,
+    alarm: Option<Alarm>,
+    _edges: Edges,
+}
+
+/// What a waiter does next.
+pub enum Turn {
+    Ended(Ending),
+    /// It has waited long enough.
+    Compute,
+    /// Poll again when woken, or at this time.
+    Sleep(u64),
+}
+
+impl Waiter {
+    pub fn has_ended(&self) -> bool {
+        self.state.lock().ending.is_some()
+    }
+
+    pub fn poll(&self, waker: &Waker, patience: Patience) -> Turn {
+        let _replaced;
+        let mut state = self.state.lock();
+        if let Some(ending) = state.ending {
+            return Turn::Ended(ending);
+        }
+        let now = raw::now();
+        let wake_at = match patience {
+            Patience::Fixed(limit) => self.since.saturating_add(limit),
+            Patience::Doubling { interval, progress } => {
+                if mem::replace(&mut state.progress, progress) != progress {
+                    state.opened_at = now;
+                }
+                let intervals = (2_u64 << state.helpers.min(32)) - 1;
+                let least_nap = progress.map_or(LEAST_NAP, |_| LEAST_NAP_IN_RECURSION);
+                let wait = interval.max(least_nap).saturating_mul(intervals);
+                let helper_at = state.opened_at.saturating_add(wait);
+                state.helpers += u32::from(now >= helper_at);
+                (self.since + LONGEST_WAIT)
+                    .min(helper_at)
+                    .min(now + least_nap.max((now - self.since) / 4))
+            }
+        };
+        if now >= wake_at {
+            return Turn::Compute;
+        }
+        _replaced = state.wakers.insert(self.id, waker.clone());
+        Turn::Sleep(wake_at)
+    }
+
+    /// Has a task woken at this time. Says whether it could.
+    pub fn set_alarm(&mut self, time: u64, waker: &Waker) -> bool {
+        self.alarm = Alarm::set(self.alarm.take(), time, self.id, waker);
+        self.alarm.is_some()
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        let waker = self.state.lock().wakers.remove(&self.id);
+        drop(waker);
+    }
+}
