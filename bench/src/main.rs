@@ -10,6 +10,10 @@ mod compile;
 mod control;
 mod memory;
 mod race;
+#[expect(
+    clippy::ptr_arg,
+    reason = "a case lends its input as the type that it owns"
+)]
 mod recursion;
 mod speed;
 mod traces;
@@ -20,6 +24,8 @@ enum Part {
     Sizes,
     Options,
     Recursion,
+    Stack,
+    BoundedRecursion,
     Control,
     Memory,
     Compile,
@@ -35,6 +41,9 @@ struct Arguments {
     /// Time only the rows whose names hold this text.
     #[arg(long, default_value = "")]
     only: String,
+    /// Run the recursions with this contender alone, once a round, for profiling.
+    #[arg(long)]
+    contender: Option<recursion::Contender>,
     /// Interleaved rounds for each timed row.
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u64).range(1..))]
     rounds: u64,
@@ -49,7 +58,7 @@ struct Arguments {
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments = Arguments::parse();
     let wanted = |part| arguments.parts.is_empty() || arguments.parts.contains(&part);
-    let mut track = race::Track::new(arguments.only, arguments.rounds);
+    let mut track = race::Track::new(arguments.only.clone(), arguments.rounds);
 
     // First, while no cache has been used and the process has one thread.
     if wanted(Part::Memory) {
@@ -74,9 +83,20 @@ fn main() -> Result<(), Box<dyn Error>> {
         track.report("Options");
     }
     if wanted(Part::Recursion) {
-        recursion::time(&mut track);
-        track.report("Recursion");
-        recursion::report_runs();
+        let (only, rounds) = (&arguments.only, arguments.rounds);
+        if arguments.parts == [Part::Recursion] {
+            recursion::check_filter(only)?;
+        }
+        recursion::with_large_stacks(|| match arguments.contender {
+            Some(contender) => recursion::profile(only, rounds, contender),
+            None => recursion::report(only, rounds),
+        });
+    }
+    if wanted(Part::Stack) {
+        recursion::with_large_stacks(recursion::stack::report);
+    }
+    if wanted(Part::BoundedRecursion) {
+        recursion::bounded::report();
     }
     if wanted(Part::Control) {
         control::report();
@@ -90,7 +110,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     if wanted(Part::Compile) {
-        compile::report()?;
+        compile::report(&arguments.only, arguments.rounds.min(3))?;
     }
     Ok(())
 }

@@ -1,14 +1,8 @@
-//! Recursive functions: the time for a million states, and the body runs under a tight bound.
+//! Body runs of recursions whose table is larger than a stated capacity.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 
 use memo_core::{Cache, Policy};
-
-use crate::race::{Track, ours, peer, reference};
-
-const ITEMS: u32 = 280;
-const ROOM: u32 = 5000;
 
 fn knapsack(items: u32, room: u32, mut best: impl FnMut(u32, u32) -> u32) -> u32 {
     let Some(item) = items.checked_sub(1) else {
@@ -18,60 +12,6 @@ fn knapsack(items: u32, room: u32, mut best: impl FnMut(u32, u32) -> u32) -> u32
         .checked_sub(item * 37 % 89 + 3)
         .map(|left| best(item, left) + item % 50);
     best(item, room).max(with.unwrap_or(0))
-}
-
-#[memo_core::memoize(name = "knapsack")]
-fn with_memo(items: u32, room: u32) -> u32 {
-    knapsack(items, room, with_memo)
-}
-
-#[cached::cached]
-fn with_cached(items: u32, room: u32) -> u32 {
-    knapsack(items, room, with_cached)
-}
-
-#[memoize::memoize]
-fn with_memoize(items: u32, room: u32) -> u32 {
-    knapsack(items, room, with_memoize)
-}
-
-fn by_hand(known: &mut HashMap<(u32, u32), u32>, items: u32, room: u32) -> u32 {
-    if let Some(&best) = known.get(&(items, room)) {
-        return best;
-    }
-    let best = knapsack(items, room, |items, room| by_hand(known, items, room));
-    known.insert((items, room), best);
-    best
-}
-
-/// Each call solves the problem and frees the table, as ours does by itself.
-pub fn time(track: &mut Track) {
-    use cached::Cached;
-    let contenders = [
-        ours(|()| {
-            (
-                with_memo(ITEMS, ROOM),
-                memo_core::caches()
-                    .find("knapsack")
-                    .map(|cache| cache.clear()),
-            )
-        }),
-        peer("cached", |()| {
-            (with_cached(ITEMS, ROOM), WITH_CACHED.write().cache_reset())
-        }),
-        peer("memoize", |()| {
-            (with_memoize(ITEMS, ROOM), memoized_flush_with_memoize())
-        }),
-        reference("HashMap by hand", |()| {
-            by_hand(&mut HashMap::new(), ITEMS, ROOM)
-        }),
-    ];
-    track.race(
-        "knapsack of 1.1 million states",
-        1,
-        |_| vec![()],
-        &contenders,
-    );
 }
 
 /// One step of a recursion on two numbers, given the recursion itself.
@@ -112,7 +52,7 @@ fn solve(cache: &Cache<(u32, u32), u32>, runs: &Cell<u64>, step: Step, a: u32, b
     })
 }
 
-pub fn report_runs() {
+pub fn report() {
     println!("\n### Body runs in a full cache that is smaller than the table\n");
     println!("| recursion | capacity | runs | runs under LRU | ratio |\n|---|--:|--:|--:|--:|");
     let problems: [(_, Step, _, &[usize]); 3] = [
