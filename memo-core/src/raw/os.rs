@@ -2,19 +2,58 @@
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub const HAS_CLOCK: bool = true;
 
-/// Nanoseconds on the monotonic clock.
+/// Nanoseconds on a monotonic clock that goes on while the machine is suspended.
 #[inline]
 pub fn now() -> u64 {
-    read_clock(libc::CLOCK_MONOTONIC)
+    // Miri has only the clock that stops.
+    read_clock(if cfg!(miri) {
+        libc::CLOCK_MONOTONIC
+    } else {
+        libc::CLOCK_BOOTTIME
+    })
 }
 
-/// What [`now`] was at the kernel's last tick. It costs a quarter as much.
+/// What [`now`] was at some moment since the kernel's last tick. It costs a quarter as much.
+///
+/// The only coarse clock that counts suspend is the wall clock, which can be set. So its value is
+/// not used: any change in it, by a tick, a resume or an administrator, makes this read `now` again.
 #[inline]
 pub fn coarse_now() -> u64 {
-    read_clock(libc::CLOCK_MONOTONIC_COARSE)
+    if cfg!(miri) {
+        return now();
+    }
+    let tick = read_clock(libc::CLOCK_REALTIME_COARSE);
+    // Pairs with the store in `read_again`, so `time` was read during this tick or later.
+    if LAST_READING.tick.load(Acquire) == tick {
+        LAST_READING.time.load(Relaxed)
+    } else {
+        read_again(tick)
+    }
+}
+
+/// On a cache line of its own, since every timed hit reads it.
+#[repr(align(128))]
+struct Reading {
+    tick: AtomicU64,
+    time: AtomicU64,
+}
+
+static LAST_READING: Reading = Reading {
+    tick: AtomicU64::new(u64::MAX),
+    time: AtomicU64::new(0),
+};
+
+#[cold]
+fn read_again(tick: u64) -> u64 {
+    let time = now();
+    let latest = LAST_READING.time.fetch_max(time, Relaxed).max(time);
+    LAST_READING.tick.store(tick, Release);
+    latest
 }
 
 #[inline]
@@ -24,11 +63,14 @@ fn read_clock(clock: libc::clockid_t) -> u64 {
     let time = unsafe {
         assert!(
             libc::clock_gettime(clock, time.as_mut_ptr()) == 0,
-            "no monotonic clock"
+            "the system clock cannot be read"
         );
         time.assume_init()
     };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    // The wall clock may be set to any time.
+    (time.tv_sec as u64)
+        .wrapping_mul(1_000_000_000)
+        .wrapping_add(time.tv_nsec as u64)
 }
 
 /// Asks the kernel for [`barrier`]. With several threads running this sleeps for milliseconds.
