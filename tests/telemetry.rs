@@ -148,6 +148,31 @@ fn metrics_carry_the_name_and_no_argument() {
     });
 }
 
+#[test]
+fn a_recorder_that_is_installed_late_gets_the_true_levels() {
+    let _turn = TURN.lock();
+    let [full, other] = [3, 10].map(|capacity| {
+        let cache = memo_core::Cache::builder()
+            .name("late")
+            .capacity(capacity)
+            .build();
+        (0..3).for_each(|n| _ = cache.get_or_insert_with(&n, || n));
+        cache
+    });
+    let recorder = Metrics::default();
+    let value = |name| recorder.0.lock().unwrap()[&format!("memo_{name} cache=late")];
+    let levels = || ["entries", "weight"].map(value);
+    metrics::with_local_recorder(&recorder, || {
+        // This changes no level.
+        full.get_or_insert_with(&3, || 3);
+        assert_eq!(levels(), [6.0; 2]);
+        full.clear();
+        assert_eq!(levels(), [3.0; 2]);
+        drop(other);
+        assert_eq!(levels(), [0.0; 2]);
+    });
+}
+
 /// A line for each span, entry, exit and event.
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<String>>>);

@@ -1,13 +1,16 @@
 //! The `metrics` feature. Handles are looked up each time, so a recorder that is installed late, or
-//! locally, is served. Changes are sent, not totals, so caches that share a name add up.
+//! locally, is served. Caches that share a name add up.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Weak};
 
 use metrics::{Key, Label, Level, Metadata, Unit, with_recorder};
+use parking_lot::Mutex;
 
 use super::meter::Tally;
+use crate::scoped::Scoped;
 
 const COUNTERS: [(&str, &str); 5] = [
     ("memo_hits_total", "Calls answered from the cache"),
@@ -37,11 +40,28 @@ static SOURCE: Metadata = Metadata::new("memo_core", Level::INFO, Some(module_pa
 #[derive(Default)]
 pub(super) struct Published([AtomicU64; COUNTERS.len()]);
 
+/// Each gauge's sum over the caches of one name. A gauge is set to this, never moved by a change,
+/// since a recorder may have missed earlier changes.
+type Totals = [AtomicU64; GAUGES.len()];
+
+fn totals_of(cache: &Arc<str>) -> Arc<Totals> {
+    static BY_NAME: Scoped<Mutex<BTreeMap<Arc<str>, Weak<Totals>>>> = Scoped::new();
+    let mut by_name = BY_NAME.get_or_init(Mutex::default).lock();
+    if let Some(totals) = by_name.get(cache).and_then(Weak::upgrade) {
+        return totals;
+    }
+    by_name.retain(|_, totals| totals.strong_count() > 0);
+    let totals = Arc::default();
+    by_name.insert(cache.clone(), Arc::downgrade(&totals));
+    totals
+}
+
 /// The metrics of one cache.
 pub(super) struct Series {
     counters: [Key; COUNTERS.len()],
-    /// Each with the level that the recorder was last told.
+    /// Each with this cache's share of the total.
     gauges: [(Key, AtomicU64); GAUGES.len()],
+    totals: Arc<Totals>,
     run_time: Key,
     #[cfg(feature = "store")]
     store_counters: [Key; STORE_COUNTERS.len()],
@@ -61,6 +81,7 @@ impl Series {
         Self {
             counters: COUNTERS.map(|(name, _)| key(name)),
             gauges: GAUGES.map(|(name, _)| (key(name), AtomicU64::new(0))),
+            totals: totals_of(cache),
             run_time: key(RUN_TIME),
             #[cfg(feature = "store")]
             store_counters: STORE_COUNTERS.map(|(name, description)| {
@@ -85,10 +106,21 @@ impl Series {
                 with_recorder(|recorder| recorder.register_counter(key, &SOURCE)).increment(more);
             }
         }
-        for (level, (key, told)) in levels.into_iter().zip(&self.gauges) {
-            if level != told.load(Relaxed) {
-                let change = level as f64 - told.swap(level, Relaxed) as f64;
-                with_recorder(|recorder| recorder.register_gauge(key, &SOURCE)).increment(change);
+        for ((level, (key, share)), total) in
+            levels.into_iter().zip(&self.gauges).zip(&*self.totals)
+        {
+            if level != share.load(Relaxed) {
+                total.fetch_add(level.wrapping_sub(share.swap(level, Relaxed)), SeqCst);
+            }
+            let gauge = with_recorder(|recorder| recorder.register_gauge(key, &SOURCE));
+            // Another thread may have set a newer total just before this one sets its own.
+            loop {
+                let told = total.load(SeqCst);
+                // A decrease can overtake the increase that it undoes.
+                gauge.set(told.cast_signed().max(0) as f64);
+                if total.load(SeqCst) == told {
+                    break;
+                }
             }
         }
     }
