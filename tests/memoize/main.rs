@@ -9,6 +9,7 @@ mod control;
 mod eviction;
 #[cfg(feature = "test-util")]
 mod expiry;
+mod faults;
 mod invalidation;
 mod key_shapes;
 mod keys;

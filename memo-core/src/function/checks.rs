@@ -69,6 +69,20 @@ impl<O> ReturnsResult<O, O> for Fallible {
     }
 }
 
+#[diagnostic::on_unimplemented(
+    message = "a kept value outlives the call, so it cannot borrow",
+    label = "return an owned value, an `Arc`, or this type with `'static` for its lifetime"
+)]
+pub trait MayBorrow {}
+
+#[diagnostic::do_not_recommend]
+impl MayBorrow for Fallible {}
+
+#[inline]
+pub fn only_an_error_borrows<O: MayBorrow>(outcome: O) -> O {
+    outcome
+}
+
 macro_rules! key_checks {
     ($($Trait:ident)*) => {$(
         #[diagnostic::do_not_recommend]

@@ -342,6 +342,7 @@ fn outcome_of(
             #returns.memo_outcome()
         }),
     };
+    kind = super::borrowing::check_outcome(function, kind, private);
     let about_errors = [
         ("error_ttl", quote!(KeepErrors)),
         ("stale_if_error", quote!(Fallible)),

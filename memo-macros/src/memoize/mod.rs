@@ -7,6 +7,7 @@ use function::Function;
 use plan::Plan;
 
 mod argument;
+mod borrowing;
 mod call;
 mod function;
 mod grammar;

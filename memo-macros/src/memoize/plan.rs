@@ -1,11 +1,12 @@
 //! Checks the options against the function, and works out all that the expansion needs.
 
-use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
 use syn::ext::IdentExt;
 use syn::{Error, GenericArgument, Result, Safety, Type};
 
 use super::argument::Argument;
+use super::borrowing;
 use super::function::{Function, Mode};
 use super::grammar;
 use super::hints::Hints;
@@ -14,7 +15,7 @@ use super::persist::{Persist, refuse_static_references};
 use super::storage::{Storage, storage};
 use crate::options::{Options, nearest};
 use crate::syntax::{bare, name_and_arguments, plain_name, root};
-use crate::tokens::{blame, find_use, flatten, has_impl_trait, may_mention, with_static_lifetimes};
+use crate::tokens::{blame, find_use, has_impl_trait, may_mention};
 
 pub struct Plan<'a> {
     pub options: &'a Options,
@@ -45,7 +46,8 @@ impl<'a> Plan<'a> {
         for argument in &mut arguments {
             argument.classify(options, &hints)?;
         }
-        check_output(&function.output)?;
+        surely_kept(&function.output).map_or(Ok(()), borrowing::refuse)?;
+        borrowing::check_ok_type(&function)?;
 
         let cache_is_per_instance = options
             .expr("cache")
@@ -134,26 +136,6 @@ fn surely_kept(output: &Type) -> Option<&Type> {
         },
         other => matches!(other, Type::Reference(_) | Type::Tuple(_)).then_some(output),
     }
-}
-
-fn check_output(output: &Type) -> Result<()> {
-    let Some(output) = surely_kept(output) else {
-        return Ok(());
-    };
-    let lexemes = |ty| {
-        flatten(ty)
-            .iter()
-            .filter(|token| !matches!(token, TokenTree::Group(_)))
-            .map(TokenTree::to_string)
-            .collect::<Vec<_>>()
-    };
-    if lexemes(with_static_lifetimes(quote!(#output))) != lexemes(quote!(#output)) {
-        return Err(Error::new_spanned(
-            output,
-            "a kept value outlives the call, so it cannot borrow; return an owned value or an `Arc`",
-        ));
-    }
-    Ok(())
 }
 
 fn handle_name(

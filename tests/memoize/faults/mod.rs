@@ -1,0 +1,3 @@
+//! Inputs on which the cache has gone wrong, a module for each kind.
+
+mod return_lifetimes;
