@@ -53,6 +53,7 @@ pub use cache::{Builder, Cache, Cause, Policy, Stats, Status};
 pub use function::listing::{Caches, caches};
 pub use function::registry::{FunctionCache, clear_all};
 pub use key::Key;
+pub use key::parts::KeyParts;
 #[cfg(feature = "store")]
 pub use memo_macros::idempotent;
 #[doc = include_str!("memoize.md")]

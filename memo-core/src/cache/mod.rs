@@ -7,6 +7,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use crate::key::Key;
+use crate::key::parts::{ByParts, KeyParts};
 use crate::key::query::{Borrows, Part, Shaped};
 use crate::key::shape::Whole;
 use crate::scoped::Scoped;
@@ -143,6 +144,8 @@ macro_rules! get_or_compute {
 
 impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     /// A copy of the key's value, unless it has expired. It never waits for a computation.
+    ///
+    /// To borrow the parts of a tuple, use [`get_by_parts`](Self::get_by_parts).
     #[inline]
     pub fn get<Q: Key<M> + ?Sized, M>(&self, key: &Q) -> Option<V>
     where
@@ -288,6 +291,31 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
         K: Clone,
     {
         self.engine().entries()
+    }
+}
+
+// Apart from `get`, where a second form of tuple would stop `get(&("a".into(), 1))` from inferring.
+impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
+    /// Like [`get`](Self::get) for a key that is a tuple, any part of which may be borrowed.
+    ///
+    /// ```
+    /// let rates = memo_core::Cache::new(10);
+    /// rates.insert((String::from("EUR"), 2024), 1.25);
+    /// assert_eq!(rates.get_by_parts(&("EUR", 2024)), Some(1.25));
+    /// ```
+    #[inline]
+    pub fn get_by_parts<Q: KeyParts<K, M>, M>(&self, key: &Q) -> Option<V> {
+        self.engine().get(&ByParts::new(key))
+    }
+
+    /// Like [`peek`](Self::peek), with a key as for [`get_by_parts`](Self::get_by_parts).
+    pub fn peek_by_parts<Q: KeyParts<K, M>, M>(&self, key: &Q) -> Option<V> {
+        self.engine().peek(&ByParts::new(key))
+    }
+
+    /// Like [`invalidate`](Self::invalidate), with a key as for [`get_by_parts`](Self::get_by_parts).
+    pub fn invalidate_by_parts<Q: KeyParts<K, M>, M>(&self, key: &Q) -> bool {
+        self.engine().invalidate(&ByParts::new(key))
     }
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod infer;
 pub(crate) mod input;
 mod intern;
 mod maps;
+pub(crate) mod parts;
 pub(crate) mod passed;
 pub(crate) mod query;
 pub(crate) mod seed;

@@ -1,3 +1,4 @@
 //! Inputs on which the cache has gone wrong, a module for each kind.
 
+mod borrowed_tuples;
 mod return_lifetimes;
