@@ -75,6 +75,7 @@ pub mod __private {
     pub use crate::cache::outcome::{Fallible, KeepErrors, Plain};
     pub use crate::function::call::*;
     pub use crate::function::checks::*;
+    pub use crate::function::instantiations::OtherInstantiations;
     pub use crate::function::returns::*;
     pub use crate::function::site::Site;
     pub use crate::function::within::reference;

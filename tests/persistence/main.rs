@@ -11,6 +11,7 @@ mod dropping;
 mod encoding;
 mod file;
 mod fleet;
+mod generic_keys;
 mod options;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod own_server;

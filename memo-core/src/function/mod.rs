@@ -2,6 +2,7 @@
 
 pub(crate) mod call;
 pub(crate) mod checks;
+pub(crate) mod instantiations;
 pub(crate) mod listing;
 pub(crate) mod local;
 pub(crate) mod registry;

@@ -109,6 +109,14 @@ impl FunctionCache {
         }
     }
 
+    pub(super) fn includes(&self, meter: &Arc<Meter>) -> bool {
+        let members = self.0.members.lock();
+        members
+            .live
+            .iter()
+            .any(|member| Arc::ptr_eq(&member.meter, meter))
+    }
+
     /// A copy, since a control may run user code.
     pub(super) fn controls(&self) -> Vec<Arc<SharedControl>> {
         self.0

@@ -236,7 +236,7 @@ impl Site {
         cache
     }
 
-    fn caches(&self) -> impl Iterator<Item = FunctionCache> {
+    pub(super) fn caches(&self) -> impl Iterator<Item = FunctionCache> {
         let caches = self
             .instances
             .get()

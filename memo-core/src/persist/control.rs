@@ -206,7 +206,7 @@ pub async fn invalidate_if_any<V: 'static>(
 }
 
 /// Removes and counts the results that `is_picked`. What it cannot test goes too, as do runs.
-async fn sift(
+pub(super) async fn sift(
     function: &'static Function,
     mut is_picked: impl FnMut(&Entry<'_>) -> Option<bool>,
 ) -> Result<usize, Error> {

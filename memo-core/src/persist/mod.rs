@@ -17,6 +17,7 @@ mod health;
 mod identity;
 mod inquiry;
 mod instance;
+mod instantiations;
 mod report;
 mod shelf;
 mod source;
@@ -36,6 +37,7 @@ pub mod private {
     pub use super::function::Function;
     pub use super::identity::{Definition, Place};
     pub use super::instance::{instance, key_of, storable, value_of};
+    pub use super::instantiations::OtherInstantiations;
     pub use super::source::{Source, StoreSource};
     pub use super::task::run_async;
     pub use crate::store::codec::{Probe, comparable};

@@ -1,4 +1,5 @@
 //! Inputs on which the cache has gone wrong, a module for each kind.
 
 mod borrowed_tuples;
+mod generic_keys;
 mod return_lifetimes;

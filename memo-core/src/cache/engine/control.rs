@@ -73,7 +73,7 @@ impl Control for dyn AnyEngine + '_ {
             Change::InvalidateIf(predicate) => return self.invalidate_if(predicate),
             Change::Clear => self.clear(),
             Change::SetCapacity(capacity) => self.set_capacity(capacity),
-            Change::InvalidateHash(hash) => self.invalidate_hash(hash),
+            Change::InvalidateHash(hash) => return self.invalidate_hash(hash),
             Change::ShrinkOverflow(bytes) => self.shrink_overflow(bytes),
             Change::Pause => {
                 self.core().pauses.fetch_add(1, Relaxed);
@@ -172,7 +172,8 @@ impl dyn AnyEngine + '_ {
         }
     }
 
-    fn invalidate_hash(&self, hash: Hash) {
+    fn invalidate_hash(&self, hash: Hash) -> usize {
+        let mut count = 0;
         let mut removed = self.removed();
         let mut shard = self.shard(self.core().shard_of(hash)).write();
         loop {
@@ -180,9 +181,9 @@ impl dyn AnyEngine + '_ {
                 Found {
                     entry: None,
                     load: None,
-                } => break,
-                found => removed.invalidate(&mut shard, found),
-            };
+                } => return count,
+                found => count += usize::from(removed.invalidate(&mut shard, found)),
+            }
         }
     }
 

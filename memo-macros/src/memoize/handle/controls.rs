@@ -4,7 +4,7 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote};
 use syn::Type;
 
-use super::{Change, Handle};
+use super::{Change, Gives, Handle};
 use crate::memoize::argument::Argument;
 use crate::memoize::call::{self, locals};
 use crate::memoize::plan::Plan;
@@ -59,6 +59,8 @@ impl Handle<'_> {
             let (setup, operation) = call::with_engine(plan, anchor, &action);
             TokenStream::from_iter([setup, change.finish(operation)])
         });
+        let insert = self.in_every_instantiation(insert, Gives::OwnResult);
+        let invalidate = self.in_every_instantiation(invalidate, Gives::Found);
 
         let (vis, generics) = (&plan.function.vis, &self.sig.generics);
         let (Change { waits, errors, .. }, bounds) = (change, &generics.where_clause);

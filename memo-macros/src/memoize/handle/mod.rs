@@ -14,12 +14,14 @@
 
 mod change;
 mod controls;
+mod instantiations;
 
 use proc_macro2::{Delimiter, Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::{FnArg, GenericParam, Meta, Pat, Signature};
 
 use self::change::Change;
+use self::instantiations::Gives;
 use super::call::{self, Anchor, Body, Purpose};
 use super::function::Function;
 use super::plan::Plan;
@@ -126,6 +128,7 @@ impl Handle<'_> {
         let (runtime, errors) = (&self.plan.runtime, &self.change.errors);
         let [with_status, refresh] =
             [Purpose::ValueAndStatus, Purpose::Refresh].map(|purpose| self.call(purpose));
+        let refresh = self.in_every_instantiation(refresh, Gives::OwnResult);
         let refreshed = self.change.returns(quote!(#output));
         // A function that is called only in these ways is still in use.
         let in_use = quote!(let _ = #ident::<#(#parameters),*>;);
