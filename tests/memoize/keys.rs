@@ -228,10 +228,9 @@ fn a_computed_key_may_borrow() {
             [(1, 2), (1, 2), (0, 3)]
         );
     }
-    assert_eq!(
-        by_sum_with_handle::invalidate_if(|key, _| key.downcast_ref() == Some(&3_u8)),
-        1
-    );
+    #[expect(deprecated, reason = "the key's type is not stated")]
+    let removed = by_sum_with_handle::invalidate_if(|key, _| key.downcast_ref() == Some(&3_u8));
+    assert_eq!(removed, 1);
 }
 
 #[test]

@@ -309,7 +309,9 @@ fn the_handle_changes_memory_and_the_store_together() {
     assert_eq!((handled::peek("a"), handled("bb")), (Some(7), 2));
     restart("handled");
     let is_bb = |key: &dyn std::any::Any, _: &_| key.downcast_ref() == Some(&"bb".to_owned());
-    assert_eq!(handled::invalidate_if(is_bb), Ok(1));
+    #[expect(deprecated, reason = "the key's type is not stated")]
+    let removed = handled::invalidate_if(is_bb);
+    assert_eq!(removed, Ok(1));
     assert_eq!(handled::with_status("a"), (7, Stored));
     assert_eq!(handled::with_status("bb"), (2, Computed));
     assert_eq!(handled::refresh("a"), Ok(1));

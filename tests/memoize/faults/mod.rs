@@ -1,5 +1,6 @@
 //! Inputs on which the cache has gone wrong, a module for each kind.
 
 mod borrowed_tuples;
+mod computed_keys;
 mod generic_keys;
 mod return_lifetimes;

@@ -93,9 +93,14 @@ impl Handle<'_> {
         let bounds = generics.map(|generics| &generics.where_clause);
         let (vis, Change { waits, errors, .. }) = (&self.plan.function.vis, &self.change);
         let count = self.change.returns(quote!(::core::primitive::usize));
+        // `Any` cannot report a downcast to the wrong type, and callers that name it must still compile.
+        let is_untyped = self.plan.options.has("key") && self.plan.key.stored.is_none();
+        let warning = is_untyped.then(|| quote! {
+            #[deprecated = "this key comes as `&dyn Any`, and a downcast to the wrong type removes nothing; state its type in the attribute, as in `key = name.to_lowercase() as String`"]
+        });
         quote! {
             /// Forgets the values that the predicate picks, and all runs in progress. Counts the values.
-            #errors #vis #waits fn invalidate_if #generics(
+            #errors #warning #vis #waits fn invalidate_if #generics(
                 #predicate: impl ::core::ops::FnMut(&#key_type, &#value_type) -> ::core::primitive::bool
             ) -> #count #bounds { #body }
         }
