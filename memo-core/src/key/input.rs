@@ -15,7 +15,8 @@ use super::intern::{self, Interned, Listing};
 use super::passed::{self, Copy, Passed};
 use super::query::{Lookup, Part, Query, Shaped};
 use super::seed::SEED;
-use super::shape::{Behind, Shape, heap_of};
+use super::shape::{Behind, Shape};
+use super::size::Measuring;
 
 /// An input of this many bytes is worth a search for a copy that exists already.
 const LARGE: usize = 256;
@@ -109,6 +110,8 @@ const NEW: usize = usize::MAX;
 pub struct Input<'a, T: ?Sized, S, H> {
     value: &'a T,
     seen: Cell<Seen>,
+    /// About what a copy owns.
+    bytes: Cell<usize>,
     /// A copy was made for this call, so its entry is charged for that.
     was_copied: Cell<bool>,
     how: PhantomData<fn() -> (S, H)>,
@@ -127,6 +130,7 @@ pub fn input<'a, T: ?Sized, S, H>(
             position,
             copy,
         }),
+        bytes: Cell::new(0),
         was_copied: Cell::new(false),
         how: PhantomData,
     }
@@ -192,6 +196,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Lookup
     fn hash<A: Hasher>(&self, hasher: &mut A) {
         let listed = passed::with(|list| {
             let (position, passed) = list.find(Address::of(self.value), Self::type_id())?;
+            self.bytes.set(passed.bytes);
             let copy = passed.copy.as_ref().map_or(0, address_of);
             Some(Seen {
                 hash: passed.hash,
@@ -206,8 +211,9 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Lookup
             },
             Some(seen) => seen,
             None => {
-                let mut own = SEED.hasher();
+                let mut own = Measuring::new(SEED.hasher());
                 S::hash(self.value, &mut own);
+                self.bytes.set(own.bytes);
                 Seen {
                     hash: own.finish(),
                     position: NEW,
@@ -276,7 +282,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
     #[inline]
     fn heap(&self) -> usize {
         match self.was_copied.get() {
-            true => heap_of::<T, S>(self.value),
+            true => self.bytes.get(),
             false => 0,
         }
     }
@@ -291,6 +297,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
             address: Address::of(self.value),
             of_type: Self::type_id(),
             hash: self.seen.get().hash,
+            bytes: self.bytes.get(),
             copy: stored.shared().map(|copy| copy.clone() as Copy),
         };
         passed::with(|list| list.passed.push(passed));

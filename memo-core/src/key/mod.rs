@@ -15,6 +15,7 @@ pub(crate) mod passed;
 pub(crate) mod query;
 pub(crate) mod seed;
 pub(crate) mod shape;
+mod size;
 
 /// A type that can be a key: anything with `Hash` and `Eq`; floats, compared by their bits; and
 /// `HashMap` and `HashSet`, compared in any order. Paths are compared by their bytes.

@@ -17,6 +17,7 @@ pub struct Passed {
     pub(super) address: Address,
     pub(super) of_type: TypeId,
     pub(super) hash: u64,
+    pub(super) bytes: usize,
     /// The copy that keys share, once one has needed it.
     pub(super) copy: Option<Copy>,
 }

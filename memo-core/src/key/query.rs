@@ -5,7 +5,8 @@ use std::borrow::Borrow;
 use std::hash::Hasher;
 use std::marker::PhantomData;
 
-use super::shape::{Shape, heap_of};
+use super::shape::Shape;
+use super::size::{Measuring, Nothing};
 use super::{Key, for_each_tuple};
 
 /// Enough of a key to find its entry.
@@ -89,7 +90,11 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>> Query for Part<'_, T
     }
     #[inline]
     fn heap(&self) -> usize {
-        heap_of::<T, S>(self.0)
+        let mut size = Measuring::new(Nothing);
+        if std::mem::needs_drop::<S::Stored>() {
+            S::hash(self.0, &mut size);
+        }
+        size.bytes
     }
 }
 

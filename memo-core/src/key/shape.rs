@@ -26,31 +26,6 @@ pub trait Shape<T: ?Sized> {
     fn copy(stored: &Self::Stored) -> Self::Stored;
 }
 
-/// About how many bytes a copy of the value owns. A key shows its hasher all that it holds, so this
-/// works for any type.
-#[inline]
-pub(super) fn heap_of<T: ?Sized, S: Shape<T>>(value: &T) -> usize {
-    let mut size = Size(0);
-    if std::mem::needs_drop::<S::Stored>() {
-        S::hash(value, &mut size);
-    }
-    size.0
-}
-
-struct Size(usize);
-
-impl Hasher for Size {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        // A piece is most often a field, a string or a list, with some overhead of its own.
-        self.0 += bytes.len() + 8;
-    }
-
-    fn finish(&self) -> u64 {
-        self.0 as u64
-    }
-}
-
 /// A value with no borrows inside.
 pub struct Whole<M>(PhantomData<M>);
 /// A `str`.

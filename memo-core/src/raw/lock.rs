@@ -11,6 +11,10 @@
 //!    has the kernel run the fence on their behalf, then sets `FENCED`.
 //!
 //! `FENCED` is cleared after thousands of reads with no such write, which pay for the system call.
+//!
+//! A reader may be inside user code that waits for the writer, so a writer gives up in the end. One
+//! whose change cannot be skipped *condemns* the data: nobody reads or writes it until it is reset.
+//!
 //! Nobody but its holder changes a locked state word. A thread holds at most one lock at a time, so
 //! these locks cannot deadlock each other.
 #![allow(unsafe_code)]
@@ -30,9 +34,20 @@ pub const LOCKED: u64 = 1 << 63;
 pub const FENCED: u64 = 1 << 62;
 /// No writer has met another thread's reads since a reader last checked.
 const QUIET: u64 = 1 << 61;
-/// About 50 ms.
-const PAUSES_PER_TURN: u32 = 256;
+/// A writer gave up on a change that had to be made, so nobody may rely on the data.
+pub const CONDEMNED: u64 = 1 << 60;
 const ALL_ABSENT: u64 = (1 << GROUPS) - 1;
+
+/// Why a writer wants the lock.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    /// For a change that can be skipped.
+    Optional,
+    /// For one that cannot. If it gives up, the data is condemned.
+    Required,
+    /// To reset condemned data. It fails on any other.
+    Reset,
+}
 
 #[repr(C, align(64))]
 pub struct Lock<T: ?Sized> {
@@ -53,14 +68,12 @@ impl<T> Lock<T> {
 }
 
 impl<T: ?Sized> Lock<T> {
-    /// Starts a read, unless this thread has no [`Lease`] yet or already holds a lock.
+    /// Starts a read, unless this thread has no [`Lease`] yet or already holds a lock, or the
+    /// data is condemned.
     #[inline]
     pub fn read(&self) -> Option<ReadGuard<'_, T>> {
         let (guard, admitted) = self.announce()?;
-        if !admitted {
-            read_slowly(&self.state, guard.reader);
-        }
-        Some(guard)
+        (admitted || read_slowly(&self.state, guard.reader)).then_some(guard)
     }
 
     /// Like `read`, but it also gives up where that would take a fence or a wait.
@@ -92,31 +105,24 @@ impl<T: ?Sized> Lock<T> {
         ))
     }
 
+    /// Gives up after `patience` pauses for one other thread.
+    ///
     /// # Panics
     /// If this thread already holds a lock.
-    #[inline]
-    pub fn write(&self) -> WriteGuard<'_, T> {
-        let mut backoff = Backoff::default();
-        loop {
-            match self.try_write(PAUSES_PER_TURN) {
-                Some(guard) => return guard,
-                // The reader that is in the way may be waiting for one that this has kept out.
-                None => (0..PAUSES_PER_TURN / 8).for_each(|_| backoff.pause()),
-            }
-        }
-    }
-
-    /// Like `write`, but it gives up after this many pauses for one other thread.
     #[inline(always)]
-    pub fn try_write(&self, patience: u32) -> Option<WriteGuard<'_, T>> {
+    pub fn write(&self, intent: Intent, patience: u32) -> Option<WriteGuard<'_, T>> {
         let lease = Lease::new();
-        let unlocked = lock(&self.state, &lease, patience)?;
+        let unlocked = lock(&self.state, &lease, intent, patience)?;
         lease.reader.holding.store(BUSY, Release);
         Some(WriteGuard {
             lock: self,
             unlocked,
             lease,
         })
+    }
+
+    pub fn is_condemned(&self) -> bool {
+        self.state.load(Relaxed) & CONDEMNED != 0
     }
 }
 
@@ -127,11 +133,13 @@ fn address(state: &AtomicU64) -> usize {
 
 #[cold]
 #[inline(never)]
-fn read_slowly(state: &AtomicU64, reader: &Reader) {
+fn read_slowly(state: &AtomicU64, reader: &Reader) -> bool {
     let mut backoff = Backoff::default();
     loop {
         let seen = state.load(Relaxed);
-        if seen & LOCKED != 0 {
+        if seen & CONDEMNED != 0 {
+            return false;
+        } else if seen & LOCKED != 0 {
             reader.holding.store(NOTHING, Release);
             while state.load(Relaxed) & LOCKED != 0 {
                 backoff.pause();
@@ -142,14 +150,16 @@ fn read_slowly(state: &AtomicU64, reader: &Reader) {
                 .compare_exchange(seen, seen & !reader.group_bit(), AcqRel, Relaxed)
                 .is_ok()
             {
-                return count_fenced_read(state, seen & !reader.group_bit(), reader);
+                count_fenced_read(state, seen & !reader.group_bit(), reader);
+                return true;
             }
         } else {
             // Pairs with the fence in `wait_for_readers`.
             fence(SeqCst);
             let seen = state.load(Acquire);
-            if seen & (LOCKED | reader.group_bit()) == 0 {
-                return count_fenced_read(state, seen, reader);
+            if seen & (LOCKED | CONDEMNED | reader.group_bit()) == 0 {
+                count_fenced_read(state, seen, reader);
+                return true;
             }
         }
     }
@@ -174,22 +184,46 @@ fn count_fenced_read(state: &AtomicU64, seen: u64, reader: &Reader) {
 
 /// Takes the lock and waits out its readers. Returns the state to unlock with.
 #[inline]
-fn lock(state: &AtomicU64, lease: &Lease, patience: u32) -> Option<u64> {
+fn lock(state: &AtomicU64, lease: &Lease, intent: Intent, patience: u32) -> Option<u64> {
     lease.assert_holds_no_lock();
     let mut seen = state.load(Relaxed) & !LOCKED;
     if state
         .compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)
         .is_err()
     {
-        seen = lock_slowly(state, patience)?;
+        // Only the holder can condemn the data, and every holder lets go in the end.
+        seen = lock_slowly(
+            state,
+            if intent == Intent::Required {
+                u32::MAX
+            } else {
+                patience
+            },
+        )?;
+    }
+    if (seen & CONDEMNED != 0) != (intent == Intent::Reset) {
+        state.store(seen, Release);
+        return None;
     }
     let own = lease.reader.group_bit();
     let alone = (seen | own) & ALL_ABSENT == ALL_ABSENT && Reader::count() <= GROUPS;
     let mode = if alone {
         seen
     } else {
-        wait_for_readers(state, seen, lease.reader, patience)?
-    };
+        let Some(mode) = wait_for_readers(state, seen, lease.reader, patience) else {
+            // Readers are still inside, so none may be marked absent.
+            state.store(
+                seen | if intent == Intent::Required {
+                    CONDEMNED
+                } else {
+                    0
+                },
+                Release,
+            );
+            return None;
+        };
+        mode
+    } & !CONDEMNED;
     // Marking itself absent spares the next writer a look at this thread's record. Without fences
     // it would cost this thread's next read more than that.
     Some(if mode & FENCED == 0 {
@@ -216,8 +250,7 @@ fn lock_slowly(state: &AtomicU64, patience: u32) -> Option<u64> {
     None
 }
 
-/// Returns the state with `FENCED` and `QUIET` as they should be after this write. If it gives
-/// up, it unlocks.
+/// Returns the state with `FENCED` and `QUIET` as they should be after this write.
 #[inline(never)]
 fn wait_for_readers(state: &AtomicU64, seen: u64, writer: &Reader, patience: u32) -> Option<u64> {
     let mut present = !seen & ALL_ABSENT;
@@ -236,11 +269,7 @@ fn wait_for_readers(state: &AtomicU64, seen: u64, writer: &Reader, patience: u32
             let (mut backoff, mut pauses) = (Backoff::default(), 0..patience);
             // Acquire pairs with the store that ends a read.
             while reader.holding.load(Acquire) == address(state) {
-                if pauses.next().is_none() {
-                    // Readers are still inside, so none may be marked absent.
-                    state.store(seen, Release);
-                    return None;
-                }
+                pauses.next()?;
                 backoff.pause();
             }
         }

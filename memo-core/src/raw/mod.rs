@@ -20,7 +20,7 @@ mod shim;
 mod type_map;
 
 pub(crate) use backoff::Backoff;
-pub(crate) use lock::{Lock, WriteGuard};
+pub(crate) use lock::{Intent, Lock, WriteGuard};
 pub(crate) use os::{HAS_CLOCK, coarse_now, now};
 pub(crate) use paths::spell_paths_alike;
 pub(crate) use reader::Lease;

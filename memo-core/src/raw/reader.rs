@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
 
-use super::lock::{FENCED, LOCKED};
+use super::lock::{CONDEMNED, FENCED, LOCKED};
 use crate::directory::Directory;
 
 /// Threads share the bits of a lock's state word: record `i` has bit `i % GROUPS`.
@@ -45,7 +45,7 @@ impl Reader {
     const fn new(index: usize, holding: usize) -> Self {
         Self {
             holding: AtomicUsize::new(holding),
-            detour: LOCKED | FENCED | 1 << (index % GROUPS),
+            detour: LOCKED | FENCED | CONDEMNED | 1 << (index % GROUPS),
             index,
             fenced_reads: AtomicU32::new(0),
             leased: AtomicBool::new(false),
@@ -59,7 +59,7 @@ impl Reader {
 
     #[inline]
     pub fn group_bit(&self) -> u64 {
-        self.detour & !(LOCKED | FENCED)
+        self.detour & !(LOCKED | FENCED | CONDEMNED)
     }
 
     /// How many records have ever been in use at once.

@@ -13,6 +13,8 @@ use crate::cache::outcome::{Answer, Outcome, SharedError, Status};
 use crate::cache::table::{Found, Mark, Shared, Slot};
 use crate::cache::telemetry::event;
 use crate::cache::{Cause, Policy};
+use crate::key::query::Lookup;
+use crate::raw::Lease;
 
 /// Where a new entry gets its key.
 pub(super) enum Source<K> {
@@ -110,7 +112,10 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
             let (mut shard, older);
             match &source {
                 Source::Insert(key) => {
-                    shard = lock.write();
+                    let Some(guard) = self.erased().write_or_condemn(lock) else {
+                        return false;
+                    };
+                    shard = guard;
                     let Found { entry, load } = shard.find(hash, &|stored| same(key, stored));
                     if let Some(slot) = load {
                         removed.remove(&mut *shard, slot, Cause::Replaced);
@@ -187,12 +192,15 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
     }
 
     /// Says whether the key had a value.
-    pub(crate) fn invalidate(&self, query: &impl crate::key::query::Lookup<Stored = K>) -> bool {
+    pub(crate) fn invalidate(&self, query: &impl Lookup<Stored = K>) -> bool {
         let hash = self.core.hash(query);
         let mut spare = Slot::<K, V>::Vacant;
         let mut removed = Removed::new(self, &self.core, Some(&mut spare));
         // Even a shard that looks unused: only its lock orders this with a run that is starting.
-        let mut shard = self.typed_shard(self.core.shard_of(hash)).write();
+        let lock = self.typed_shard(self.core.shard_of(hash));
+        let Some(mut shard) = self.erased().write_or_condemn(lock) else {
+            return false;
+        };
         let found = shard.find(hash, &|key| query.matches(key));
         removed.invalidate(&mut *shard, found)
     }
@@ -305,7 +313,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
         let (core, load) = (&engine.core, self.run.reservation);
         let error = error.filter(|_| core.settings.error_ttl > 0);
         let (mut has_good, mut stale) = (false, None);
-        let lease = crate::raw::Lease::new();
+        let lease = Lease::new();
         if let Some(shard) = engine.typed_shard(core.shard_of(load.hash)).read()
             && Shard::holds(&*shard, load)
             && let Some(slot) = shard.find_again(load, self.same)

@@ -10,7 +10,7 @@ use super::shard::Shard;
 use super::{AnyEngine, Core, Engine, Hash, MAX_CAPACITY};
 use crate::cache::Cause;
 use crate::cache::load::stack;
-use crate::cache::table::{Found, Kind, Slot};
+use crate::cache::table::{AnySlots, Found, Kind, Slot};
 use crate::raw::{self, Backoff, Lease, Lock};
 
 /// `invalidate_if` lets go of a shard's lock after this many slots.
@@ -111,24 +111,22 @@ type Load<'a> = (&'a Lock<Shard>, u32, (u32, Kind));
 
 impl dyn AnyEngine + '_ {
     pub(crate) fn clear(&self) {
-        let core = self.core();
-        let mut emptied = Vec::new();
         let paused = Paused::new(self);
-        for lock in self.used_shards() {
-            let mut shard = lock.write();
-            core.meter.room.overflow.set_len(shard.number, 0);
-            core.meter.room.overflow.release(shard.overflow.charged());
-            let entries = shard.len.into();
-            let (slots, weight) = shard.take_all(core.settings.policy);
-            core.release(&mut Held { entries, weight });
-            emptied.push(slots);
-        }
+        let empty = |lock| Some(self.core().empty(&mut *self.write_or_condemn(lock)?));
+        let emptied: Vec<_> = self.used_shards().filter_map(empty).collect();
         drop(paused);
-        core.meter.count(|_| ());
-        if core.has_listener {
-            for slots in &mut emptied {
-                notify_all(self, &mut **slots, &|_| Cause::Cleared);
-            }
+        self.dispose(emptied, Cause::Cleared);
+    }
+
+    /// Reports and drops the slots of emptied shards, with no lock held.
+    pub(super) fn dispose(
+        &self,
+        emptied: impl IntoIterator<Item = Box<dyn AnySlots>>,
+        cause: Cause,
+    ) {
+        self.core().meter.count(|_| ());
+        for mut slots in emptied.into_iter().filter(|_| self.core().has_listener) {
+            notify_all(self, &mut *slots, &|_| cause);
         }
     }
 
@@ -140,19 +138,21 @@ impl dyn AnyEngine + '_ {
         // This takes each lock, so insertions that read the old limit have ended after it.
         for lock in self.used_shards() {
             let mut removed = self.removed();
-            core.end_overflow(&mut lock.write(), &mut removed);
+            if let Some(mut shard) = self.write_or_condemn(lock) {
+                core.end_overflow(&mut shard, &mut removed);
+            }
         }
         self.purge_expired();
         let mut backoff = Backoff::default();
-        while entries.used() > entries.limit() {
+        while entries.used() > entries.limit() && !core.is_stuck() {
             let share = entries.limit() / core.shard_count() as u64;
             // With nothing to evict, the excess is room that other callers are about to give back.
             if !self.removed().evict_from_larger(share as u32) {
                 backoff.pause();
             }
         }
-        self.used_shards()
-            .for_each(|lock| core.compact(&mut lock.write(), 4));
+        let shards = self.used_shards().filter_map(|lock| core.write(lock));
+        shards.for_each(|mut shard| core.compact(&mut shard, 4));
     }
 
     fn shrink_overflow(&self, bytes: u64) {
@@ -175,7 +175,9 @@ impl dyn AnyEngine + '_ {
     fn invalidate_hash(&self, hash: Hash) -> usize {
         let mut count = 0;
         let mut removed = self.removed();
-        let mut shard = self.shard(self.core().shard_of(hash)).write();
+        let Some(mut shard) = self.write_or_condemn(self.shard(self.core().shard_of(hash))) else {
+            return 0;
+        };
         loop {
             match shard.table.find(hash.in_shard(), &|_| true) {
                 Found {
@@ -190,7 +192,9 @@ impl dyn AnyEngine + '_ {
     fn loads(&self) -> Vec<Load<'_>> {
         let mut loads = Vec::new();
         for lock in self.used_shards() {
-            let shard = lock.write();
+            let Some(shard) = self.write_or_condemn(lock) else {
+                continue;
+            };
             let slots = (0..shard.table.slots.count()).rev();
             let all = slots.map(|slot| (lock, slot, shard.table.slots.head(slot)));
             let running = all.filter(|(_, _, (_, kind))| matches!(kind, Kind::Load(_)));
@@ -201,7 +205,9 @@ impl dyn AnyEngine + '_ {
 
     fn cancel_loads(&self, loads: &[Load<'_>], removed: &mut Removed<'_>) {
         for &(lock, slot, head) in loads {
-            let mut shard = lock.write();
+            let Some(mut shard) = self.write_or_condemn(lock) else {
+                continue;
+            };
             if shard.table.slots.head(slot) == head {
                 removed.remove(&mut shard, slot, Cause::Invalidated);
             }
@@ -218,7 +224,8 @@ impl dyn AnyEngine + '_ {
             && may_wait
             && raw::now() < deadline
         {
-            let is_running = lock.write().table.slots.head(slot) == head;
+            let is_running =
+                (lock.read()).is_some_and(|shard| shard.table.slots.head(slot) == head);
             match is_running {
                 true => backoff.pause(),
                 false => _ = loads.pop(),
@@ -229,11 +236,12 @@ impl dyn AnyEngine + '_ {
 
     /// The predicate gets copies, with no lock held, so it may use any cache.
     pub(crate) fn invalidate_if(&self, predicate: &mut Predicate<'_>) -> usize {
-        let _walk = Walk::new(self.core());
+        let (_walk, lease) = (Walk::new(self.core()), Lease::new());
+        lease.assert_holds_no_lock();
         // As for a pause, what the caller has changed must be visible before shards are skipped.
         fence(SeqCst);
         self.await_loads();
-        let newest_loads = || self.used_shards().map(|lock| lock.write().last_load);
+        let newest_loads = || self.used_shards().map(|lock| Some(lock.read()?.last_load));
         let before: (Vec<_>, _) = (newest_loads().collect(), self.loads().is_empty());
         // Runs are left alone until a value is picked, since they may have read it.
         let (mut paused, mut was_quiet) = (None, true);
@@ -256,9 +264,9 @@ impl dyn AnyEngine + '_ {
         predicate: &mut Predicate<'_>,
         before_removal: &mut dyn FnMut(),
     ) -> usize {
-        let (_lease, mut count) = (Lease::new(), 0);
+        let mut count = 0;
         for lock in self.used_shards() {
-            let slots = lock.write().table.slots.count();
+            let slots = lock.read().map_or(0, |shard| shard.table.slots.count());
             for first in (0..slots).step_by(BATCH as usize) {
                 let Some(shard) = lock.read() else { break };
                 let entry = |slot| match shard.table.slots.head(slot) {
@@ -279,7 +287,9 @@ impl dyn AnyEngine + '_ {
                 }
                 before_removal();
                 let mut removed = self.removed();
-                let mut shard = lock.write();
+                let Some(mut shard) = self.write_or_condemn(lock) else {
+                    continue;
+                };
                 for &(slot, (hash, _), _) in &batch {
                     if let (now, Kind::Value | Kind::Overflow | Kind::Error) =
                         shard.table.slots.head(slot)
@@ -296,6 +306,15 @@ impl dyn AnyEngine + '_ {
 }
 
 impl Core {
+    pub(super) fn empty(&self, shard: &mut Shard) -> Box<dyn AnySlots> {
+        self.meter.room.overflow.set_len(shard.number, 0);
+        self.meter.room.overflow.release(shard.overflow.charged());
+        let entries = shard.len.into();
+        let (slots, weight) = shard.take_all(self.settings.policy);
+        self.release(&mut Held { entries, weight });
+        slots
+    }
+
     /// Compacts a shard that has more than this many slots for each one in use.
     fn compact(&self, shard: &mut Shard, slots_per_entry: u32) {
         let is_sparse =

@@ -46,9 +46,11 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
             if let Some((
                 slot,
                 Slot::Value {
-                    mark, key, value, ..
+                    mark, hash: its_hash, key, value, ..
                 },
             )) = shard.table.guess(hash.in_shard())
+                // A key that owns memory may be slow to compare.
+                && (!std::mem::needs_drop::<K>() || *its_hash == hash.in_shard())
                 && query.matches(key)
                 && let Some(tally) = self.core.meter.existing_tally(shard.thread())
                 && (mark.is_clear() || self.core.check_hit(&*shard, slot, mark))

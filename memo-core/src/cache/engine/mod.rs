@@ -25,7 +25,7 @@ use super::table::Slot;
 use super::{Builder, Cause, Policy};
 use crate::key::query::Lookup;
 use crate::key::seed::{SEED, Seed};
-use crate::raw::{Lock, WriteGuard};
+use crate::raw::Lock;
 pub(crate) use control::{Change, Control, Paused, SharedControl};
 pub use lookup::NoHit;
 pub use miss::{Miss, Start};
@@ -39,6 +39,7 @@ pub(crate) use tier::{Life, Recalled, Terms};
 mod admit;
 mod commit;
 mod control;
+mod locking;
 mod lookup;
 mod miss;
 mod overflow;
@@ -68,9 +69,6 @@ impl Hash {
         (self.0 >> 32) as u32
     }
 }
-
-/// How many pauses a call waits for a lock: about two seconds, and a few milliseconds once one is stuck.
-const LOCK_PATIENCE: [u32; 2] = [2500, 64];
 
 /// Copies a stored key into the form that the user's predicate takes.
 pub(crate) type CopyKey<K> = fn(&K) -> Box<dyn Any>;
@@ -187,22 +185,6 @@ impl Core {
     #[inline]
     fn shard_count(&self) -> usize {
         self.shard_mask + 1
-    }
-
-    /// Locks a shard for a call, which can do without the cache. It gives up in the end, since a
-    /// reader may be inside a `Clone` that waits for something that this thread holds.
-    #[inline(always)]
-    fn write<'a, S: ?Sized>(&self, lock: &'a Lock<S>) -> Option<WriteGuard<'a, S>> {
-        let guard = lock.try_write(LOCK_PATIENCE[usize::from(self.is_stuck())]);
-        if guard.is_none() {
-            self.is_stuck.store(true, Relaxed);
-        }
-        guard
-    }
-
-    #[inline]
-    fn is_stuck(&self) -> bool {
-        self.is_stuck.load(Relaxed)
     }
 
     /// Read under a shard's lock, which orders it with a pause's work on that shard.

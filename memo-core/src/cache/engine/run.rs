@@ -296,28 +296,4 @@ impl Core {
             times.rest_after_cancellation(self.clock.now());
         }
     }
-
-    #[cold]
-    pub(super) fn orphan(&self, load: Reservation) {
-        self.orphans.lock().push(load);
-        self.is_stuck.store(true, Relaxed);
-    }
-}
-
-impl dyn AnyEngine + '_ {
-    /// Frees the slots of orphans, and finds out whether any lock is still stuck.
-    #[cold]
-    pub(super) fn recover(&self) {
-        let core = self.core();
-        let mut is_stuck = self.used_shards().any(|lock| core.write(lock).is_none());
-        let orphans = mem::take(&mut *core.orphans.lock());
-        for load in orphans {
-            let mut run = Run::new(load.hash, false);
-            run.reservation = load;
-            run.give_up(self, Ending::NotKept);
-        }
-        let orphans = core.orphans.lock();
-        is_stuck |= !orphans.is_empty();
-        core.is_stuck.store(is_stuck, Relaxed);
-    }
 }
