@@ -1,6 +1,7 @@
 //! Inputs on which the cache has gone wrong, a module for each kind.
 
 mod borrowed_tuples;
+mod closures_that_use_caches;
 mod computed_keys;
 mod generic_keys;
 mod return_lifetimes;
