@@ -4,4 +4,5 @@ mod borrowed_tuples;
 mod closures_that_use_caches;
 mod computed_keys;
 mod generic_keys;
+mod overlapping_invalidate_if;
 mod return_lifetimes;
