@@ -3,6 +3,7 @@
 mod borrowed_tuples;
 mod closures_that_use_caches;
 mod computed_keys;
+mod generic_clear;
 mod generic_keys;
 mod overlapping_invalidate_if;
 mod return_lifetimes;
