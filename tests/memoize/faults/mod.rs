@@ -1,5 +1,6 @@
 //! Inputs on which the cache has gone wrong, a module for each kind.
 
+mod blocking_clone;
 mod borrowed_tuples;
 mod closures_that_use_caches;
 mod computed_keys;
