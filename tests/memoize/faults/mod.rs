@@ -7,4 +7,5 @@ mod computed_keys;
 mod generic_clear;
 mod generic_keys;
 mod overlapping_invalidate_if;
+mod rayon_stalls;
 mod return_lifetimes;
