@@ -2,6 +2,8 @@
 
 mod blocking_clone;
 mod borrowed_tuples;
+#[cfg(feature = "test-util")]
+mod cancelled_refreshes;
 mod closures_that_use_caches;
 mod computed_keys;
 mod generic_clear;
