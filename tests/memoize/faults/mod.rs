@@ -10,4 +10,5 @@ mod generic_clear;
 mod generic_keys;
 mod overlapping_invalidate_if;
 mod rayon_stalls;
+mod recursion_loops;
 mod return_lifetimes;
