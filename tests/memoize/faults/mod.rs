@@ -10,5 +10,6 @@ mod generic_clear;
 mod generic_keys;
 mod overlapping_invalidate_if;
 mod rayon_stalls;
+mod recursion_in_tasks;
 mod recursion_loops;
 mod return_lifetimes;
