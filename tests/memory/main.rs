@@ -1,0 +1,5 @@
+//! The bytes that caches hold. The tests take turns, since they count for the whole process.
+
+mod allocator;
+
+mod divide_and_conquer;
