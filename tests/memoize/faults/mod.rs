@@ -13,3 +13,4 @@ mod rayon_stalls;
 mod recursion_in_tasks;
 mod recursion_loops;
 mod return_lifetimes;
+mod slow_recursion;
