@@ -9,6 +9,7 @@ mod computed_keys;
 mod generic_clear;
 mod generic_keys;
 mod overlapping_invalidate_if;
+mod overlapping_recursions;
 mod rayon_stalls;
 mod recursion_in_tasks;
 mod recursion_loops;
