@@ -3,3 +3,4 @@
 mod allocator;
 
 mod divide_and_conquer;
+mod ended_threads;
