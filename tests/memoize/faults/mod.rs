@@ -10,6 +10,8 @@ mod generic_clear;
 mod generic_keys;
 mod overlapping_invalidate_if;
 mod overlapping_recursions;
+#[cfg(feature = "store")]
+mod persisted_closures;
 mod rayon_stalls;
 mod recursion_in_tasks;
 mod recursion_loops;
