@@ -8,6 +8,7 @@ mod closures_that_use_caches;
 mod computed_keys;
 mod generic_clear;
 mod generic_keys;
+mod input_costs;
 mod overlapping_invalidate_if;
 mod overlapping_recursions;
 #[cfg(feature = "store")]
