@@ -9,6 +9,7 @@ mod computed_keys;
 mod generic_clear;
 mod generic_keys;
 mod input_costs;
+mod input_identity;
 mod overlapping_invalidate_if;
 mod overlapping_recursions;
 #[cfg(feature = "store")]
