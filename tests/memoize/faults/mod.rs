@@ -6,6 +6,7 @@ mod borrowed_tuples;
 mod cancelled_refreshes;
 mod closures_that_use_caches;
 mod computed_keys;
+mod control_in_recursion;
 mod generic_clear;
 mod generic_keys;
 mod input_costs;
