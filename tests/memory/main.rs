@@ -4,3 +4,4 @@ mod allocator;
 
 mod divide_and_conquer;
 mod ended_threads;
+mod recursion_budget;
