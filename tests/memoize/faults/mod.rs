@@ -20,3 +20,4 @@ mod recursion_in_tasks;
 mod recursion_loops;
 mod return_lifetimes;
 mod slow_recursion;
+mod within;
