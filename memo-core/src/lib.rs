@@ -70,7 +70,7 @@ pub mod __private {
     pub use std::sync::Arc;
     pub use std::{borrow::ToOwned, vec::Vec};
 
-    pub use crate::cache::engine::{Miss, Start, run};
+    pub use crate::cache::engine::{Manner, Miss, Start, run};
     pub use crate::cache::heap::{Probe, guess};
     pub use crate::cache::outcome::{Fallible, KeepErrors, Plain};
     pub use crate::function::call::*;

@@ -16,7 +16,11 @@ macro_rules! thread_state {
 
         #[inline(always)]
         $vis fn with<T>(use_state: impl FnOnce(&mut $State) -> T) -> T {
-            STATE.with(|state| use_state(&mut state.borrow_mut()))
+            // Unlike `with`, this is inlined.
+            match STATE.try_with(#[inline(always)] |state| use_state(&mut state.borrow_mut())) {
+                Ok(result) => result,
+                Err(_) => unreachable!("it has no destructor"),
+            }
         }
 
         #[cold]

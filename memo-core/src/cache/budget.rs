@@ -1,13 +1,14 @@
 //! The bytes that all recursions in the process may hold outside their caches' bounds.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use super::engine::{Change, MAX_SHARDS, SharedControl};
 use super::meter::Meter;
+use crate::raw::Lease;
 
 static RUNNING: AtomicU64 = AtomicU64::new(1 << 30);
 static KEPT: AtomicU64 = AtomicU64::new(256 << 20);
@@ -48,8 +49,8 @@ pub(super) struct Account {
     lens: [AtomicU32; MAX_SHARDS],
     bytes: AtomicU64,
     last_charge: AtomicU64,
-    /// How many outermost calls are recursing now.
-    pub recursions: AtomicU32,
+    /// How many recursions are in futures that have been suspended, and so may be on no thread.
+    pub suspended: AtomicU32,
     is_listed: AtomicBool,
 }
 
@@ -62,6 +63,11 @@ impl Account {
             .iter()
             .map(|len| u64::from(len.load(Relaxed)))
             .sum()
+    }
+
+    #[inline]
+    pub fn holds_bytes(&self) -> bool {
+        self.bytes.load(Relaxed) > 0
     }
 
     #[inline]
@@ -111,19 +117,20 @@ pub(super) fn charge(meter: &Arc<Meter>, control: &Weak<SharedControl>, bytes: u
 /// longest ago give way first.
 #[inline]
 pub(super) fn trim() {
-    if USED.load(Relaxed) > KEPT.load(Relaxed) {
+    if USED.load(Relaxed) > KEPT.load(Relaxed) && !Lease::new().holds_a_lock() {
         trim_idle();
     }
 }
 
 #[cold]
 fn trim_idle() {
+    // Of two recursions that end together, one sees that the other has.
+    fence(SeqCst);
     let idle = |(meter, control): &(Weak<Meter>, Weak<SharedControl>)| {
         let meter = meter.upgrade()?;
         let account = &meter.room.overflow;
         let bytes = account.bytes.load(Relaxed);
-        // SeqCst: of two recursions that end together, one sees that the other has.
-        (bytes > 0 && account.recursions.load(SeqCst) == 0)
+        (bytes > 0 && account.suspended.load(Relaxed) == 0 && !meter.is_running())
             .then(|| (account.last_charge.load(Relaxed), bytes, control.clone()))
     };
     let mut idle: Vec<_> = HOLDERS.lock().iter().filter_map(idle).collect();

@@ -1,5 +1,7 @@
 //! A cache's counters and bounds. They outlive the cache, so a function's totals stay exact.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -9,15 +11,16 @@ use parking_lot::Mutex;
 
 use super::Stats;
 use super::budget::Account;
+use super::engine::Nesting;
 use super::telemetry::{Published, Telemetry};
 use crate::directory::Directory;
 use crate::raw::Lease;
 
-/// A tally is never freed, so only this many threads at a time get their own. The others take turns.
-const OWN_TALLIES: usize = 128;
-const SHARED_TALLIES: usize = 16;
+/// This many threads at a time find their tallies with no lock. Those are never freed.
+const NEAR_THREADS: usize = 64;
+const FAR_STRIPES: usize = 16;
 
-/// A counter that one thread writes at a time, so it needs no atomic addition.
+/// A counter that one thread writes, so it needs no atomic addition.
 #[derive(Default)]
 pub(super) struct Count(AtomicU64);
 
@@ -55,7 +58,29 @@ pub(super) struct Tally {
     pub nanos_computing: Count,
     /// How many runs in a row were too quick for their time to matter.
     pub quick_runs: Count,
+    pub nesting: Nesting,
     published: Published,
+}
+
+impl Tally {
+    fn absorb(&self, other: &Self) {
+        fn counts(tally: &Tally) -> [&Count; 7] {
+            [
+                &tally.hits,
+                &tally.misses,
+                &tally.waits,
+                &tally.evictions,
+                &tally.expirations,
+                &tally.empty_gets,
+                &tally.nanos_computing,
+            ]
+        }
+        for (sum, count) in counts(self).into_iter().zip(counts(other)) {
+            sum.add(count.get());
+        }
+        #[cfg(feature = "metrics")]
+        self.published.absorb(&other.published);
+    }
 }
 
 /// What is counted of the store behind `persist`.
@@ -137,7 +162,8 @@ pub(super) struct Room {
 pub(crate) struct Meter {
     pub(super) room: Room,
     tallies: Directory<Tally>,
-    shared: OnceBox<[(Mutex<()>, Tally); SHARED_TALLIES]>,
+    /// The tallies of other threads, by their indices.
+    far: OnceBox<[Mutex<BTreeMap<usize, Arc<Tally>>>; FAR_STRIPES]>,
     weighted: bool,
     /// Not in the tallies: beside a store's work, a shared counter costs nothing.
     store_counts: [AtomicU64; 2],
@@ -153,7 +179,7 @@ impl Meter {
                 overflow: Account::default(),
             },
             tallies: Directory::new(),
-            shared: OnceBox::new(),
+            far: OnceBox::new(),
             weighted: max_weight.is_some(),
             store_counts: Default::default(),
             telemetry: Telemetry::default(),
@@ -180,22 +206,39 @@ impl Meter {
     #[cold]
     #[inline(never)]
     fn count_slowly<T>(&self, thread: usize, update: impl FnOnce(&Tally) -> T) -> T {
-        let (result, tally);
-        if thread < OWN_TALLIES {
-            tally = self.tallies.get_or_init(thread, Tally::default);
-            result = update(tally);
-        } else {
-            let shared = self.shared.get_or_init(Default::default);
-            let lock;
-            (lock, tally) = (
-                &shared[thread % SHARED_TALLIES].0,
-                &shared[thread % SHARED_TALLIES].1,
-            );
-            let _turn = lock.lock();
-            result = update(tally);
+        if thread < NEAR_THREADS {
+            let tally = self.tallies.get_or_init(thread, Tally::default);
+            let result = update(tally);
+            self.publish(tally);
+            return result;
         }
-        self.publish(tally);
+        let stripe = &self.far.get_or_init(Box::default)[thread % FAR_STRIPES];
+        let tally = stripe.lock().entry(thread).or_default().clone();
+        let result = update(&tally);
+        self.publish(&tally);
         result
+    }
+
+    /// Frees the far tallies that are not in use, and keeps their counts.
+    pub(super) fn free_tallies(&self) {
+        for stripe in self.far.get().into_iter().flatten() {
+            let mut tallies = stripe.lock();
+            let sum = tallies.entry(usize::MAX).or_default().clone();
+            tallies.retain(|_, tally| {
+                let is_in_use = Arc::strong_count(tally) > 1 || tally.is_inside();
+                if !is_in_use {
+                    sum.absorb(tally);
+                }
+                is_in_use
+            });
+        }
+    }
+
+    /// Whether any thread is inside one of the cache's runs.
+    pub(super) fn is_running(&self) -> bool {
+        let mut is_running = false;
+        self.for_each_tally(&mut |tally| is_running |= tally.is_inside());
+        is_running
     }
 
     /// Returns the tally's count of hits, which the recorder is told in batches.
@@ -211,17 +254,11 @@ impl Meter {
         hits
     }
 
-    /// This thread's hits, if it has a tally of its own.
-    #[inline]
-    pub(super) fn own_hits(&self) -> u64 {
-        let tally = self.tallies.get(Lease::new().index());
-        tally.map_or(0, |tally| tally.hits.get())
-    }
-
     fn for_each_tally(&self, visit: &mut dyn FnMut(&Tally)) {
         self.tallies.for_each(visit);
-        let shared = self.shared.get().into_iter().flatten();
-        shared.for_each(|(_, tally)| visit(tally));
+        for stripe in self.far.get().into_iter().flatten() {
+            stripe.lock().values().for_each(|tally| visit(tally));
+        }
     }
 
     #[inline]

@@ -56,6 +56,14 @@ fn totals_of(cache: &Arc<str>) -> Arc<Totals> {
     totals
 }
 
+impl Published {
+    pub fn absorb(&self, other: &Self) {
+        for (sum, told) in self.0.iter().zip(&other.0) {
+            sum.fetch_add(told.load(Relaxed), Relaxed);
+        }
+    }
+}
+
 /// The metrics of one cache.
 pub(super) struct Series {
     counters: [Key; COUNTERS.len()],

@@ -12,7 +12,7 @@ use crate::key::query::{Borrows, Part, Shaped};
 use crate::key::shape::Whole;
 use crate::scoped::Scoped;
 pub use builder::{Builder, Cause};
-use engine::{Engine, Start};
+use engine::{Engine, Manner, Start};
 pub use outcome::Status;
 use outcome::{Fallible, KeepErrors, Outcome, Plain};
 pub use policy::Policy;
@@ -133,7 +133,7 @@ macro_rules! get_or_compute {
                 Ok(value) => return $outcome.wrap(value),
                 Err(no_hit) => no_hit,
             };
-            let miss = match engine.start(no_hit, query, &$outcome) {
+            let miss = match engine.start(Manner::Wait, no_hit, query, &$outcome) {
                 Start::Done((result, _)) => return result,
                 Start::Miss(miss) => miss,
             };
@@ -208,7 +208,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
         match engine.try_hit(query) {
             Ok(value) => (outcome.wrap(value), Status::Hit),
             Err(no_hit) => engine
-                .start(no_hit, query, outcome)
+                .start(Manner::WaitOnThread, no_hit, query, outcome)
                 .or_run(outcome, compute),
         }
     }

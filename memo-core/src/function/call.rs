@@ -7,7 +7,7 @@
 use std::any::Any;
 
 use super::site::Site;
-use crate::cache::engine::{Engine, Miss, NoHit, Running, Start};
+use crate::cache::engine::{Engine, Manner, Miss, NoHit, Running, Start};
 use crate::cache::outcome::Outcome;
 use crate::cache::{Status, erase_predicate};
 use crate::key::query::Query;
@@ -30,8 +30,9 @@ pub fn start<'a, R, Q: Query, O: Outcome<R>>(
     no_hit: NoHit,
     query: &Q,
     outcome: &O,
+    manner: Manner,
 ) -> Start<'a, Q::Stored, O::Value, R> {
-    engine.start(no_hit, query, outcome)
+    engine.start(manner, no_hit, query, outcome)
 }
 
 pub fn start_refresh<'a, R, Q: Query, O: Outcome<R>>(

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::errand::{Done, Errand};
 use super::instance::Instance;
-use crate::cache::engine::{self, Engine, NoHit};
+use crate::cache::engine::{self, Engine, Manner, NoHit};
 use crate::cache::outcome::{SharedOutcome, Status};
 use crate::key::query::Query;
 use crate::store::background::block_here;
@@ -38,7 +38,12 @@ pub fn start<R, Q: Query, O: SharedOutcome<R>>(
     outcome: &O,
     instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, O::Value>>,
 ) -> Start<Q::Stored, O::Value, R> {
-    adopt(engine.start(no_hit, query, outcome), query, instance, None)
+    adopt(
+        engine.start(Manner::Wait, no_hit, query, outcome),
+        query,
+        instance,
+        None,
+    )
 }
 
 pub fn start_refresh<R, Q: Query, O: SharedOutcome<R>>(

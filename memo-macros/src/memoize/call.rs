@@ -150,6 +150,11 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
         }
     };
     let arguments = quote!(#query, &#outcome, #instance);
+    let manner = match (&plan.persist, function.is_async()) {
+        (Some(_), _) => None,
+        (None, true) => Some(quote!(#private::Manner::Wait)),
+        (None, false) => Some(quote!(#private::Manner::WaitOnThread)),
+    };
     let begin = match purpose {
         Purpose::Refresh => {
             let others = other_threads(plan);
@@ -158,7 +163,7 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
         _ => quote! {
             match #private::try_hit(&#engine, #query, &#outcome) {
                 ::core::result::Result::Ok(#done) => return #done #pick_hit,
-                ::core::result::Result::Err(#miss) => #slow::start(#borrowed_engine, #miss, #arguments),
+                ::core::result::Result::Err(#miss) => #slow::start(#borrowed_engine, #miss, #arguments #manner),
             }
         },
     };

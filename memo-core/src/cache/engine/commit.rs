@@ -6,13 +6,14 @@ use super::removed::Removed;
 use super::run::Reservation;
 use super::shard::{Shard, TypedShard};
 use super::{Core, Engine, Hash, Miss};
+use crate::cache::Cause;
 use crate::cache::expiry::{NEVER, Times, nanos};
 use crate::cache::heap;
 use crate::cache::load::Ending;
+use crate::cache::meter::Tally;
 use crate::cache::outcome::{Answer, Outcome, SharedError, Status};
 use crate::cache::table::{Found, Mark, Shared, Slot};
 use crate::cache::telemetry::event;
-use crate::cache::{Cause, Policy};
 use crate::key::query::Lookup;
 use crate::raw::Lease;
 
@@ -22,6 +23,8 @@ pub(super) enum Source<K> {
     Load(Reservation),
     /// From the caller. Any load of the key is cancelled.
     Insert(K),
+    /// From a run with no slot, which began at this count of the shard's changes.
+    Unreserved(K, u32),
     /// From a runner of this load, which goes on and will replace the entry.
     #[cfg(feature = "store")]
     Beside(Reservation, K),
@@ -122,6 +125,19 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
                     }
                     older = entry;
                 }
+                Source::Unreserved(key, changes) => {
+                    let Some(guard) = core.write(lock) else {
+                        return false;
+                    };
+                    shard = guard;
+                    let Found { entry, load } = shard.find(hash, &|stored| same(key, stored));
+if entry.is_some() || load.is_some() || shard.changes != *changes {
+                        drop(shard);
+                        core.meter.count(Tally::note_wasted_run);
+                        return false;
+                    }
+                    older = None;
+                }
                 Source::Load(load) => {
                     let Some(guard) = core.write(lock) else {
                         core.orphan(*load);
@@ -173,11 +189,13 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
                 shard.loads -= 1;
                 (load.slot, shard.table.slot_mut(load.slot).take_load())
             }
-            Source::Insert(key) => (Shard::allocate(&mut *shard, hash.in_shard()), (key, None)),
+            Source::Insert(key) | Source::Unreserved(key, _) => {
+                (Shard::allocate(&mut *shard, hash.in_shard()), (key, None))
+            }
             #[cfg(feature = "store")]
             Source::Beside(_, key) => (Shard::allocate(&mut *shard, hash.in_shard()), (key, None)),
         };
-        let is_checked = admission.times.is_some() || core.settings.policy == Policy::Lru;
+        let is_checked = admission.times.is_some() || core.checks_hits;
         let mark = Mark::new(is_checked, fit == Fit::Overflow);
         shard.table.fill(
             slot,
@@ -230,28 +248,83 @@ impl<K, V: Clone> Miss<'_, K, V> {
         let Some(engine) = self.engine else {
             return (result, Status::Computed);
         };
-        let mut admission = self.run.conclude(engine, &engine.core);
-        if self.run.is_reserved {
-            match outcome.value(&result) {
-                Some(value) => self.keep(engine, &mut admission, value),
-                None => {
-                    if let Some(stale) =
-                        self.fail(engine, &mut admission, outcome.share_error(&result))
-                    {
-                        return (outcome.wrap(stale), Status::Stale);
-                    }
+        match outcome.value(&result) {
+            Some(value) if self.append(engine, value) => {}
+            Some(value) => self.keep(engine, value),
+            None => {
+                if let Some(stale) = self.fail(engine, outcome.share_error(&result)) {
+                    return (outcome.wrap(stale), Status::Stale);
                 }
             }
         }
         (result, Status::Computed)
     }
 
+    /// What [`keep`](Self::keep) comes to for most of a recursion's values: no hook is to be asked,
+    /// nothing is removed, and nobody waits.
     #[inline(always)]
-    fn keep(&mut self, engine: &Engine<K, V>, admission: &mut Admission, value: &V) {
+    fn append(&mut self, engine: &Engine<K, V>, value: &V) -> bool {
+        let (
+            core,
+            Reservation {
+                hash, id: changes, ..
+            },
+        ) = (&engine.core, self.run.reservation);
+        if self.unreserved.is_none() || core.checks_hits || engine.hooks.cache_if.get().is_some() {
+            return false;
+        }
+        let value = value.clone();
+        let heap = self.heap(engine, &value);
+        let Some(mut shard) = core.write(engine.typed_shard(core.shard_of(hash))) else {
+            return true;
+        };
+        let Some(slot) = core.allocate_overflow(&mut *shard, hash, changes, heap) else {
+            return false;
+        };
+        let Some(key) = self.unreserved.take() else {
+            unreachable!("it was there above")
+        };
+        let (mark, hash) = (Mark::new(false, true), hash.in_shard());
+        shard.table.fill(
+            slot,
+            Slot::Value {
+                mark,
+                is_overflow: true,
+                hash,
+                key,
+                value,
+            },
+        );
+        if !self.run.passes_inputs {
+            // The run has left nothing to end.
+            self.engine = None;
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn heap(&self, engine: &Engine<K, V>, value: &V) -> u64 {
+        let of_value = match engine.hooks.heap {
+            _ if !std::mem::needs_drop::<V>() => 0,
+            Some(heap) => heap(value),
+            None => heap::guess(value),
+        };
+        u64::from(self.run.key_bytes) + of_value as u64
+    }
+
+    #[inline(never)]
+    fn keep(&mut self, engine: &Engine<K, V>, value: &V) {
+        let admission = &mut self.run.conclude(engine, &engine.core);
+        if !self.run.is_reserved && self.unreserved.is_none() {
+            return;
+        }
         if let Some(accepts) = engine.hooks.cache_if.get()
             && !accepts(value)
         {
-            return self.discard(engine);
+            if self.run.is_reserved {
+                self.discard(engine);
+            }
+            return;
         }
         let ttl = if engine.core.values_expire {
             engine.ttl_of(value)
@@ -266,9 +339,8 @@ impl<K, V: Clone> Miss<'_, K, V> {
             }
         }
         let copy = value.clone();
-        admission.heap = self.run.key_bytes.into();
-        if std::mem::needs_drop::<V>() && admission.hits.is_some() {
-            admission.heap += engine.hooks.heap.unwrap_or(heap::guess)(&copy) as u64;
+        if admission.hits.is_some() {
+            admission.heap = self.heap(engine, &copy);
         }
         self.commit(engine, admission, Answer::Value(copy), Answer::Value(value));
     }
@@ -281,7 +353,10 @@ impl<K, V: Clone> Miss<'_, K, V> {
         answer: Answer<V>,
         original: Answer<&V>,
     ) -> bool {
-        let source = Source::Load(self.run.reservation);
+        let source = match self.unreserved.take() {
+            Some(key) => Source::Unreserved(key, self.run.reservation.id),
+            None => Source::Load(self.run.reservation),
+        };
         let was_running = engine.commit(source, self.same, admission, answer, Some(original));
         self.run.is_reserved = false;
         was_running
@@ -304,12 +379,11 @@ impl<K, V: Clone> Miss<'_, K, V> {
 
     /// Returns the last good value, if it may take the error's place.
     #[inline(never)]
-    fn fail(
-        &mut self,
-        engine: &Engine<K, V>,
-        admission: &mut Admission,
-        error: Option<SharedError>,
-    ) -> Option<V> {
+    fn fail(&mut self, engine: &Engine<K, V>, error: Option<SharedError>) -> Option<V> {
+        let admission = &mut self.run.conclude(engine, &engine.core);
+        if !self.run.is_reserved {
+            return None;
+        }
         let (core, load) = (&engine.core, self.run.reservation);
         let error = error.filter(|_| core.settings.error_ttl > 0);
         let (mut has_good, mut stale) = (false, None);

@@ -116,6 +116,7 @@ impl dyn AnyEngine + '_ {
         let emptied: Vec<_> = self.used_shards().filter_map(empty).collect();
         drop(paused);
         self.dispose(emptied, Cause::Cleared);
+        self.core().meter.free_tallies();
     }
 
     /// Reports and drops the slots of emptied shards, with no lock held.
@@ -218,7 +219,7 @@ impl dyn AnyEngine + '_ {
     /// on which they may depend does not wait.
     fn await_loads(&self) {
         let mut loads = self.loads();
-        let may_wait = raw::HAS_CLOCK && stack::with(|stack| stack.is_empty() && !stack.runs_tasks);
+        let may_wait = raw::HAS_CLOCK && !stack::may_hold_up_loads();
         let (deadline, mut backoff) = (raw::now() + LOAD_PATIENCE, Backoff::default());
         while let Some(&(lock, slot, head)) = loads.last()
             && may_wait
@@ -241,14 +242,14 @@ impl dyn AnyEngine + '_ {
         // As for a pause, what the caller has changed must be visible before shards are skipped.
         fence(SeqCst);
         self.await_loads();
-        let newest_loads = || self.used_shards().map(|lock| Some(lock.read()?.last_load));
-        let before: (Vec<_>, _) = (newest_loads().collect(), self.loads().is_empty());
+        let allocations = || self.used_shards().map(|lock| Some(lock.read()?.allocations));
+        let before: (Vec<_>, _) = (allocations().collect(), self.loads().is_empty());
         // Runs are left alone until a value is picked, since they may have read it.
         let (mut paused, mut was_quiet) = (None, true);
         let mut count = self.remove_picked(predicate, &mut || {
             paused.get_or_insert_with(|| {
                 let paused = Paused::new(self);
-                was_quiet = before.1 && newest_loads().eq(before.0.iter().copied());
+                was_quiet = before.1 && allocations().eq(before.0.iter().copied());
                 paused
             });
         });
@@ -309,6 +310,7 @@ impl Core {
     pub(super) fn empty(&self, shard: &mut Shard) -> Box<dyn AnySlots> {
         self.meter.room.overflow.set_len(shard.number, 0);
         self.meter.room.overflow.release(shard.overflow.charged());
+        shard.changes = shard.changes.wrapping_add(1);
         let entries = shard.len.into();
         let (slots, weight) = shard.take_all(self.settings.policy);
         self.release(&mut Held { entries, weight });

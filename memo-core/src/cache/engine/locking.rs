@@ -54,13 +54,15 @@ impl dyn AnyEngine + '_ {
     #[inline]
     pub(super) fn write_or_condemn<'a, S: ?Sized>(
         &self,
-        lock: &'a Lock<S>,
-    ) -> Option<WriteGuard<'a, S>> {
+        lock: &'a Lock<Shard<S>>,
+    ) -> Option<WriteGuard<'a, Shard<S>>> {
         let core = self.core();
         if core.is_stuck() {
             self.recover();
         }
-        core.write_for(Intent::Required, lock)
+        let mut shard = core.write_for(Intent::Required, lock)?;
+        shard.changes = shard.changes.wrapping_add(1);
+        Some(shard)
     }
 
     /// Empties condemned shards, frees the slots of orphans, and finds out whether a lock is still stuck.

@@ -18,8 +18,8 @@ use crate::raw::Lease;
 #[derive(Clone, Copy)]
 pub struct NoHit {
     pub(super) hash: Hash,
-    /// The key had no slot, so a full lookup would find nothing either.
-    pub(super) is_absent: bool,
+    /// If the key surely had no slot: its shard's count of changes.
+    pub(super) absence: Option<u32>,
 }
 
 /// Why an entry is looked up, which decides how old it may be.
@@ -39,7 +39,7 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn try_hit(&self, query: &impl Lookup<Stored = K>) -> Result<V, NoHit> {
         let hash = self.core.hash(query);
-        let mut is_absent = false;
+        let mut absence = None;
         if let Some(lock) = self.shards[self.core.shard_of(hash)].get()
             && let Some(shard) = lock.read_at_once()
         {
@@ -65,35 +65,42 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
                 event!(trace, self.core.meter.telemetry, "hit");
                 return Ok(value);
             }
-            is_absent = shard.table.rules_out(hash.in_shard());
+            absence = Shard::absence(&*shard, hash.in_shard());
         }
-        Err(NoHit { hash, is_absent })
+        Err(NoHit { hash, absence })
     }
 
-    /// The full lookup. From under a lock it finds nothing.
+    /// The full lookup. From under a lock it finds nothing. An error is as [`NoHit::absence`].
     #[inline(never)]
     pub(super) fn lookup(
         &self,
         hash: Hash,
         matches: &dyn Fn(&K) -> bool,
         purpose: Purpose,
-    ) -> Option<(Answer<V>, Status)> {
+    ) -> Result<(Answer<V>, Status), Option<u32>> {
         let _lease = Lease::new();
-        let shard = self.shards[self.core.shard_of(hash)].get()?.read()?;
+        let Some(lock) = self.shards[self.core.shard_of(hash)].get() else {
+            return Err(None);
+        };
+        let Some(shard) = lock.read() else {
+            return Err(None);
+        };
         let found = shard.find(hash, matches);
-        let status = self.status_of(&shard, found, purpose)?;
-        let slot = found.entry?;
+        let (Some(slot), Some(status)) = (found.entry, self.status_of(&shard, found, purpose))
+        else {
+            return Err((found.entry.is_none() && found.load.is_none()).then_some(shard.changes));
+        };
         let answer = match shard.table.slot(slot) {
             Slot::Value { value, .. } => Answer::Value(value.clone()),
             Slot::Error { error, .. } => Answer::Error(error.clone()),
-            _ => return None,
+            _ => return Err(None),
         };
         self.core.record_use(&*shard, slot, purpose);
         drop(shard);
         if let Purpose::Call(_) | Purpose::Get = purpose {
             self.erased().count_hit();
         }
-        Some((answer, status))
+        Ok((answer, status))
     }
 
     /// `None` unless the key's entry serves the purpose.
@@ -125,7 +132,7 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
         purpose: Purpose,
     ) -> Option<V> {
         match self.lookup(hash, matches, purpose) {
-            Some((Answer::Value(value), _)) => Some(value),
+            Ok((Answer::Value(value), _)) => Some(value),
             _ => None,
         }
     }
@@ -136,7 +143,7 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
         let value = match self.try_hit(query) {
             Ok(value) => return Some(value),
             Err(NoHit {
-                is_absent: true, ..
+                absence: Some(_), ..
             }) => None,
             Err(NoHit { hash, .. }) => self.value(hash, &|key| query.matches(key), Purpose::Get),
         };

@@ -12,6 +12,7 @@ use super::shard::TypedShard;
 use super::wait::Wait;
 use super::{Engine, Hash, NoHit};
 use crate::cache::Cause;
+use crate::cache::meter::Tally;
 use crate::cache::outcome::{Answer, Outcome, Status, deliver};
 use crate::cache::table::{Found, Slot};
 use crate::key::passed;
@@ -30,6 +31,8 @@ pub struct Miss<'a, K: 'static, V: 'static> {
     pub(super) engine: Option<&'a Engine<K, V>>,
     pub(super) same: fn(&K, &K) -> bool,
     pub(super) run: Run,
+    /// The key of a quick nested run, which has no slot to hold it.
+    pub(super) unreserved: Option<K>,
     /// Boxed, since a recursion keeps a miss on the stack for each level.
     pub(super) extra: Option<Box<Extra<K, V>>>,
 }
@@ -47,8 +50,10 @@ pub(super) struct Extra<K, V> {
 
 /// How a call treats a load that is already under way.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Manner {
+pub enum Manner {
     Wait,
+    /// The same, for a body that runs to its end at once, and so may be too quick to reserve a slot.
+    WaitOnThread,
     RunBeside,
     Supersede,
 }
@@ -56,30 +61,24 @@ pub(super) enum Manner {
 pub(super) type Answered<V> = Option<(Answer<V>, Status)>;
 
 impl<K: 'static, V: Clone + 'static> Engine<K, V> {
-    #[inline]
-    pub(crate) fn start<R, Q, O>(&self, no_hit: NoHit, query: &Q, outcome: &O) -> Start<'_, K, V, R>
-    where
-        Q: Query<Stored = K>,
-        O: Outcome<R, Value = V>,
-    {
-        self.start_as(Manner::Wait, no_hit, query, outcome)
-    }
-
     /// Starts a run whatever the cache holds.
     pub(crate) fn start_refresh<R, Q, O>(&self, query: &Q, outcome: &O) -> Start<'_, K, V, R>
     where
         Q: Query<Stored = K>,
         O: Outcome<R, Value = V>,
     {
-        let (hash, is_absent) = (self.core.hash(query), true);
-        self.start_as(Manner::Supersede, NoHit { hash, is_absent }, query, outcome)
+        if Lease::new().holds_a_lock() {
+            return Start::Miss(Miss::bypass());
+        }
+        let (hash, absence) = (self.core.hash(query), Some(0));
+        self.start(Manner::Supersede, NoHit { hash, absence }, query, outcome)
     }
 
     #[inline(never)]
-    fn start_as<R, Q, O>(
+    pub(crate) fn start<R, Q, O>(
         &self,
         manner: Manner,
-        NoHit { hash, is_absent }: NoHit,
+        NoHit { hash, mut absence }: NoHit,
         query: &Q,
         outcome: &O,
     ) -> Start<'_, K, V, R>
@@ -88,31 +87,49 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
         O: Outcome<R, Value = V>,
     {
         let error_type = outcome.error_type();
-        if !is_absent
-            && let Some((answer, status)) =
-                self.lookup(hash, &|key| query.matches(key), Purpose::Call(error_type))
-        {
-            return Start::Done((deliver(outcome, answer), status));
+        if absence.is_none() {
+            match self.lookup(hash, &|key| query.matches(key), Purpose::Call(error_type)) {
+                Ok((answer, status)) => return Start::Done((deliver(outcome, answer), status)),
+                Err(None) if Lease::new().holds_a_lock() => return Start::Miss(Miss::bypass()),
+                Err(found) => absence = found,
+            }
         }
-        if Lease::new().holds_a_lock() {
-            return Start::Miss(Miss::bypass());
-        }
-        let run = Run::new(hash, manner == Manner::Supersede);
-        let mut miss = Miss {
-            engine: Some(self),
-            same: Q::same,
-            run,
-            extra: None,
-        };
         let key = query.store();
-        miss.run.key_bytes = query.heap().min(u32::MAX as usize) as u32;
-        if self.hooks.weigh.is_some() {
-            miss.extra().key_to_weigh = Some(query.store());
-        }
+        let key_to_weigh = if self.hooks.weigh.is_some() {
+            Some(query.store())
+        } else {
+            None
+        };
+        let mut run = Run::new(hash, manner == Manner::Supersede);
+        run.key_bytes = query.heap().min(u32::MAX as usize) as u32;
         if query.brings_an_input() {
-            miss.run.passes_inputs = true;
+            run.passes_inputs = true;
             passed::open();
             query.pass_down(&key);
+        }
+        let (engine, same) = (Some(self), Q::same);
+        if let (Some(changes), Manner::WaitOnThread, None, None) =
+            (absence, manner, error_type, &key_to_weigh)
+            && self.core.meter.count(Tally::begin_unreserved)
+        {
+            run.reservation.id = changes;
+            return Start::Miss(Miss {
+                engine,
+                same,
+                run,
+                unreserved: Some(key),
+                extra: None,
+            });
+        }
+        let mut miss = Miss {
+            engine,
+            same,
+            run,
+            unreserved: None,
+            extra: None,
+        };
+        if key_to_weigh.is_some() {
+            miss.extra().key_to_weigh = key_to_weigh;
         }
         match miss.find_or_reserve(self, key, manner, error_type) {
             Some((answer, status)) => Start::Done((deliver(outcome, answer), status)),
@@ -130,6 +147,7 @@ impl<K, V> Miss<'_, K, V> {
             engine: None,
             same: |_, _| false,
             run,
+            unreserved: None,
             extra: None,
         }
     }
@@ -150,7 +168,7 @@ impl<K, V> Miss<'_, K, V> {
 
 impl<K, V: Clone> Miss<'_, K, V> {
     /// With no answer, the call is left running or waiting.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn find_or_reserve(
         &mut self,
         engine: &Engine<K, V>,
@@ -167,7 +185,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
             Found {
                 entry: None,
                 load: None,
-            } => {
+            } if manner != Manner::Supersede => {
                 self.reserve(engine, &mut shard, key, false);
                 None
             }
@@ -219,8 +237,8 @@ impl<K, V: Clone> Miss<'_, K, V> {
             // A value is cloned only under a read lock, for which nobody waits without end.
             drop(shard);
             return match engine.lookup(hash, &|stored| same(&key, stored), purpose) {
-                None => self.retry(engine, key, manner, error_type),
-                answered => answered,
+                Err(_) => self.find_or_reserve(engine, key, manner, error_type),
+                Ok(answered) => Some(answered),
             };
         }
         match found.load {
@@ -243,6 +261,8 @@ impl<K, V: Clone> Miss<'_, K, V> {
                 }
             }
             load => {
+                // A refresh also beats the runs that have no slot.
+                shard.changes = shard.changes.wrapping_add(1);
                 if let Some(slot) = load {
                     removed.remove(&mut *shard, slot, Cause::Replaced);
                 }
@@ -251,24 +271,13 @@ impl<K, V: Clone> Miss<'_, K, V> {
         }
         None
     }
-
-    #[inline(never)]
-    pub(super) fn retry(
-        &mut self,
-        engine: &Engine<K, V>,
-        key: K,
-        manner: Manner,
-        error_type: Option<TypeId>,
-    ) -> Answered<V> {
-        self.find_or_reserve(engine, key, manner, error_type)
-    }
 }
 
 impl<K, V> Drop for Miss<'_, K, V> {
     #[inline]
     fn drop(&mut self) {
         if let Some(engine) = self.engine {
-            self.run.end(engine);
+            self.run.end(engine, &engine.core);
         }
     }
 }

@@ -28,7 +28,8 @@ use crate::key::seed::{SEED, Seed};
 use crate::raw::Lock;
 pub(crate) use control::{Change, Control, Paused, SharedControl};
 pub use lookup::NoHit;
-pub use miss::{Miss, Start};
+pub use miss::{Manner, Miss, Start};
+pub(super) use nesting::Nesting;
 use removed::Removed;
 use run::Reservation;
 pub use running::{Running, run};
@@ -42,6 +43,7 @@ mod control;
 mod locking;
 mod lookup;
 mod miss;
+mod nesting;
 mod overflow;
 mod reclaim;
 mod removed;
@@ -80,6 +82,8 @@ pub(crate) struct Core {
     shard_mask: usize,
     pub meter: Arc<Meter>,
     values_expire: bool,
+    /// Every hit has a deadline to check or an order to keep.
+    checks_hits: bool,
     has_listener: bool,
     /// No bound is stated, so recursions may hold values outside it.
     overflows: AtomicBool,
@@ -149,6 +153,7 @@ impl Core {
             shard_mask: (1 << shards.max(1).ilog2()) - 1,
             meter,
             values_expire,
+            checks_hits: values_expire || policy == Policy::Lru,
             has_listener: traits.has_listener,
             overflows: AtomicBool::new(stated.is_none()),
             is_crowded: AtomicBool::new(false),

@@ -12,6 +12,7 @@ use super::{Core, Hash};
 use crate::cache::policy::Worth;
 use crate::cache::table::Kind;
 use crate::cache::{Cause, budget};
+use crate::raw::Lease;
 
 const CREDIT_PER_HIT: u32 = 64;
 /// Hits long ago do not pay for a phase that has none.
@@ -53,16 +54,20 @@ impl Sample {
 
 impl Overflow {
     #[inline]
-    fn spend_credit(&mut self, hash: Hash, hits: u32) -> bool {
+    fn deposit(&mut self, hits: u32) {
         if self.credit < MAX_CREDIT {
             self.credit += hits.min(MAX_CREDIT / CREDIT_PER_HIT) * CREDIT_PER_HIT;
         }
+    }
+
+    /// Says whether there is credit for a value.
+    #[inline]
+    fn earn(&mut self, hash: Hash, hits: u32) -> bool {
+        self.deposit(hits);
         if self.credit == 0 {
             self.earn_by_repeats(hash);
         }
-        let has_credit = self.credit > 0;
-        self.credit -= u32::from(has_credit);
-        has_credit
+        self.credit > 0
     }
 
     #[inline(never)]
@@ -95,28 +100,67 @@ impl Core {
             return false;
         };
         let bytes = self.slot_bytes + admission.heap;
-        let admitted = shard.overflow.spend_credit(admission.hash, hits)
-            && (shard.overflow.bytes + bytes <= shard.overflow.charged
-                || self.find_bytes(shard, bytes, removed));
+        let admitted = shard.overflow.earn(admission.hash, hits)
+            && (self.has_bytes(shard, bytes) || self.evict_for(shard, bytes, removed));
         if admitted {
-            shard.overflow.bytes += bytes;
-            shard.overflow.len += 1;
-            self.meter
-                .room
-                .overflow
-                .set_len(shard.number, shard.overflow.len);
+            self.count_overflow(shard, bytes);
         }
         admitted
     }
 
-    /// Takes them from the budget, or else from the shard's oldest values.
+    /// Takes a slot for the value of an unreserved run, if that needs nothing to be removed. The caller
+    /// fills it before anything else.
+    pub(super) fn allocate_overflow(
+        &self,
+        shard: &mut Shard,
+        hash: Hash,
+        changes: u32,
+        heap: u64,
+    ) -> Option<u32> {
+        let bytes = self.slot_bytes + heap;
+        // No recorder may run under the lock, so this does not publish.
+        let tally = self.meter.existing_tally(Lease::new().index())?;
+        shard.overflow.deposit(tally.take_hits());
+        let is_admitted = shard.overflow.credit > 0
+            && shard.changes == changes
+            && self.overflows.load(Relaxed)
+            && !self.is_paused()
+            && !shard.table.has(hash.in_shard())
+            && self.has_bytes(shard, bytes);
+        is_admitted.then(|| {
+            self.count_overflow(shard, bytes);
+            let slot = shard.allocate(hash.in_shard());
+            shard.set_weight(slot, heap + 1);
+            slot
+        })
+    }
+
+    #[inline]
+    fn count_overflow(&self, shard: &mut Shard, bytes: u64) {
+        shard.overflow.credit -= 1;
+        shard.overflow.bytes += bytes;
+        shard.overflow.len += 1;
+        (self.meter.room.overflow).set_len(shard.number, shard.overflow.len);
+    }
+
+    /// Whether the shard has this many bytes to spare, or can take them from the budget.
+    #[inline]
+    fn has_bytes(&self, shard: &mut Shard, bytes: u64) -> bool {
+        shard.overflow.bytes + bytes <= shard.overflow.charged
+            || self.charge(&mut shard.overflow, bytes)
+    }
+
     #[cold]
-    fn find_bytes(&self, shard: &mut Shard, bytes: u64, removed: &mut Removed<'_>) -> bool {
-        let more = (shard.overflow.charged / 16).max(LEAST_CHARGE).max(bytes);
-        if budget::charge(&self.meter, &self.control, more) {
-            shard.overflow.charged += more;
-            return true;
-        }
+    fn charge(&self, overflow: &mut Overflow, bytes: u64) -> bool {
+        let more = (overflow.charged / 16).max(LEAST_CHARGE).max(bytes);
+        let is_charged = budget::charge(&self.meter, &self.control, more);
+        overflow.charged += if is_charged { more } else { 0 };
+        is_charged
+    }
+
+    /// Takes bytes from the shard's oldest values.
+    #[cold]
+    fn evict_for(&self, shard: &mut Shard, bytes: u64, removed: &mut Removed<'_>) -> bool {
         while bytes <= shard.overflow.charged && shard.overflow.len > 0 {
             self.evict_overflow(shard, removed);
             if shard.overflow.bytes + bytes <= shard.overflow.charged {

@@ -1,7 +1,7 @@
 //! A miss without its types: its hold on a slot, and its place on the thread's stack of runs.
 
 use std::mem;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::admit::Admission;
 use super::removed::Removed;
@@ -9,6 +9,7 @@ use super::shard::Shard;
 use super::{AnyEngine, Core, Hash};
 use crate::cache::expiry::Age;
 use crate::cache::load::{Ending, LoadId, Stopwatch, stack};
+use crate::cache::meter::Tally;
 use crate::cache::table::Kind;
 use crate::cache::{Cause, budget};
 use crate::key::passed::{self, Passed};
@@ -35,11 +36,11 @@ enum Frame {
 }
 
 pub(super) struct Run {
+    /// For a run with no slot, the id is the shard's count of changes when it began.
     pub reservation: Reservation,
     stopwatch: Stopwatch,
     /// The bytes that the key owns.
     pub key_bytes: u32,
-    /// Without a reservation, the result is not stored.
     pub is_reserved: bool,
     /// An explicit refresh, which wants its own result even if that is an error.
     pub is_forced: bool,
@@ -47,11 +48,11 @@ pub(super) struct Run {
     pub passes_inputs: bool,
     frame: Frame,
     has_begun: bool,
-    /// It is one of the cache's running recursions.
-    is_counted: bool,
-    /// Its body had a hit in its own cache.
-    has_hit: bool,
     was_root: bool,
+    /// It is counted among the cache's suspended recursions.
+    is_suspended: bool,
+    /// If earlier polls showed it to be part of a recursion: whether they had a hit.
+    earlier_hit: Option<bool>,
 }
 
 impl Run {
@@ -70,8 +71,8 @@ impl Run {
             passes_inputs: false,
             frame: Frame::Off,
             has_begun: false,
-            is_counted: false,
-            has_hit: false,
+            is_suspended: false,
+            earlier_hit: None,
             was_root: false,
         }
     }
@@ -80,81 +81,45 @@ impl Run {
     #[inline]
     pub fn reserve(&mut self, core: &Core, shard: &mut Shard) {
         shard.loads += 1;
-        shard.last_load = shard.last_load.wrapping_add(1);
         if shard.loads == CROWD || shard.loads == 1 {
             core.note_loads(shard.loads);
         }
         self.reservation.slot = shard.allocate(self.reservation.hash.in_shard());
-        (self.reservation.id, self.is_reserved) = (shard.last_load, true);
+        (self.reservation.id, self.is_reserved) = (shard.allocations, true);
     }
 
     /// Puts the run on the thread's stack, before its body runs or is polled.
     #[inline]
     pub fn enter(&mut self, core: &Core) {
         let is_first = !mem::replace(&mut self.has_begun, true);
-        let hits = core.meter.count(|tally| {
+        core.meter.count(|tally| {
             tally.misses.add(u64::from(is_first));
-            tally.hits.get()
+            self.frame = if tally.enter() {
+                Frame::Root
+            } else {
+                Frame::Nested
+            };
+            // The outermost run's time includes that of the others.
+            if is_first && self.frame == Frame::Root {
+                self.stopwatch = Stopwatch::start(tally);
+            }
         });
-        let load = match self.is_reserved {
+        stack::push(match self.is_reserved {
             true => core.load_id(self.reservation),
             false => (0, 0),
-        };
-        self.frame =
-            stack::with(
-                |stack| match stack.push(core.identity(), load, hits, self.is_counted) {
-                    Some(root) => {
-                        if !mem::replace(&mut root.has_nested, true) {
-                            core.meter.room.overflow.recursions.fetch_add(1, SeqCst);
-                        }
-                        Frame::Nested
-                    }
-                    None => Frame::Root,
-                },
-            );
-        // The outermost run's time includes that of the others.
-        if is_first && self.frame == Frame::Root {
-            self.stopwatch = core.meter.count(Stopwatch::start);
-        }
+        });
     }
 
     /// What the result of a body that has just returned asks of the cache.
     #[inline]
     pub fn conclude(&mut self, engine: &dyn AnyEngine, core: &Core) -> Admission {
-        let mut admission = Admission::new(self.reservation.hash, 0, true);
-        if !matches!(self.stopwatch, Stopwatch::Off) {
-            admission.nanos = self.stop(engine, core);
-        }
-        let (hits, has_nested) = self.take_hits(core);
-        admission.hits = (hits > 0 || has_nested).then_some(hits);
-        if admission.hits.is_none() && core.recurses_in_tasks() {
-            admission.hits = Some(core.is_crowded.load(Relaxed).into());
-        }
-        self.has_hit = admission.hits.is_some();
-        admission
-    }
-
-    /// The hits in this cache that the run is credited with, and whether it is part of a recursion.
-    #[inline]
-    fn take_hits(&self, core: &Core) -> (u32, bool) {
-        let own_hits = core.meter.own_hits();
-        stack::with(|stack| {
-            let Some(root) = stack.root(core.identity()) else {
-                return (0, false);
-            };
-            let since = match self.frame {
-                Frame::Nested => mem::replace(&mut root.hits, own_hits),
-                _ => root.hits_at_first,
-            };
-            let hits = own_hits.saturating_sub(since).min(u32::MAX.into()) as u32;
-            (hits.max(self.has_hit.into()), root.has_nested)
-        })
-    }
-
-    /// Returns the run's time, or zero if that is not known well enough to act on.
-    fn stop(&self, engine: &dyn AnyEngine, core: &Core) -> u64 {
-        let (nanos, misses) =
-            (core.meter).count(|tally| (self.stopwatch.stop(tally), tally.misses.get()));
+        let (nanos, misses, hits) = (core.meter).count(|tally| {
+            (
+                self.stopwatch.stop(tally),
+                tally.misses.get(),
+                self.take_hits(tally),
+            )
+        });
         if let Some(nanos) = nanos {
             core.pace.record(nanos);
             core.meter.telemetry.record_run(nanos);
@@ -162,7 +127,22 @@ impl Run {
         if core.is_sweep_due(misses) {
             engine.sweep();
         }
-        nanos.unwrap_or(0)
+        let mut admission = Admission::new(self.reservation.hash, nanos.unwrap_or(0), true);
+        admission.hits = match hits {
+            None if core.recurses_in_tasks() => Some(core.is_crowded.load(Relaxed).into()),
+            hits => hits,
+        };
+        admission
+    }
+
+    /// The hits in this cache that the run is credited with, if it is part of a recursion.
+    #[inline]
+    fn take_hits(&self, tally: &Tally) -> Option<u32> {
+        let hits = match self.frame {
+            Frame::Root => tally.hits_inside(),
+            _ => Some(tally.take_hits()),
+        };
+        hits.max(self.earlier_hit.map(u32::from))
     }
 
     /// Puts a task's run on the thread, for one poll.
@@ -178,45 +158,46 @@ impl Run {
         if mem::take(&mut self.passes_inputs) {
             passed::suspend(inputs);
         }
-        self.has_hit |= self.take_hits(core).0 > 0;
-        if self.leave().is_some() {
-            self.was_root = true;
-            stack::with(|stack| stack.runs_tasks = true);
+        self.earlier_hit = (core.meter)
+            .count(|tally| self.take_hits(tally))
+            .map(|hits| hits > 0);
+        if self.leave(core) {
+            stack::note_task();
+            if self.earlier_hit.is_some() && !mem::replace(&mut self.is_suspended, true) {
+                core.meter.room.overflow.suspended.fetch_add(1, Relaxed);
+            }
         }
     }
 
+    /// Says whether it was the outermost run.
     #[inline]
-    fn leave(&mut self) -> Option<stack::Root> {
-        let root = match mem::replace(&mut self.frame, Frame::Off) {
-            Frame::Off => None,
-            frame => stack::with(|stack| stack.pop(frame == Frame::Root)),
-        };
-        self.is_counted |= root.as_ref().is_some_and(|root| root.has_nested);
-        root
+    fn leave(&mut self, core: &Core) -> bool {
+        let frame = mem::replace(&mut self.frame, Frame::Off);
+        if frame != Frame::Off {
+            stack::pop();
+        }
+        if frame == Frame::Root {
+            core.meter.count(Tally::leave);
+            self.was_root = true;
+        }
+        frame == Frame::Root
     }
 
     /// Leaves the thread and the cache in order, however the call ends.
     #[inline(never)]
-    pub fn end(&mut self, engine: &dyn AnyEngine) {
-        let was_root = self.leave().is_some() || self.was_root;
+    pub fn end(&mut self, engine: &dyn AnyEngine, core: &Core) {
+        self.leave(core);
         if self.passes_inputs {
             passed::pop();
         }
         if self.is_reserved {
             self.give_up(engine, Ending::Abandoned);
         }
-        if self.is_counted {
-            engine
-                .core()
-                .meter
-                .room
-                .overflow
-                .recursions
-                .fetch_sub(1, SeqCst);
+        let account = &core.meter.room.overflow;
+        if self.is_suspended {
+            account.suspended.fetch_sub(1, Relaxed);
         }
-        if (self.is_counted || (was_root && self.has_hit))
-            && !crate::raw::Lease::new().holds_a_lock()
-        {
+        if self.was_root && account.holds_bytes() {
             budget::trim();
         }
     }
@@ -282,7 +263,7 @@ impl Core {
         let was_crowded = self.is_crowded.load(Relaxed);
         if was_crowded != (loads == CROWD) {
             // Loads that are nested on one thread's stack are known for what they are.
-            let is_nested = stack::with(|stack| stack.root(self.identity()).is_some());
+            let is_nested = self.meter.count(Tally::is_inside);
             self.is_crowded.store(!was_crowded && !is_nested, Relaxed);
         }
     }

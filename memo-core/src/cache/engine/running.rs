@@ -45,9 +45,8 @@ impl<K, V: Clone, R> Start<'_, K, V, R> {
 
 impl Run {
     #[inline(never)]
-    fn begin(&mut self, core: &Core) -> EnteredSpan {
+    fn begin(&mut self, core: &Core) {
         self.enter(core);
-        core.meter.telemetry.span().enter()
     }
 }
 
@@ -70,10 +69,13 @@ impl<'a, K, V: Clone> Miss<'a, K, V> {
 
     #[inline]
     fn begin(&mut self) -> Option<EnteredSpan> {
-        match self.engine {
-            Some(engine) => Some(self.run.begin(&engine.core)),
-            None => None,
+        let Some(engine) = self.engine else {
+            return None;
+        };
+        if self.unreserved.is_none() {
+            self.run.begin(&engine.core);
         }
+        Some(engine.core.meter.telemetry.span().enter())
     }
 }
 

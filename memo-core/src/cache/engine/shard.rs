@@ -16,8 +16,10 @@ pub(super) struct Shard<S: ?Sized = dyn AnySlots> {
     pub number: usize,
     /// How many slots hold a load.
     pub loads: u32,
-    /// The id of the newest load. It wraps.
-    pub last_load: u32,
+    /// How many slots have been taken, which gives each load its id. It wraps.
+    pub allocations: u32,
+    /// How often something may have been invalidated or overwritten. It wraps.
+    pub changes: u32,
     /// How many entries are under the bound, and so in `order`.
     pub len: u32,
     has_evicted: bool,
@@ -33,7 +35,8 @@ impl<K, V> TypedShard<K, V> {
         Self {
             number,
             loads: 0,
-            last_load: 0,
+            allocations: 0,
+            changes: 0,
             len: 0,
             has_evicted: false,
             overflow: Overflow::default(),
@@ -48,7 +51,14 @@ impl Shard {
     /// Takes a slot, which the caller fills before anything else.
     #[inline]
     pub fn allocate(&mut self, hash: u32) -> u32 {
+        self.allocations = self.allocations.wrapping_add(1);
         self.table.allocate(hash, self.overflow.len > 0)
+    }
+
+    /// The count of changes, if no slot has this hash.
+    #[inline(never)]
+    pub fn absence(&self, hash: u32) -> Option<u32> {
+        (!self.table.has(hash)).then_some(self.changes)
     }
 
     /// Tells the policy of a use.

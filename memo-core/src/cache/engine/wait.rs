@@ -170,7 +170,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
                 }
                 (None, None) => Manner::Wait,
             };
-            if let Some(answered) = self.retry(engine, key, manner, error_type) {
+            if let Some(answered) = self.find_or_reserve(engine, key, manner, error_type) {
                 return Poll::Ready(Some(answered));
             }
         }

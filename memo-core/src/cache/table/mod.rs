@@ -62,12 +62,6 @@ impl<K, V> Table<Vec<Slot<K, V>>> {
         Some((slot, self.slots.as_slice().get(slot as usize)?))
     }
 
-    /// Whether the key is surely absent, by a test that takes no search.
-    #[inline(always)]
-    pub fn rules_out(&self, hash: u32) -> bool {
-        self.index.rules_out(hash)
-    }
-
     #[inline]
     pub fn slot(&self, slot: u32) -> &Slot<K, V> {
         &self.slots.as_slice()[slot as usize]
@@ -93,6 +87,13 @@ impl Table {
     #[inline]
     pub fn len(&self) -> u32 {
         self.len
+    }
+
+    #[inline]
+    pub fn has(&self, hash: u32) -> bool {
+        self.index
+            .find(hash, |slot| (self.slots.head(slot).0 == hash).then_some(()))
+            .is_some()
     }
 
     /// `matches` is asked about the slots that have this hash.
