@@ -7,7 +7,7 @@ mod lock;
 #[expect(clippy::new_without_default, reason = "`Lease` is public only here")]
 mod reader;
 
-pub use lock::Lock;
+pub use lock::{Intent, Lock};
 pub use reader::Lease;
 
 mod shim {

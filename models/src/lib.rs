@@ -23,6 +23,8 @@ pub mod leased;
 mod raw;
 #[path = "../../memo-core/src/scoped.rs"]
 mod scoped;
+#[path = "../../memo-core/src/thread_state.rs"]
+mod thread_state;
 mod tier;
 
 pub use cache::{Builder, Cache, Cause, Policy, Stats, Status};

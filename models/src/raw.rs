@@ -52,7 +52,14 @@ impl Lease {
     }
 }
 
-pub struct Lock<T>(RwLock<T>);
+#[derive(Clone, Copy)]
+pub enum Intent {
+    Optional,
+    Required,
+    Reset,
+}
+
+pub struct Lock<T: ?Sized>(RwLock<T>);
 pub struct Guard<G>(G);
 pub type WriteGuard<'a, T> = Guard<RwLockWriteGuard<'a, T>>;
 
@@ -60,7 +67,9 @@ impl<T> Lock<T> {
     pub fn new(data: T) -> Self {
         Self(RwLock::new(data))
     }
+}
 
+impl<T: ?Sized> Lock<T> {
     pub fn read(&self) -> Option<Guard<RwLockReadGuard<'_, T>>> {
         let lock = || Guard(self.0.read().unwrap_or_else(PoisonError::into_inner));
         (!HOLDS_A_LOCK.replace(true)).then(lock)
@@ -70,9 +79,16 @@ impl<T> Lock<T> {
         self.read()
     }
 
-    pub fn write(&self) -> WriteGuard<'_, T> {
+    pub fn is_condemned(&self) -> bool {
+        false
+    }
+
+    /// No reader blocks here, so no writer gives up.
+    pub fn write(&self, _: Intent, _: u32) -> Option<WriteGuard<'_, T>> {
         assert!(!HOLDS_A_LOCK.replace(true), "a thread took a second lock");
-        Guard(self.0.write().unwrap_or_else(PoisonError::into_inner))
+        Some(Guard(
+            self.0.write().unwrap_or_else(PoisonError::into_inner),
+        ))
     }
 }
 

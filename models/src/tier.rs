@@ -1,7 +1,7 @@
 //! A call as `persist` makes it, with no store: the engine's side of that is private.
 
 use crate::Cache;
-use crate::cache::engine::{Life, Recalled, Start};
+use crate::cache::engine::{Life, Manner, Recalled, Start};
 use crate::cache::expiry::NEVER;
 use crate::cache::outcome::Plain;
 use crate::key::query::{Part, Shaped};
@@ -12,10 +12,11 @@ impl Cache<u32, u32> {
     pub fn get_or_recall(&self, key: u32, read_store: impl FnOnce() -> u32) -> u32 {
         let (engine, query) = (self.engine(), &Part::<_, Shaped<Whole<_>>>::new(&key));
         let start = engine.try_hit(query);
-        let mut miss = match start.map_err(|no_hit| engine.start(no_hit, query, &Plain)) {
-            Ok(value) | Err(Start::Done((value, _))) => return value,
-            Err(Start::Miss(miss)) => miss,
-        };
+        let mut miss =
+            match start.map_err(|no_hit| engine.start(Manner::Wait, no_hit, query, &Plain)) {
+                Ok(value) | Err(Start::Done((value, _))) => return value,
+                Err(Start::Miss(miss)) => miss,
+            };
         if let Some((value, _)) = miss.join(&Plain) {
             return value;
         }

@@ -1,9 +1,10 @@
 //! The bytes that all recursions in the process may hold outside their caches' bounds.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, Weak};
 
+use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 
 use super::engine::{Change, MAX_SHARDS, SharedControl};
@@ -45,22 +46,17 @@ pub fn set_recursion_budget(running: usize, kept: usize) {
 /// One cache's part of the budget.
 #[derive(Default)]
 pub(super) struct Account {
-    /// For each shard, its overflow entries. Written under the shard's lock.
-    lens: [AtomicU32; MAX_SHARDS],
+    /// For each shard, its overflow entries. Written under the shard's lock, and made at the first charge.
+    lens: OnceBox<[AtomicU32; MAX_SHARDS]>,
     bytes: AtomicU64,
     last_charge: AtomicU64,
     /// How many recursions are in futures that have been suspended, and so may be on no thread.
     pub suspended: AtomicU32,
-    is_listed: AtomicBool,
 }
 
 impl Account {
     pub fn len(&self) -> u64 {
-        if !self.is_listed.load(Relaxed) {
-            return 0;
-        }
-        self.lens
-            .iter()
+        (self.lens.get().into_iter().flatten())
             .map(|len| u64::from(len.load(Relaxed)))
             .sum()
     }
@@ -72,7 +68,9 @@ impl Account {
 
     #[inline]
     pub fn set_len(&self, shard: usize, len: u32) {
-        self.lens[shard].store(len, Relaxed);
+        if let Some(lens) = self.lens.get() {
+            lens[shard].store(len, Relaxed);
+        }
     }
 
     pub fn release(&self, bytes: u64) {
@@ -83,16 +81,15 @@ impl Account {
     }
 
     pub fn close(&self) {
-        self.is_listed.store(false, Relaxed);
+        (0..MAX_SHARDS).for_each(|shard| self.set_len(shard, 0));
         self.release(self.bytes.load(Relaxed));
     }
 }
 
 /// Takes bytes for a running recursion, if the budget has them.
 pub(super) fn charge(meter: &Arc<Meter>, control: &Weak<SharedControl>, bytes: u64) -> bool {
-    let limit = RUNNING.load(Relaxed);
-    let add = |used: u64| used.checked_add(bytes).filter(|&after| after <= limit);
-    if USED.fetch_update(Relaxed, Relaxed, add).is_err() {
+    if USED.fetch_add(bytes, Relaxed) + bytes > RUNNING.load(Relaxed) {
+        USED.fetch_sub(bytes, Relaxed);
         return false;
     }
     let account = &meter.room.overflow;
@@ -100,7 +97,7 @@ pub(super) fn charge(meter: &Arc<Meter>, control: &Weak<SharedControl>, bytes: u
     account
         .last_charge
         .store(CHARGES.fetch_add(1, Relaxed), Relaxed);
-    if !account.is_listed.load(Relaxed) && !account.is_listed.swap(true, Relaxed) {
+    if account.lens.get().is_none() && account.lens.set(Box::default()).is_ok() {
         let mut holders = HOLDERS.lock();
         if holders.len() == holders.capacity() {
             holders.retain(|(_, control)| control.strong_count() > 0);

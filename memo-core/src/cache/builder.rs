@@ -54,7 +54,6 @@ pub(super) struct Settings {
     pub policy: Policy,
     pub name: Option<Arc<str>>,
     pub recurses_in_tasks: bool,
-    pub uses_rayon: bool,
 }
 
 /// Sets up a [`Cache`]. Each method is the `#[memoize]` option of the same name.
@@ -88,7 +87,6 @@ impl<K, V> Builder<K, V> {
             policy: Policy::Adaptive,
             name: None,
             recurses_in_tasks: false,
-            uses_rayon: false,
         };
         Self {
             settings,
@@ -219,9 +217,8 @@ impl<K, V> Builder<K, V> {
 
     /// What the macro saw in the body, and no call could find out.
     #[doc(hidden)]
-    pub fn __hints(mut self, recurses_in_tasks: bool, uses_rayon: bool) -> Self {
-        self.settings.recurses_in_tasks = recurses_in_tasks;
-        self.settings.uses_rayon = uses_rayon;
+    pub fn __recurses_in_tasks(mut self) -> Self {
+        self.settings.recurses_in_tasks = true;
         self
     }
 

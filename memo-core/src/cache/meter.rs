@@ -192,7 +192,7 @@ impl Meter {
     }
 
     /// Updates this thread's tally, and tells the metrics recorder.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count<T>(&self, update: impl FnOnce(&Tally) -> T) -> T {
         let lease = Lease::new();
         let Some(tally) = self.tallies.get(lease.index()) else {

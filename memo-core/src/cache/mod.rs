@@ -133,11 +133,11 @@ macro_rules! get_or_compute {
                 Ok(value) => return $outcome.wrap(value),
                 Err(no_hit) => no_hit,
             };
-            let miss = match engine.start(Manner::Wait, no_hit, query, &$outcome) {
+            let task = match engine.start(Manner::Wait, no_hit, query, &$outcome) {
                 Start::Done((result, _)) => return result,
-                Start::Miss(miss) => miss,
+                Start::Miss(ref mut miss) => miss.take_task(),
             };
-            miss.run_async($outcome, async move { compute().await }).await.0
+            task.run($outcome, async move { compute().await }).await.0
         }
     };
 }

@@ -7,12 +7,12 @@
 use std::any::Any;
 
 use super::site::Site;
-use crate::cache::engine::{Engine, Manner, Miss, NoHit, Running, Start};
+use crate::cache::engine::{Engine, Manner, Miss, NoHit, Running, Start, Task};
 use crate::cache::outcome::Outcome;
 use crate::cache::{Status, erase_predicate};
 use crate::key::query::Query;
 
-#[cfg_attr(not(debug_assertions), inline(always))]
+#[inline]
 pub fn try_hit<R, Q: Query, O: Outcome<R>>(
     engine: &Engine<Q::Stored, O::Value>,
     query: &Q,
@@ -44,12 +44,20 @@ pub fn start_refresh<'a, R, Q: Query, O: Outcome<R>>(
 }
 
 #[inline]
+pub fn take_task<'a, R, K, O: Outcome<R>>(
+    miss: &mut Miss<'a, K, O::Value>,
+    _: &O,
+) -> Box<Task<'a, K, O::Value>> {
+    miss.take_task()
+}
+
+#[inline]
 pub fn run_async<K, O: Outcome<F::Output>, F: Future>(
-    miss: Miss<'_, K, O::Value>,
+    task: Box<Task<'_, K, O::Value>>,
     outcome: O,
     body: F,
 ) -> Running<'_, K, O::Value, O, F> {
-    miss.run_async(outcome, body)
+    task.run(outcome, body)
 }
 
 pub fn peek<R, Q: Query, O: Outcome<R>>(

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::address::Address;
 use super::intern::{self, Interned, Listing};
-use super::passed::{self, Copy, Passed};
+use super::passed::{self, AnyCopy, Passed};
 use super::query::{Lookup, Part, Query, Shaped};
 use super::seed::SEED;
 use super::shape::{Behind, Shape};
@@ -99,21 +99,19 @@ impl Holding for Sometimes {
 #[derive(Clone, Copy)]
 struct Seen {
     hash: u64,
-    /// Its place in the thread's list, or `NEW`.
-    position: usize,
     /// The address of its shared copy, or zero.
     copy: usize,
+    /// About what a copy owns.
+    bytes: u32,
+    /// An enclosing call has listed it.
+    is_listed: bool,
+    /// A copy was made for this call, so its entry is charged for that.
+    was_copied: bool,
 }
-
-const NEW: usize = usize::MAX;
 
 pub struct Input<'a, T: ?Sized, S, H> {
     value: &'a T,
     seen: Cell<Seen>,
-    /// About what a copy owns.
-    bytes: Cell<usize>,
-    /// A copy was made for this call, so its entry is charged for that.
-    was_copied: Cell<bool>,
     how: PhantomData<fn() -> (S, H)>,
 }
 
@@ -122,16 +120,19 @@ pub fn input<'a, T: ?Sized, S, H>(
     part: Part<'a, &T, Shaped<Behind<S>>>,
     _: H,
 ) -> Input<'a, T, S, H> {
-    let (hash, position, copy) = (0, NEW, 0);
     Input {
         value: *part.value(),
-        seen: Cell::new(Seen {
-            hash,
-            position,
-            copy,
-        }),
-        bytes: Cell::new(0),
-        was_copied: Cell::new(false),
+        seen: Cell::new(
+            const {
+                Seen {
+                    hash: 0,
+                    copy: 0,
+                    bytes: 0,
+                    is_listed: false,
+                    was_copied: false,
+                }
+            },
+        ),
         how: PhantomData,
     }
 }
@@ -147,7 +148,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H> Input<'_, T, S, H
         typeid::of::<(S, &T)>()
     }
 
-    fn is_copy(&self, copy: &Copy) -> bool {
+    fn is_copy(&self, copy: &AnyCopy) -> bool {
         match copy.downcast_ref::<Interned<S::Stored>>() {
             Some(copy) => S::matches(self.value, &copy.value),
             None => false,
@@ -155,35 +156,50 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H> Input<'_, T, S, H
     }
 
     #[inline(never)]
-    fn intern(&self, hash: u64) -> Copy {
-        let make = || -> Copy {
+    fn intern(&self, hash: u64) -> AnyCopy {
+        let make = || -> AnyCopy {
             Arc::new(Interned {
                 value: S::store(self.value),
                 listing: Listing(hash),
             })
         };
         let (copy, is_new) = intern::intern(hash, &|copy| self.is_copy(copy), &make);
-        self.was_copied.set(is_new);
+        self.note_copy(is_new);
         copy
+    }
+
+    fn note_copy(&self, was_copied: bool) {
+        self.seen.set(Seen {
+            was_copied,
+            ..self.seen.get()
+        });
+    }
+
+    /// `look` must not run the user's code.
+    #[inline(always)]
+    fn listed<U>(&self, look: impl FnOnce(&mut Passed) -> U) -> Option<U> {
+        passed::with(
+            #[inline(always)]
+            |list| {
+                list.find(Address::of(self.value), Self::type_id())
+                    .map(look)
+            },
+        )
     }
 
     /// For the first nested call that gets an input of which no shared copy is known.
     #[cold]
-    fn share(&self, seen: Seen) -> usize {
-        let copy = self.intern(seen.hash);
-        let address = address_of(&copy);
-        drop(passed::with(|list| {
-            list.passed[seen.position].copy.replace(copy)
-        }));
-        address
-    }
-
-    #[inline(always)]
-    fn listed_copy(&self) -> Option<Copy> {
-        match self.seen.get().position {
-            NEW => None,
-            position => passed::with(|list| list.passed[position].copy.clone()),
-        }
+    #[inline(never)]
+    fn share(&self) {
+        let copy = self.intern(self.seen.get().hash);
+        self.seen.set(Seen {
+            copy: address_of(&copy),
+            ..self.seen.get()
+        });
+        self.listed(|passed| {
+            passed.copy_address = address_of(&copy);
+            passed.copy = Some(copy.clone());
+        });
     }
 }
 
@@ -194,34 +210,29 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Lookup
 
     #[inline(always)]
     fn hash<A: Hasher>(&self, hasher: &mut A) {
-        let listed = passed::with(|list| {
-            let (position, passed) = list.find(Address::of(self.value), Self::type_id())?;
-            self.bytes.set(passed.bytes);
-            let copy = passed.copy.as_ref().map_or(0, address_of);
-            Some(Seen {
+        let listed = self.listed(
+            #[inline(always)]
+            |passed| Seen {
                 hash: passed.hash,
-                position,
-                copy,
-            })
-        });
-        let seen = match listed {
-            Some(seen @ Seen { copy: 0, .. }) => Seen {
-                copy: self.share(seen),
-                ..seen
+                copy: passed.copy_address,
+                bytes: passed.bytes,
+                is_listed: true,
+                was_copied: false,
             },
-            Some(seen) => seen,
-            None => {
-                let mut own = Measuring::new(SEED.hasher());
-                S::hash(self.value, &mut own);
-                self.bytes.set(own.bytes);
-                Seen {
-                    hash: own.finish(),
-                    position: NEW,
-                    copy: 0,
-                }
+        );
+        let seen = listed.unwrap_or_else(|| {
+            let mut own = Measuring::new(SEED.hasher());
+            S::hash(self.value, &mut own);
+            Seen {
+                hash: own.finish(),
+                bytes: own.bytes.try_into().unwrap_or(u32::MAX),
+                ..self.seen.get()
             }
-        };
+        });
         self.seen.set(seen);
+        if seen.is_listed && seen.copy == 0 {
+            self.share();
+        }
         hasher.write_u64(seen.hash);
     }
 
@@ -243,8 +254,14 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
 
     #[inline]
     fn store(&self) -> Self::Stored {
-        let hash = self.seen.get().hash;
-        let copy = match (self.listed_copy(), <Self::Stored as Holder<S::Stored>>::OWN) {
+        let Seen {
+            hash, is_listed, ..
+        } = self.seen.get();
+        let listed = is_listed.then(|| self.listed(|passed| passed.copy.clone()));
+        let copy = match (
+            listed.flatten().flatten(),
+            <Self::Stored as Holder<S::Stored>>::OWN,
+        ) {
             (Some(copy), _) => copy,
             (None, None) => self.intern(hash),
             (None, Some(own)) => {
@@ -252,7 +269,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
                 match is_large.then(|| intern::find(hash, &|copy| self.is_copy(copy))) {
                     Some(Some(copy)) => copy,
                     _ => {
-                        self.was_copied.set(true);
+                        self.note_copy(true);
                         return own(S::store(self.value));
                     }
                 }
@@ -281,15 +298,15 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
 
     #[inline]
     fn heap(&self) -> usize {
-        match self.was_copied.get() {
-            true => self.bytes.get(),
+        match self.seen.get().was_copied {
+            true => self.seen.get().bytes as usize,
             false => 0,
         }
     }
 
     #[inline(always)]
     fn brings_an_input(&self) -> bool {
-        self.seen.get().position == NEW
+        !self.seen.get().is_listed
     }
 
     fn pass_down(&self, stored: &Self::Stored) {
@@ -297,8 +314,9 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
             address: Address::of(self.value),
             of_type: Self::type_id(),
             hash: self.seen.get().hash,
-            bytes: self.bytes.get(),
-            copy: stored.shared().map(|copy| copy.clone() as Copy),
+            bytes: self.seen.get().bytes,
+            copy_address: stored.shared().map_or(0, address_of),
+            copy: stored.shared().map(|copy| copy.clone() as AnyCopy),
         };
         passed::with(|list| list.passed.push(passed));
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::passed::Copy;
+use super::passed::AnyCopy;
 
 type Copies = BTreeMap<u64, Weak<dyn Any + Send + Sync>>;
 
@@ -38,7 +38,7 @@ impl Drop for Listing {
     }
 }
 
-pub(super) fn find(hash: u64, is_equal: &dyn Fn(&Copy) -> bool) -> Option<Copy> {
+pub(super) fn find(hash: u64, is_equal: &dyn Fn(&AnyCopy) -> bool) -> Option<AnyCopy> {
     let copy = copies(hash).lock().get(&hash)?.upgrade();
     copy.filter(is_equal)
 }
@@ -46,9 +46,9 @@ pub(super) fn find(hash: u64, is_equal: &dyn Fn(&Copy) -> bool) -> Option<Copy> 
 /// The copy of an input, and whether it is new. Both closures run with no lock held.
 pub(super) fn intern(
     hash: u64,
-    is_equal: &dyn Fn(&Copy) -> bool,
-    make: &dyn Fn() -> Copy,
-) -> (Copy, bool) {
+    is_equal: &dyn Fn(&AnyCopy) -> bool,
+    make: &dyn Fn() -> AnyCopy,
+) -> (AnyCopy, bool) {
     if let Some(copy) = find(hash, is_equal) {
         return (copy, false);
     }

@@ -11,15 +11,16 @@ use std::sync::Arc;
 use super::address::Address;
 use crate::thread_state::thread_state;
 
-pub type Copy = Arc<dyn Any + Send + Sync>;
+pub type AnyCopy = Arc<dyn Any + Send + Sync>;
 
 pub struct Passed {
     pub(super) address: Address,
     pub(super) of_type: TypeId,
     pub(super) hash: u64,
-    pub(super) bytes: usize,
+    pub(super) bytes: u32,
     /// The copy that keys share, once one has needed it.
-    pub(super) copy: Option<Copy>,
+    pub(super) copy: Option<AnyCopy>,
+    pub(super) copy_address: usize,
 }
 
 #[derive(Default)]
@@ -34,17 +35,13 @@ thread_state! {
 }
 
 impl List {
-    /// The position of a reference in the newest group.
+    /// Looks for a reference in the newest group.
     #[inline(always)]
-    pub fn find(&self, address: Address, of_type: TypeId) -> Option<(usize, &Passed)> {
-        let mut position = *self.groups.last()?;
-        loop {
-            let passed = self.passed.get(position)?;
-            if passed.address == address && passed.of_type == of_type {
-                return Some((position, passed));
-            }
-            position += 1;
-        }
+    pub fn find(&mut self, address: Address, of_type: TypeId) -> Option<&mut Passed> {
+        let group = self.passed.get_mut(*self.groups.last()?..)?;
+        group
+            .iter_mut()
+            .find(|passed| passed.address == address && passed.of_type == of_type)
     }
 
     fn open(&mut self) {

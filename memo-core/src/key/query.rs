@@ -148,11 +148,11 @@ macro_rules! tuple {
         impl<$($T: Lookup),*> Lookup for ($($T,)*) {
             type Stored = ($($T::Stored,)*);
 
-            #[inline]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn hash<H: Hasher>(&self, hasher: &mut H) {
                 $(self.$index.hash(hasher);)*
             }
-            #[inline]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn matches(&self, stored: &Self::Stored) -> bool {
                 $(self.$index.matches(&stored.$index))&&*
             }

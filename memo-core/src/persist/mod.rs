@@ -39,6 +39,6 @@ pub mod private {
     pub use super::instance::{instance, key_of, storable, value_of};
     pub use super::instantiations::OtherInstantiations;
     pub use super::source::{Source, StoreSource};
-    pub use super::task::run_async;
+    pub use super::task::{run_async, take_task};
     pub use crate::store::codec::{Probe, comparable};
 }

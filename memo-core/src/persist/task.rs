@@ -9,7 +9,7 @@ use pin_project_lite::pin_project;
 
 use super::call::Miss;
 use super::errand::{Done, Ending, Errand};
-use crate::cache::engine::Running;
+use crate::cache::engine::{self, Running};
 use crate::cache::outcome::{SharedOutcome, Status};
 use crate::store::Error;
 
@@ -32,13 +32,27 @@ enum Stage<K: 'static, V: 'static> {
     Concluding(Boxed<(V, Option<Error>)>),
 }
 
+/// A [`Miss`] that has left the stack.
+pub struct Task<K: 'static, V: 'static> {
+    in_memory: Box<engine::Task<'static, K, V>>,
+    errand: Option<Box<Errand<K, V>>>,
+}
+
+pub fn take_task<R, K, O: SharedOutcome<R>>(
+    miss: &mut Miss<K, O::Value>,
+    _: &O,
+) -> Task<K, O::Value> {
+    let (in_memory, errand) = (miss.in_memory.take_task(), miss.errand.take());
+    Task { in_memory, errand }
+}
+
 pub fn run_async<K, O: SharedOutcome<F::Output>, F: Future>(
-    Miss { in_memory, errand }: Miss<K, O::Value>,
+    Task { in_memory, errand }: Task<K, O::Value>,
     outcome: O,
     body: F,
 ) -> Persisting<K, O::Value, O, F> {
     Persisting {
-        running: in_memory.run_async(outcome, body),
+        running: in_memory.run(outcome, body),
         stage: errand.map_or(Stage::Computing(None), Stage::Joining),
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
 
-use lock::Lock;
+use lock::{Intent, Lock};
 
 #[path = "lock.rs"]
 #[expect(
@@ -88,7 +88,7 @@ mod reader {
 
     use loom::sync::atomic::AtomicUsize;
 
-    use super::lock::{FENCED, LOCKED};
+    use super::lock::{CONDEMNED, FENCED, LOCKED};
     use super::{RECORDS_IN_USE, THREAD, THREADS};
     pub use crate::raw::reader::{BUSY, NOTHING};
 
@@ -105,7 +105,7 @@ mod reader {
     loom::lazy_static! {
         pub static ref RECORDS: [Reader; THREADS] = std::array::from_fn(|index| Reader {
             holding: AtomicUsize::new(NOTHING),
-            detour: LOCKED | FENCED | 1 << (index % GROUPS),
+            detour: LOCKED | FENCED | CONDEMNED | 1 << (index % GROUPS),
             index,
             fenced_reads: AtomicU32::new(0),
             interrupts: AtomicUsize::new(0),
@@ -118,7 +118,7 @@ mod reader {
         }
 
         pub fn group_bit(&self) -> u64 {
-            self.detour & !(LOCKED | FENCED)
+            self.detour & !(LOCKED | FENCED | CONDEMNED)
         }
 
         pub fn count() -> usize {
@@ -141,10 +141,6 @@ mod reader {
             }
         }
 
-        pub fn index(&self) -> usize {
-            self.reader.index
-        }
-
         pub fn assert_holds_no_lock(&self) {
             assert_eq!(self.reader.holding.load(Relaxed), NOTHING);
         }
@@ -162,7 +158,8 @@ fn read(lock: &Guarded) {
 }
 
 fn write(lock: &Guarded) {
-    lock.write().with_mut(|_| ());
+    let guard = lock.write(Intent::Required, u32::MAX);
+    guard.expect("every reader leaves").with_mut(|_| ());
 }
 
 /// Thread 0 reads `earlier_reads` times: once marks it present, and four times drop the fences.

@@ -220,7 +220,7 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
         #setup
         let #miss = match #lookup {
             #slow::Start::Done(#done) => return #done #pick,
-            #slow::Start::Miss(#miss) => #miss,
+            #slow::Start::Miss(ref mut #miss) => #slow::take_task(#miss, &#outcome),
         };
         #before
         #slow::run_async(#miss, #outcome, #future).await #pick

@@ -10,7 +10,6 @@ pub struct Hints {
     passed_down: Vec<String>,
     /// It calls itself in another task or thread, where the runtime cannot see the nesting.
     pub recurses_in_tasks: bool,
-    pub uses_rayon: bool,
 }
 
 impl Hints {
@@ -40,13 +39,10 @@ impl Hints {
                     .flat_map(bare_names),
             );
         }
-        let is_rayon =
-            |word: &String| word == "rayon" || word == "into_par_iter" || word.starts_with("par_");
         Self {
             passed_down,
             recurses_in_tasks: words.contains(&own_name)
                 && words.iter().any(|word| word.starts_with("spawn")),
-            uses_rayon: words.iter().any(is_rayon),
         }
     }
 

@@ -71,13 +71,8 @@ pub fn storage(
         };
         call(option, method, duration::expand(time)?);
     }
-    let Hints {
-        recurses_in_tasks,
-        uses_rayon,
-        ..
-    } = *hints;
-    if recurses_in_tasks || uses_rayon {
-        calls.extend(quote!(.__hints(#recurses_in_tasks, #uses_rayon)));
+    if hints.recurses_in_tasks {
+        calls.extend(quote!(.__recurses_in_tasks()));
     }
     let builder = hidden("__memo_builder");
     let configure = if calls.is_empty() {

@@ -1,13 +1,15 @@
 //! The real lock, while threads take records, exit and pass them on.
 
-use memo_models::leased::{Lease, Lock};
+use memo_models::leased::{Intent, Lease, Lock};
 use memo_shim::check;
 
 use crate::support::{Shared, race};
 
 /// Each write raises the number twice, so an odd one shows a write in progress.
 fn write(lock: &Lock<Shared>) {
-    let number = lock.write();
+    let number = lock
+        .write(Intent::Required, u32::MAX)
+        .expect("every reader leaves");
     assert_eq!(number.raise() + 1, number.raise());
 }
 
@@ -38,5 +40,32 @@ fn live_threads_have_records_of_their_own() {
             assert_eq!(users.raise(), users.get());
         };
         race(&[&use_record, &use_record, &use_record]);
+    });
+}
+
+#[test]
+fn a_writer_that_gives_up_keeps_everyone_out_until_a_reset() {
+    check(|| {
+        let lock = &Lock::new(Shared::default());
+        let write_or_condemn = || match lock.write(Intent::Required, 1) {
+            Some(number) => assert_eq!(number.raise() + 1, number.raise()),
+            None => {
+                let _lease = Lease::new();
+                assert!(lock.read().is_none() && lock.write(Intent::Optional, 1).is_none());
+                let number = lock
+                    .write(Intent::Reset, u32::MAX)
+                    .expect("it is condemned");
+                assert_eq!(number.raise() + 1, number.raise());
+            }
+        };
+        let read_if_allowed = || {
+            let _lease = Lease::new();
+            if let Some(number) = lock.read() {
+                let first = number.get();
+                assert_eq!((first % 2, number.get()), (0, first));
+            }
+        };
+        race(&[&write_or_condemn, &read_if_allowed]);
+        read(lock);
     });
 }

@@ -4,6 +4,7 @@
 mod bounds;
 mod invalidation;
 mod leases;
+mod recursion;
 mod single_flight;
 mod support;
 mod tier;

@@ -14,7 +14,6 @@ use crate::cache::meter::Tally;
 use crate::cache::outcome::{Answer, Outcome, SharedError, Status};
 use crate::cache::table::{Found, Mark, Shared, Slot};
 use crate::cache::telemetry::event;
-use crate::key::query::Lookup;
 use crate::raw::Lease;
 
 /// Where a new entry gets its key.
@@ -83,7 +82,7 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
     /// Stores a value in place of the key's entry and of any run in progress for it.
     pub(crate) fn insert(&self, hash: Hash, key: K, value: V, same: fn(&K, &K) -> bool) {
         // A value whose run was not timed is taken to cost as much as any other.
-        let mut admission = Admission::new(hash, self.core.pace.typical(), false);
+        let mut admission = Admission::new(hash, self.core.run_time.typical(), false);
         admission.weight = self.weigh(&key, &value);
         self.core.set_times(&mut admission, self.ttl_of(&value));
         self.commit(
@@ -131,7 +130,7 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
                     };
                     shard = guard;
                     let Found { entry, load } = shard.find(hash, &|stored| same(key, stored));
-if entry.is_some() || load.is_some() || shard.changes != *changes {
+                    if entry.is_some() || load.is_some() || shard.changes != *changes {
                         drop(shard);
                         core.meter.count(Tally::note_wasted_run);
                         return false;
@@ -207,20 +206,6 @@ if entry.is_some() || load.is_some() || shard.changes != *changes {
             serve(shared, original);
         }
         true
-    }
-
-    /// Says whether the key had a value.
-    pub(crate) fn invalidate(&self, query: &impl Lookup<Stored = K>) -> bool {
-        let hash = self.core.hash(query);
-        let mut spare = Slot::<K, V>::Vacant;
-        let mut removed = Removed::new(self, &self.core, Some(&mut spare));
-        // Even a shard that looks unused: only its lock orders this with a run that is starting.
-        let lock = self.typed_shard(self.core.shard_of(hash));
-        let Some(mut shard) = self.erased().write_or_condemn(lock) else {
-            return false;
-        };
-        let found = shard.find(hash, &|key| query.matches(key));
-        removed.invalidate(&mut *shard, found)
     }
 }
 

@@ -11,6 +11,7 @@ use super::{AnyEngine, Core, Engine, Hash, MAX_CAPACITY};
 use crate::cache::Cause;
 use crate::cache::load::stack;
 use crate::cache::table::{AnySlots, Found, Kind, Slot};
+use crate::key::query::Lookup;
 use crate::raw::{self, Backoff, Lease, Lock};
 
 /// `invalidate_if` lets go of a shard's lock after this many slots.
@@ -242,7 +243,10 @@ impl dyn AnyEngine + '_ {
         // As for a pause, what the caller has changed must be visible before shards are skipped.
         fence(SeqCst);
         self.await_loads();
-        let allocations = || self.used_shards().map(|lock| Some(lock.read()?.allocations));
+        let allocations = || {
+            self.used_shards()
+                .map(|lock| Some(lock.read()?.allocations))
+        };
         let before: (Vec<_>, _) = (allocations().collect(), self.loads().is_empty());
         // Runs are left alone until a value is picked, since they may have read it.
         let (mut paused, mut was_quiet) = (None, true);
@@ -334,6 +338,22 @@ impl Removed<'_> {
             self.remove(shard, slot, Cause::Invalidated);
         }
         (found.entry).is_some_and(|slot| self.supersede(shard, slot, Cause::Invalidated))
+    }
+}
+
+impl<K: 'static, V: 'static> Engine<K, V> {
+    /// Says whether the key had a value.
+    pub(crate) fn invalidate(&self, query: &impl Lookup<Stored = K>) -> bool {
+        let hash = self.core.hash(query);
+        let mut spare = Slot::<K, V>::Vacant;
+        let mut removed = Removed::new(self, &self.core, Some(&mut spare));
+        // Even a shard that looks unused: only its lock orders this with a run that is starting.
+        let lock = self.typed_shard(self.core.shard_of(hash));
+        let Some(mut shard) = self.erased().write_or_condemn(lock) else {
+            return false;
+        };
+        let found = shard.find(hash, &|key| query.matches(key));
+        removed.invalidate(&mut *shard, found)
     }
 }
 

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use super::builder::{Hooks, Settings};
 use super::expiry::Clock;
-use super::load::Pace;
+use super::load::RunTime;
 use super::meter::Meter;
 use super::table::Slot;
 use super::{Builder, Cause, Policy};
@@ -32,7 +32,7 @@ pub use miss::{Manner, Miss, Start};
 pub(super) use nesting::Nesting;
 use removed::Removed;
 use run::Reservation;
-pub use running::{Running, run};
+pub use running::{Running, Task, run};
 use shard::{Shard, TypedShard};
 #[cfg(feature = "store")]
 pub(crate) use tier::{Life, Recalled, Terms};
@@ -89,8 +89,6 @@ pub(crate) struct Core {
     overflows: AtomicBool,
     /// So many loads are running that they are taken for a recursion through spawned tasks.
     is_crowded: AtomicBool,
-    /// The body hands work to a pool on which its waiters may be running too.
-    shares_a_pool: AtomicBool,
     /// A call gave up waiting for a lock, and none has got one since.
     is_stuck: AtomicBool,
     /// What an overflow value costs besides the memory that it owns.
@@ -108,7 +106,7 @@ pub(crate) struct Core {
     walks: AtomicU32,
     /// Spreads evictions from other shards over all of them.
     next_donor: AtomicU32,
-    pace: Pace,
+    run_time: RunTime,
     /// Loads that ended while their shard's lock was stuck, and still hold their slots.
     orphans: Mutex<Vec<Reservation>>,
     control: Weak<SharedControl>,
@@ -157,7 +155,6 @@ impl Core {
             has_listener: traits.has_listener,
             overflows: AtomicBool::new(stated.is_none()),
             is_crowded: AtomicBool::new(false),
-            shares_a_pool: AtomicBool::new(settings.uses_rayon),
             is_stuck: AtomicBool::new(false),
             slot_bytes: slot_bytes as u64,
             clock: Clock::new(),
@@ -167,13 +164,13 @@ impl Core {
             pauses: AtomicU32::new(0),
             walks: AtomicU32::new(0),
             next_donor: AtomicU32::new(0),
-            pace: Pace::default(),
+            run_time: RunTime::default(),
             orphans: Mutex::default(),
             control,
         }
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn hash(&self, query: &impl Lookup) -> Hash {
         let mut hasher = self.seed.hasher();
         query.hash(&mut hasher);

@@ -51,8 +51,8 @@ pub(super) struct Run {
     was_root: bool,
     /// It is counted among the cache's suspended recursions.
     is_suspended: bool,
-    /// If earlier polls showed it to be part of a recursion: whether they had a hit.
-    earlier_hit: Option<bool>,
+    /// If earlier polls showed it to be part of a recursion: their hits.
+    earlier_hits: Option<u8>,
 }
 
 impl Run {
@@ -64,7 +64,7 @@ impl Run {
                 slot: 0,
                 id: 0,
             },
-            stopwatch: Stopwatch::Off,
+            stopwatch: Stopwatch::OFF,
             key_bytes: 0,
             is_reserved: false,
             is_forced,
@@ -72,7 +72,7 @@ impl Run {
             frame: Frame::Off,
             has_begun: false,
             is_suspended: false,
-            earlier_hit: None,
+            earlier_hits: None,
             was_root: false,
         }
     }
@@ -121,7 +121,7 @@ impl Run {
             )
         });
         if let Some(nanos) = nanos {
-            core.pace.record(nanos);
+            core.run_time.record(nanos);
             core.meter.telemetry.record_run(nanos);
         }
         if core.is_sweep_due(misses) {
@@ -142,7 +142,10 @@ impl Run {
             Frame::Root => tally.hits_inside(),
             _ => Some(tally.take_hits()),
         };
-        hits.max(self.earlier_hit.map(u32::from))
+        match self.earlier_hits {
+            Some(earlier) => Some(hits.unwrap_or(0).saturating_add(earlier.into())),
+            None => hits,
+        }
     }
 
     /// Puts a task's run on the thread, for one poll.
@@ -158,12 +161,12 @@ impl Run {
         if mem::take(&mut self.passes_inputs) {
             passed::suspend(inputs);
         }
-        self.earlier_hit = (core.meter)
+        self.earlier_hits = (core.meter)
             .count(|tally| self.take_hits(tally))
-            .map(|hits| hits > 0);
+            .map(|hits| hits.try_into().unwrap_or(u8::MAX));
         if self.leave(core) {
             stack::note_task();
-            if self.earlier_hit.is_some() && !mem::replace(&mut self.is_suspended, true) {
+            if self.earlier_hits.is_some() && !mem::replace(&mut self.is_suspended, true) {
                 core.meter.room.overflow.suspended.fetch_add(1, Relaxed);
             }
         }

@@ -51,12 +51,17 @@ impl Run {
 }
 
 impl<'a, K, V: Clone> Miss<'a, K, V> {
-    #[inline]
-    pub(crate) fn run_async<O, F>(self, outcome: O, body: F) -> Running<'a, K, V, O, F> {
-        Running {
-            body,
-            task: Task::new(self, outcome),
+    /// Moves the miss off the stack, where a debug build's frames would hold several copies of it.
+    pub(crate) fn take_task(&mut self) -> Box<Task<'a, K, V>> {
+        let (mut miss, mut inputs) = (mem::replace(self, Self::bypass()), Vec::new());
+        if mem::take(&mut miss.run.passes_inputs) {
+            passed::suspend(&mut inputs);
         }
+        Box::new(Task {
+            miss,
+            span: None,
+            inputs,
+        })
     }
 
     #[cold]
@@ -69,9 +74,7 @@ impl<'a, K, V: Clone> Miss<'a, K, V> {
 
     #[inline]
     fn begin(&mut self) -> Option<EnteredSpan> {
-        let Some(engine) = self.engine else {
-            return None;
-        };
+        let engine = self.engine?;
         if self.unreserved.is_none() {
             self.run.begin(&engine.core);
         }
@@ -84,8 +87,8 @@ pin_project! {
     pub struct Running<'a, K: 'static, V: 'static, O, F> {
         #[pin]
         body: F,
-        // Boxed, since a debug build's frames hold several copies of the future.
-        task: Box<Task<'a, K, V, O>>,
+        outcome: O,
+        task: Box<Task<'a, K, V>>,
     }
 }
 
@@ -97,13 +100,14 @@ impl<'a, K, O: Outcome<F::Output>, F: Future> Running<'a, K, O::Value, O, F> {
         self: Pin<&mut Self>,
         waker: &Waker,
     ) -> Poll<Option<(F::Output, Status)>> {
-        let joined = self.project().task.wait(waker);
+        let this = self.project();
+        let joined = this.task.wait(this.outcome, waker);
         joined.map_or(Poll::Ready(None), |polled| polled.map(Some))
     }
 
     pub(crate) fn parts(self: Pin<&mut Self>) -> (&mut Miss<'a, K, O::Value>, &O) {
-        let task = self.project().task;
-        (&mut task.miss, &task.outcome)
+        let this = self.project();
+        (&mut this.task.miss, this.outcome)
     }
 }
 
@@ -113,48 +117,44 @@ impl<K, O: Outcome<F::Output>, F: Future> Future for Running<'_, K, O::Value, O,
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if this.task.miss.is_waiting()
-            && let Some(polled) = this.task.wait(context.waker())
+            && let Some(polled) = this.task.wait(this.outcome, context.waker())
         {
             return polled;
         }
         let polling = Polling::new(this.task);
         let polled = this.body.poll(context);
-        polling.conclude(polled)
+        polling.conclude(this.outcome, polled)
     }
 }
 
 /// All of a running call but its body.
-struct Task<'a, K: 'static, V: 'static, O> {
+pub struct Task<'a, K: 'static, V: 'static> {
     miss: Miss<'a, K, V>,
-    outcome: O,
     span: Option<Span>,
     /// Its references, which are on a thread's list only during a poll. So a future that is leaked
     /// leaves no address behind.
     inputs: Vec<Passed>,
 }
 
-impl<'a, K, V: Clone, O> Task<'a, K, V, O> {
-    fn new(mut miss: Miss<'a, K, V>, outcome: O) -> Box<Self> {
-        let mut inputs = Vec::new();
-        if mem::take(&mut miss.run.passes_inputs) {
-            passed::suspend(&mut inputs);
-        }
-        Box::new(Self {
-            miss,
+impl<'a, K, V: Clone> Task<'a, K, V> {
+    #[inline]
+    pub(crate) fn run<O, F>(self: Box<Self>, outcome: O, body: F) -> Running<'a, K, V, O, F> {
+        Running {
+            body,
             outcome,
-            span: None,
-            inputs,
-        })
+            task: self,
+        }
     }
 
     /// `None` if the body is to run now.
-    fn wait<R>(&mut self, waker: &Waker) -> Option<Poll<(R, Status)>>
-    where
-        O: Outcome<R, Value = V>,
-    {
-        match self.miss.poll_wait(Some(waker), self.outcome.error_type()) {
+    fn wait<R>(
+        &mut self,
+        outcome: &impl Outcome<R, Value = V>,
+        waker: &Waker,
+    ) -> Option<Poll<(R, Status)>> {
+        match self.miss.poll_wait(Some(waker), outcome.error_type()) {
             Poll::Ready(Some((answer, status))) => {
-                Some(Poll::Ready((deliver(&self.outcome, answer), status)))
+                Some(Poll::Ready((deliver(outcome, answer), status)))
             }
             Poll::Ready(None) => None,
             Poll::Pending => Some(Poll::Pending),
@@ -163,13 +163,13 @@ impl<'a, K, V: Clone, O> Task<'a, K, V, O> {
 }
 
 /// Keeps a task's run on the thread's stack for one poll, even one that panics.
-struct Polling<'t, 'a, K: 'static, V: 'static, O> {
-    task: &'t mut Task<'a, K, V, O>,
+struct Polling<'t, 'a, K: 'static, V: 'static> {
+    task: &'t mut Task<'a, K, V>,
     _span: Option<EnteredSpan>,
 }
 
-impl<'t, 'a, K, V: Clone, O> Polling<'t, 'a, K, V, O> {
-    fn new(task: &'t mut Task<'a, K, V, O>) -> Self {
+impl<'t, 'a, K, V: Clone> Polling<'t, 'a, K, V> {
+    fn new(task: &'t mut Task<'a, K, V>) -> Self {
         let mut _span = None;
         if let Some(engine) = task.miss.engine {
             let span = task
@@ -181,18 +181,19 @@ impl<'t, 'a, K, V: Clone, O> Polling<'t, 'a, K, V, O> {
         Self { task, _span }
     }
 
-    fn conclude<R>(self, polled: Poll<R>) -> Poll<(R, Status)>
-    where
-        O: Outcome<R, Value = V>,
-    {
+    fn conclude<R>(
+        self,
+        outcome: &impl Outcome<R, Value = V>,
+        polled: Poll<R>,
+    ) -> Poll<(R, Status)> {
         match polled {
-            Poll::Ready(result) => Poll::Ready(self.task.miss.finish(&self.task.outcome, result)),
+            Poll::Ready(result) => Poll::Ready(self.task.miss.finish(outcome, result)),
             Poll::Pending => Poll::Pending,
         }
     }
 }
 
-impl<K, V, O> Drop for Polling<'_, '_, K, V, O> {
+impl<K, V> Drop for Polling<'_, '_, K, V> {
     fn drop(&mut self) {
         if let Some(engine) = self.task.miss.engine {
             self.task

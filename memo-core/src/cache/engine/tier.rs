@@ -143,7 +143,8 @@ impl<'a, K, V: Clone> Miss<'a, K, V> {
     fn admission(&self, key: &K, recalled: &Recalled<V>) -> Option<(&'a Engine<K, V>, Admission)> {
         let engine = self.engine.filter(|_| self.run.is_reserved)?;
         let (core, Recalled { value, life, rest }) = (&engine.core, recalled);
-        let mut admission = Admission::new(self.run.reservation.hash, core.pace.typical(), true);
+        let mut admission =
+            Admission::new(self.run.reservation.hash, core.run_time.typical(), true);
         admission.weight = engine.weigh(key, value);
         let lifetimes = &core.settings.lifetimes;
         if core.values_expire && lifetimes.limit(life.ttl) {

@@ -2,13 +2,12 @@
 
 use std::any::TypeId;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker, ready};
 
 use super::miss::{Answered, Manner};
 use super::run::Run;
 use super::{Core, Miss};
-use crate::cache::load::alarm::Bell;
+use crate::cache::load::timer::Parker;
 use crate::cache::load::{Callers, Ending, Patience, Turn, WaitList, Waiter};
 use crate::cache::outcome::{Answer, Status};
 use crate::cache::table::Kind;
@@ -16,7 +15,7 @@ use crate::cache::telemetry::event;
 use crate::raw::{self, Backoff};
 
 /// On a pool, the load may be waiting for a job that lies under a waiter on its thread's stack.
-const PATIENCE_ON_A_POOL: u64 = 250_000_000;
+const PATIENCE_ON_A_POOL: u64 = 500_000_000;
 
 #[derive(Default)]
 pub(super) struct Wait {
@@ -30,12 +29,10 @@ pub(super) struct Wait {
 impl Core {
     /// How long a load may take before a waiter suspects that it is the one holding it up.
     pub(super) fn patience(&self) -> u64 {
-        match self.shares_a_pool.load(Relaxed) {
-            true => self
-                .pace
-                .patience()
-                .min(PATIENCE_ON_A_POOL.max(self.pace.typical() * 4)),
-            false => self.pace.patience(),
+        let usual = self.run_time.patience();
+        match rayon_core::current_thread_index() {
+            Some(_) => usual.min(PATIENCE_ON_A_POOL.max(self.run_time.typical().saturating_mul(4))),
+            None => usual,
         }
     }
 }
@@ -63,10 +60,6 @@ impl Wait {
         let since = *self.since.get_or_insert_with(raw::now);
         let waiters = callers.waiters.get_or_insert_with(WaitList::new);
         self.waiter = waiters.join(core.load_id(run.reservation), since);
-        if self.waiter.is_none() {
-            // The usual cause is a thread that has stolen a job while its own run waits for another.
-            core.shares_a_pool.store(true, Relaxed);
-        }
         self.waiter.is_some()
     }
 
@@ -88,7 +81,7 @@ impl Wait {
         };
         let turn = match task {
             Some(waker) => match waiter.poll(waker, patience()) {
-                Turn::Sleep(until) if waiter.set_alarm(until, waker) => return Poll::Pending,
+                Turn::Sleep(until) if waiter.set_timer(until, waker) => return Poll::Pending,
                 turn => turn,
             },
             None => block(waiter, &patience),
@@ -130,11 +123,11 @@ fn block(waiter: &Waiter, patience: &dyn Fn() -> Patience) -> Turn {
     while backoff.is_spinning() && !waiter.has_ended() {
         backoff.pause();
     }
-    let bell = Arc::new(Bell::default());
-    let waker = Waker::from(bell.clone());
+    let parker = Arc::new(Parker::default());
+    let waker = Waker::from(parker.clone());
     loop {
         match waiter.poll(&waker, patience()) {
-            Turn::Sleep(until) if bell.sleep_until(until) => {}
+            Turn::Sleep(until) if parker.sleep_until(until) => {}
             turn => return turn,
         }
     }

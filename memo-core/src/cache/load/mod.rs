@@ -1,13 +1,13 @@
 //! Single flight: how callers wait for a load, which is a run of the body that holds its key's slot.
 
-pub(super) use pace::{Pace, Stopwatch};
+pub(super) use run_time::{RunTime, Stopwatch};
 pub(super) use wait_list::{Ending, Patience, Turn, WaitList, Waiter};
 
-#[cfg_attr(target_family = "wasm", path = "alarm_wasm.rs")]
-pub(super) mod alarm;
 mod cycles;
-mod pace;
+mod run_time;
 pub(super) mod stack;
+#[cfg_attr(target_family = "wasm", path = "timer_wasm.rs")]
+pub(super) mod timer;
 mod wait_list;
 
 /// Unique among running loads: a number for the shard, and the load's id in it.

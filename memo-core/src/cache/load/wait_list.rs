@@ -9,8 +9,8 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::alarm::Alarm;
 use super::cycles::Edges;
+use super::timer::Timer;
 use super::{LoadId, WaiterId};
 use crate::raw;
 
@@ -84,7 +84,7 @@ impl WaitList {
             state: self.state.clone(),
             id,
             since,
-            alarm: None,
+            timer: None,
         })
     }
 }
@@ -103,7 +103,7 @@ pub struct Waiter {
     state: Arc<Mutex<State>>,
     id: WaiterId,
     pub since: u64,
-    alarm: Option<Alarm>,
+    timer: Option<Timer>,
     _edges: Edges,
 }
 
@@ -152,9 +152,9 @@ impl Waiter {
     }
 
     /// Has a task woken at this time. Says whether it could.
-    pub fn set_alarm(&mut self, time: u64, waker: &Waker) -> bool {
-        self.alarm = Alarm::set(self.alarm.take(), time, self.id, waker);
-        self.alarm.is_some()
+    pub fn set_timer(&mut self, time: u64, waker: &Waker) -> bool {
+        self.timer = Timer::set(self.timer.take(), time, self.id, waker);
+        self.timer.is_some()
     }
 }
 

@@ -73,7 +73,7 @@ impl<K, V> Table<Vec<Slot<K, V>>> {
     }
 
     /// Fills the slot that [`Table::allocate`] gave.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fill(&mut self, slot: u32, content: Slot<K, V>) {
         match (slot as usize) < self.slots.len() {
             // What it replaces is vacant, and has nothing to drop.

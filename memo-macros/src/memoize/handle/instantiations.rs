@@ -45,7 +45,10 @@ impl Handle<'_> {
             Gives::OwnResult => quote!(#own),
         };
         if let Some(persist) = &plan.persist {
-            let (path, instance) = (&persist.path, persist.instance(plan, anchor));
+            let (path, instance) = (
+                &persist.path,
+                persist.instance(plan, &anchor.persisted, &anchor.marker),
+            );
             find = quote!(#path::OtherInstantiations::new(#find, #query, #instance));
             invalidate = self.change.finish(invalidate);
             result = match gives {

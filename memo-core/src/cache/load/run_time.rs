@@ -10,17 +10,17 @@ use crate::raw;
 const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1_000 * MILLISECOND;
 
-/// Times one run.
+/// Times one run. It is one word, since a recursion keeps one for each level: zero if it is off, and
+/// otherwise the start, above two bits that name the clock.
 #[derive(Clone, Copy)]
-pub enum Stopwatch {
-    Off,
-    Exact(u64),
-    /// The exact clock would cost as much as the rest of a miss. Ticks fall at random within runs,
-    /// so the total stays unbiased.
-    Coarse(u64),
-}
+pub struct Stopwatch(u64);
 
 impl Stopwatch {
+    pub const OFF: Self = Self(0);
+    const EXACT: u64 = 1;
+    /// The exact clock would cost as much as the rest of a miss. Ticks fall at random within runs,
+    /// so the total stays unbiased.
+    const COARSE: u64 = 2;
     /// After this many quick runs in a row, only every 64th is timed exactly.
     const QUICK_STREAK: u64 = 1024;
 
@@ -28,19 +28,19 @@ impl Stopwatch {
     pub(in crate::cache) fn start(tally: &Tally) -> Self {
         let streak = tally.quick_runs.get();
         if streak < Self::QUICK_STREAK || streak.is_multiple_of(64) {
-            Self::Exact(raw::now())
+            Self(raw::now() << 2 | Self::EXACT)
         } else {
-            Self::Coarse(raw::coarse_now())
+            Self(raw::coarse_now() << 2 | Self::COARSE)
         }
     }
 
     /// Adds the run to the tally. Returns its time, if that is known well enough to act on.
     #[inline]
     pub(in crate::cache) fn stop(self, tally: &Tally) -> Option<u64> {
-        let (nanos, known) = match self {
-            Self::Off => return None,
-            Self::Exact(start) => (raw::now() - start, true),
-            Self::Coarse(start) => {
+        let (nanos, known) = match (self.0 & 3, self.0 >> 2) {
+            (0, _) => return None,
+            (Self::EXACT, start) => (raw::now() - start, true),
+            (_, start) => {
                 let nanos = raw::coarse_now() - start;
                 (nanos, nanos > 10 * MILLISECOND)
             }
@@ -56,14 +56,14 @@ impl Stopwatch {
 }
 
 #[derive(Default)]
-pub struct Pace {
+pub struct RunTime {
     /// A moving geometric mean, which a stalled run hardly moves: the bits of an `f32` are close to
     /// its logarithm.
     typical: AtomicU32,
     runs: AtomicU32,
 }
 
-impl Pace {
+impl RunTime {
     const ENOUGH_RUNS: u32 = 10;
 
     pub fn record(&self, nanos: u64) {

@@ -17,100 +17,100 @@ fn until(deadline: u64) -> Duration {
 
 /// Wakes a blocked thread. `thread::park` would swallow an `unpark` meant for the caller's own code.
 #[derive(Default)]
-pub struct Bell {
-    rung: Mutex<bool>,
-    ring: Condvar,
+pub struct Parker {
+    is_woken: Mutex<bool>,
+    woken: Condvar,
 }
 
-impl Bell {
-    /// Says whether it could sleep, as `alarm_wasm.rs` cannot.
+impl Parker {
+    /// Says whether it could sleep, as `timer_wasm.rs` cannot.
     pub fn sleep_until(&self, deadline: u64) -> bool {
-        let mut rung = self.rung.lock();
-        if !*rung {
-            self.ring.wait_for(&mut rung, until(deadline));
+        let mut is_woken = self.is_woken.lock();
+        if !*is_woken {
+            self.woken.wait_for(&mut is_woken, until(deadline));
         }
-        *rung = false;
+        *is_woken = false;
         true
     }
 }
 
-impl Wake for Bell {
+impl Wake for Parker {
     fn wake(self: Arc<Self>) {
-        *self.rung.lock() = true;
-        self.ring.notify_one();
+        *self.is_woken.lock() = true;
+        self.woken.notify_one();
     }
 }
 
-struct Alarms {
+struct Timers {
     pending: BTreeMap<(u64, WaiterId), Waker>,
     thread_is_running: bool,
 }
 
-static ALARMS: Mutex<Alarms> = Mutex::new(Alarms {
+static TIMERS: Mutex<Timers> = Mutex::new(Timers {
     pending: BTreeMap::new(),
     thread_is_running: false,
 });
 static CHANGED: Condvar = Condvar::new();
 
-/// Wakes a task at a deadline. One thread serves all alarms, and ends when none is set for a while.
-pub struct Alarm((u64, WaiterId));
+/// Wakes a task at a deadline. One thread serves all timers, and ends when none is set for a while.
+pub struct Timer((u64, WaiterId));
 
-impl Alarm {
-    /// Replaces the waiter's previous alarm. Fails where no thread can be started.
+impl Timer {
+    /// Replaces the waiter's previous timer. Fails where no thread can be started.
     pub fn set(
         previous: Option<Self>,
         deadline: u64,
         waiter: WaiterId,
         waker: &Waker,
     ) -> Option<Self> {
-        // An old alarm with the same deadline would cancel the new one as it drops.
+        // An old timer with the same deadline would cancel the new one as it drops.
         drop(previous);
-        let mut alarms = ALARMS.lock();
-        if !alarms.thread_is_running {
+        let mut timers = TIMERS.lock();
+        if !timers.thread_is_running {
             thread::Builder::new()
-                .name("memo-alarms".into())
-                .spawn(ring_alarms)
+                .name("memo-timers".into())
+                .spawn(fire_timers)
                 .ok()?;
-            alarms.thread_is_running = true;
+            timers.thread_is_running = true;
         }
         let key = (deadline, waiter);
-        if alarms
+        if timers
             .pending
             .first_key_value()
             .is_none_or(|(first, _)| key < *first)
         {
             CHANGED.notify_one();
         }
-        alarms.pending.insert(key, waker.clone());
+        timers.pending.insert(key, waker.clone());
         Some(Self(key))
     }
 }
 
-impl Drop for Alarm {
+impl Drop for Timer {
     fn drop(&mut self) {
-        let waker = ALARMS.lock().pending.remove(&self.0);
+        let waker = TIMERS.lock().pending.remove(&self.0);
         drop(waker);
     }
 }
 
-fn ring_alarms() {
+fn fire_timers() {
     const LINGER: Duration = Duration::from_secs(1);
-    let mut alarms = ALARMS.lock();
+    let mut timers = TIMERS.lock();
     loop {
-        match alarms.pending.first_entry() {
+        match timers.pending.first_entry() {
             Some(first) if first.key().0 <= raw::now() => {
                 let waker = first.remove();
-                // One broken executor must not stop the alarms of the others.
+                // One broken executor must not stop the timers of the others.
                 let _ =
-                    MutexGuard::unlocked(&mut alarms, || std::panic::catch_unwind(|| waker.wake()));
+                    MutexGuard::unlocked(&mut timers, || std::panic::catch_unwind(|| waker.wake()));
             }
             Some(first) => {
                 let wait = until(first.key().0);
-                CHANGED.wait_for(&mut alarms, wait);
+                CHANGED.wait_for(&mut timers, wait);
             }
             None => {
-                if CHANGED.wait_for(&mut alarms, LINGER).timed_out() && alarms.pending.is_empty() {
-                    alarms.thread_is_running = false;
+                if CHANGED.wait_for(&mut timers, LINGER).timed_out() && timers.pending.is_empty() {
+                    timers.thread_is_running = false;
                     return;
                 }
             }

@@ -1,24 +1,24 @@
-//! The services of `alarm.rs` in WebAssembly, where no thread can be started or put to sleep.
+//! The services of `timer.rs` in WebAssembly, where no thread can be started or put to sleep.
 
 use std::sync::Arc;
 use std::task::Wake;
 
 #[cfg(not(all(target_os = "unknown", feature = "js")))]
-pub use polls::Alarm;
+pub use polls::Timer;
 #[cfg(all(target_os = "unknown", feature = "js"))]
-pub use timers::Alarm;
+pub use timers::Timer;
 
 #[derive(Default)]
-pub struct Bell(());
+pub struct Parker(());
 
-impl Bell {
+impl Parker {
     /// Always fails: the run that a blocking call would wait for needs this very thread.
     pub fn sleep_until(&self, _deadline: u64) -> bool {
         false
     }
 }
 
-impl Wake for Bell {
+impl Wake for Parker {
     fn wake(self: Arc<Self>) {}
 }
 
@@ -34,14 +34,14 @@ mod timers {
     use crate::raw;
 
     thread_local! {
-        // A `Timeout` in the alarm itself would keep a call's future from being `Send`.
+        // A `Timeout` in the timer itself would keep a call's future from being `Send`.
         static TIMERS: RefCell<BTreeMap<WaiterId, Timeout>> = RefCell::default();
     }
 
     /// Wakes a task at a deadline, through `setTimeout`.
-    pub struct Alarm(WaiterId);
+    pub struct Timer(WaiterId);
 
-    impl Alarm {
+    impl Timer {
         pub fn set(
             previous: Option<Self>,
             deadline: u64,
@@ -58,7 +58,7 @@ mod timers {
         }
     }
 
-    impl Drop for Alarm {
+    impl Drop for Timer {
         fn drop(&mut self) {
             let timer = TIMERS.with_borrow_mut(|timers| timers.remove(&self.0));
             drop(timer);
@@ -76,11 +76,11 @@ mod polls {
     const MOST_POLLS: u32 = 1000;
 
     /// With no timer to bound its wait, a task stays awake and counts its polls instead.
-    pub struct Alarm {
+    pub struct Timer {
         polls: u32,
     }
 
-    impl Alarm {
+    impl Timer {
         /// Fails when the waiter has used up its polls.
         pub fn set(
             previous: Option<Self>,
@@ -88,7 +88,7 @@ mod polls {
             _waiter: WaiterId,
             waker: &Waker,
         ) -> Option<Self> {
-            let polls = previous.map_or(0, |alarm| alarm.polls) + 1;
+            let polls = previous.map_or(0, |timer| timer.polls) + 1;
             (polls <= MOST_POLLS).then(|| {
                 waker.wake_by_ref();
                 Self { polls }
