@@ -7,6 +7,11 @@ use std::ops::{Deref, DerefMut};
 use memo_shim::shuttle::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use memo_shim::shuttle::{current, thread};
 
+#[path = "../../memo-core/src/raw/paths.rs"]
+mod paths;
+
+pub(crate) use paths::spell_paths_alike;
+
 thread_local! {
     static HOLDS_A_LOCK: Cell<bool> = const { Cell::new(false) };
 }

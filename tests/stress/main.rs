@@ -47,6 +47,8 @@ fn calls_that_panic_or_are_dropped_strand_nobody() {
 
 #[test]
 fn memoized_functions_give_right_answers_while_all_are_cleared() {
+    // Small enough that recursions are evicted and trimmed too.
+    memo_core::set_recursion_budget(64 << 10, 16 << 10);
     on_threads(4, 3, |random| {
         for _ in 0..scaled(3_000) {
             call_function(random, &(0..50_000));

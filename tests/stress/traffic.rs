@@ -140,7 +140,7 @@ pub fn give_up(cache: &Cache<String, Value>, random: &mut Rng, keys: &Range<u64>
     value.inspect(|value| value.check(number));
 }
 
-/// Recursive and with no stated bound, so it borrows room.
+/// Recursive and with no stated bound, so it draws on the recursion budget.
 #[memoize(handle)]
 fn steps_to_round(number: u64) -> Box<u64> {
     match number % 16 {

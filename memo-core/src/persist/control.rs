@@ -88,7 +88,7 @@ pub fn invalidate<Q: Query, V: Send + Sync>(
     })
 }
 
-/// It takes a flight, so that an invalidation while it writes keeps the value out of memory.
+/// It takes a load, so that an invalidation while it writes keeps the value out of memory.
 pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
     engine: &'static Engine<Q::Stored, O::Value>,
     query: &Q,
@@ -98,14 +98,14 @@ pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
 ) -> Boxed<Result<(), Error>> {
     let (key, life) = (query.store(), Life::at_age(engine.ttl_of(&value), 0));
     let encoded = instance.map(|instance| (instance, instance.name(&key), instance.encode(&value)));
-    let flight = match engine.start_refresh(query, outcome) {
-        Start::Miss(flight) => Some(flight),
+    let miss = match engine.start_refresh(query, outcome) {
+        Start::Miss(miss) => Some(miss),
         Start::Done(_) => None,
     };
     let (started, rest) = (Instant::now(), 0);
     let keep = move || {
         let life = Life::at_age(life.ttl, nanos(started.elapsed()));
-        flight.is_some_and(|mut flight| flight.answer_with(key, Recalled { value, life, rest }).1)
+        miss.is_some_and(|mut miss| miss.answer_with(key, Recalled { value, life, rest }).1)
     };
     Box::pin(async move {
         let Some((instance, name, value)) = encoded else {

@@ -91,6 +91,10 @@ impl Run {
     /// Puts the run on the thread's stack, before its body runs or is polled.
     #[inline]
     pub fn enter(&mut self, core: &Core) {
+        stack::push(match self.is_reserved {
+            true => core.load_id(self.reservation),
+            false => (0, 0),
+        });
         let is_first = !mem::replace(&mut self.has_begun, true);
         core.meter.count(|tally| {
             tally.misses.add(u64::from(is_first));
@@ -103,10 +107,6 @@ impl Run {
             if is_first && self.frame == Frame::Root {
                 self.stopwatch = Stopwatch::start(tally);
             }
-        });
-        stack::push(match self.is_reserved {
-            true => core.load_id(self.reservation),
-            false => (0, 0),
         });
     }
 
@@ -176,12 +176,12 @@ impl Run {
     #[inline]
     fn leave(&mut self, core: &Core) -> bool {
         let frame = mem::replace(&mut self.frame, Frame::Off);
-        if frame != Frame::Off {
-            stack::pop();
-        }
         if frame == Frame::Root {
             core.meter.count(Tally::leave);
             self.was_root = true;
+        }
+        if frame != Frame::Off {
+            stack::pop();
         }
         frame == Frame::Root
     }

@@ -4,10 +4,24 @@
 use std::cell::Cell;
 
 use super::LoadId;
+use crate::raw::Lease;
 use crate::thread_state::thread_state;
 
+#[derive(Default)]
+struct Stack {
+    loads: Vec<LoadId>,
+    /// A thread that is exiting would otherwise change tallies in mid-run.
+    lease: Option<Lease>,
+}
+
+impl Stack {
+    fn is_empty(&self) -> bool {
+        self.loads.is_empty()
+    }
+}
+
 thread_state! {
-    fn with(Vec<LoadId>) = Vec::new();
+    fn with(Stack) = Stack { loads: Vec::new(), lease: None };
 }
 
 thread_local! {
@@ -16,26 +30,30 @@ thread_local! {
 
 #[inline]
 pub fn push(load: LoadId) {
-    with(|loads| {
-        if loads.capacity() == 0 {
+    with(|stack| {
+        if stack.loads.capacity() == 0 {
             free_at_exit();
         }
-        loads.push(load);
+        stack.lease.get_or_insert_with(Lease::new);
+        stack.loads.push(load);
     });
 }
 
 #[inline]
 pub fn pop() {
-    with(|loads| {
-        loads.pop();
-        if loads.is_empty() && is_exiting() {
-            *loads = Vec::new();
+    with(|stack| {
+        stack.loads.pop();
+        if stack.is_empty() {
+            stack.lease = None;
+            if is_exiting() {
+                stack.loads = Vec::new();
+            }
         }
     });
 }
 
 pub fn loads() -> Vec<LoadId> {
-    with(|loads| loads.clone())
+    with(|stack| stack.loads.clone())
 }
 
 pub fn note_task() {
@@ -44,5 +62,5 @@ pub fn note_task() {
 
 /// Whether a running load may need this thread in order to end.
 pub fn may_hold_up_loads() -> bool {
-    RUNS_TASKS.get() || with(|loads| !loads.is_empty())
+    RUNS_TASKS.get() || with(|stack| !stack.is_empty())
 }
