@@ -20,6 +20,8 @@ use crate::raw::Lease;
 const NEAR_THREADS: usize = 64;
 const FAR_STRIPES: usize = 16;
 
+type FarTallies = BTreeMap<usize, Arc<Tally>>;
+
 /// A counter that one thread writes, so it needs no atomic addition.
 #[derive(Default)]
 pub(super) struct Count(AtomicU64);
@@ -163,7 +165,7 @@ pub(crate) struct Meter {
     pub(super) room: Room,
     tallies: Directory<Tally>,
     /// The tallies of other threads, by their indices.
-    far: OnceBox<[Mutex<BTreeMap<usize, Arc<Tally>>>; FAR_STRIPES]>,
+    far: OnceBox<[Mutex<FarTallies>; FAR_STRIPES]>,
     weighted: bool,
     /// Not in the tallies: beside a store's work, a shared counter costs nothing.
     store_counts: [AtomicU64; 2],

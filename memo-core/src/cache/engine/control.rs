@@ -113,8 +113,12 @@ type Load<'a> = (&'a Lock<Shard>, u32, (u32, Kind));
 impl dyn AnyEngine + '_ {
     pub(crate) fn clear(&self) {
         let paused = Paused::new(self);
-        let empty = |lock| Some(self.core().empty(&mut *self.write_or_condemn(lock)?));
-        let emptied: Vec<_> = self.used_shards().filter_map(empty).collect();
+        let shards = self
+            .used_shards()
+            .filter_map(|lock| self.write_or_condemn(lock));
+        let emptied: Vec<_> = shards
+            .map(|mut shard| self.core().empty(&mut shard))
+            .collect();
         drop(paused);
         self.dispose(emptied, Cause::Cleared);
         self.core().meter.free_tallies();

@@ -68,10 +68,17 @@ impl<'a> Removed<'a> {
     #[cold]
     fn rest(&mut self, shard: &Shard) -> &mut Rest {
         self.rest.get_or_insert_with(|| {
+            let (mut slots, mut causes) = (shard.table.slots.empty(), Vec::new());
+            // What is removed is dropped in order.
+            if let (Some(spare), Some(cause)) = (self.spare.take(), self.spare_cause.take()) {
+                slots.push();
+                slots.exchange(0, spare);
+                causes.push(cause);
+            }
             Box::new(Rest {
                 waiters: None,
-                slots: shard.table.slots.empty(),
-                causes: Vec::new(),
+                slots,
+                causes,
             })
         })
     }

@@ -168,7 +168,7 @@ impl Table {
     /// Moves what a slot holds into `vacant`, which is a vacant [`Slot`].
     #[inline]
     pub fn remove(&mut self, slot: u32, vacant: &mut dyn Any) -> Kind {
-        let (hash, kind) = self.slots.move_out(slot, vacant);
+        let (hash, kind) = self.slots.exchange(slot, vacant);
         self.index.remove(hash, slot);
         self.len -= 1;
         self.vacant.push(slot);

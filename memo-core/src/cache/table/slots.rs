@@ -219,8 +219,8 @@ pub(in crate::cache) trait AnySlots {
     fn head(&self, slot: u32) -> (u32, Kind);
     fn mark(&self, slot: u32) -> Option<&Mark>;
     fn get(&self, slot: u32) -> &dyn Any;
-    /// Moves what a slot holds into a vacant one elsewhere.
-    fn move_out(&mut self, slot: u32, vacant: &mut dyn Any) -> (u32, Kind);
+    /// Swaps a slot with one elsewhere, and says what it held.
+    fn exchange(&mut self, slot: u32, other: &mut dyn Any) -> (u32, Kind);
     /// Adds a vacant slot.
     fn push(&mut self) -> &mut dyn Any;
     fn move_within(&mut self, from: u32, to: u32);
@@ -258,13 +258,13 @@ impl<K: 'static, V: 'static> AnySlots for Vec<Slot<K, V>> {
         &self.as_slice()[slot as usize]
     }
 
-    fn move_out(&mut self, slot: u32, vacant: &mut dyn Any) -> (u32, Kind) {
-        let Some(vacant) = vacant.downcast_mut::<Slot<K, V>>() else {
+    fn exchange(&mut self, slot: u32, other: &mut dyn Any) -> (u32, Kind) {
+        let Some(other) = other.downcast_mut::<Slot<K, V>>() else {
             unreachable!("the slots are of one cache");
         };
         let slot = &mut self.as_mut_slice()[slot as usize];
         let head = slot.head();
-        *vacant = mem::replace(slot, Slot::Vacant);
+        mem::swap(slot, other);
         head
     }
 
