@@ -9,12 +9,15 @@ use std::sync::Arc;
 /// the file system does not.
 #[inline]
 pub(crate) fn spell_paths_alike<T: ?Sized>(a: &T, b: &T) -> bool {
+    // A cast, since `transmute_copy` would be compiled for each type below and each key.
+    let pair = [a, b];
+    let both = &raw const pair as *const ();
     macro_rules! compare_as {
         ($compare:ident: $($type:ty),*) => {$(
             if typeid::of::<T>() == typeid::of::<$type>() {
                 // SAFETY: `T` is this type but for lifetimes, in which every type below is
                 // covariant, and the references do not leave this call.
-                let [a, b]: [&$type; 2] = unsafe { std::mem::transmute_copy(&[a, b]) };
+                let [a, b]: [&$type; 2] = unsafe { *(both as *const [&$type; 2]) };
                 return $compare(a, b);
             }
         )*};

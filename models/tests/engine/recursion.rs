@@ -3,7 +3,7 @@
 use memo_models::Cache;
 use memo_shim::check;
 
-use crate::support::{Numbers, Shared};
+use crate::support::{Numbers, race};
 
 /// Makes enough nested runs that the thread's next ones reserve nothing, and then calls `inner`.
 fn inside_a_quick_recursion(cache: &Numbers, inner: impl FnOnce()) {
@@ -47,12 +47,13 @@ fn a_change_beats_a_run_that_has_no_slot() {
 #[test]
 fn a_run_that_has_no_slot_and_another_leave_one_entry() {
     check(|| {
-        let (cache, runs) = (&Cache::new(100), &Shared::default());
-        let call = || _ = cache.get_or_insert_with(&0, || runs.raise());
+        let cache = &Cache::new(100);
+        let other = || _ = cache.get_or_insert_with(&0, || 0);
         inside_a_quick_recursion(cache, || {
-            shuttle::thread::scope(|scope| {
-                scope.spawn(call);
-                call();
+            cache.get_or_insert_with(&0, || {
+                // It would wait for ever if this run had a slot.
+                race(&[&other, &other]);
+                0
             });
         });
         assert_eq!(cache.iter().filter(|&(key, _)| key == 0).count(), 1);
