@@ -252,7 +252,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
 {
     type Owned = S::Stored;
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn store(&self) -> Self::Stored {
         let Seen {
             hash, is_listed, ..

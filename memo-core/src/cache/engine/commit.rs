@@ -80,6 +80,7 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
     }
 
     /// Stores a value in place of the key's entry and of any run in progress for it.
+    #[inline(never)]
     pub(crate) fn insert(&self, hash: Hash, key: K, value: V, same: fn(&K, &K) -> bool) {
         // A value whose run was not timed is taken to cost as much as any other.
         let mut admission = Admission::new(hash, self.core.run_time.typical(), false);

@@ -75,11 +75,12 @@ impl<K, V> Table<Vec<Slot<K, V>>> {
     /// Fills the slot that [`Table::allocate`] gave.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fill(&mut self, slot: u32, content: Slot<K, V>) {
-        match (slot as usize) < self.slots.len() {
-            // What it replaces is vacant, and has nothing to drop.
-            true => std::mem::forget(std::mem::replace(self.slot_mut(slot), content)),
-            false => Vec::push(&mut self.slots, content),
+        // Pushing the content would copy it from the stack, and stall on the stores that built it.
+        if slot as usize == self.slots.len() {
+            Vec::push(&mut self.slots, Slot::Vacant);
         }
+        // What it replaces is vacant, and has nothing to drop.
+        std::mem::forget(std::mem::replace(self.slot_mut(slot), content));
     }
 }
 

@@ -161,7 +161,7 @@ impl<K, V> Slot<K, V> {
     }
 
     /// Empties the slot of a load.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn take_load(&mut self) -> (K, Option<Box<Shared<V>>>) {
         match mem::replace(self, Self::Vacant) {
             Self::Load { key, .. } => (key, None),
