@@ -373,7 +373,7 @@ impl<K, V: Clone> Miss<'_, K, V> {
         let (core, load) = (&engine.core, self.run.reservation);
         let error = error.filter(|_| core.settings.error_ttl > 0);
         let (mut has_good, mut stale) = (false, None);
-        let lease = Lease::new();
+        let _lease = Lease::new();
         if let Some(shard) = engine.typed_shard(core.shard_of(load.hash)).read()
             && Shard::holds(&*shard, load)
             && let Some(slot) = shard.find_again(load, self.same)
@@ -388,7 +388,6 @@ impl<K, V: Clone> Miss<'_, K, V> {
                 stale = Some(value.clone());
             }
         }
-        drop(lease);
         match error {
             Some(error) if !has_good => {
                 admission.hits = None;

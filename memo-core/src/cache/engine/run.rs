@@ -164,11 +164,11 @@ impl Run {
         self.earlier_hits = (core.meter)
             .count(|tally| self.take_hits(tally))
             .map(|hits| hits.try_into().unwrap_or(u8::MAX));
-        if self.leave(core) {
-            stack::note_task();
-            if self.earlier_hits.is_some() && !mem::replace(&mut self.is_suspended, true) {
-                core.meter.room.overflow.suspended.fetch_add(1, Relaxed);
-            }
+        if self.leave(core)
+            && self.earlier_hits.is_some()
+            && !mem::replace(&mut self.is_suspended, true)
+        {
+            core.meter.room.overflow.suspended.fetch_add(1, Relaxed);
         }
     }
 

@@ -10,6 +10,7 @@ use pin_project_lite::pin_project;
 
 use super::run::Run;
 use super::{Core, Miss, Start};
+use crate::cache::load::stack;
 use crate::cache::outcome::{Outcome, Status, deliver};
 use crate::cache::telemetry::{EnteredSpan, Span};
 use crate::key::passed::{self, Passed};
@@ -53,6 +54,7 @@ impl Run {
 impl<'a, K, V: Clone> Miss<'a, K, V> {
     /// Moves the miss off the stack, where a debug build's frames would hold several copies of it.
     pub(crate) fn take_task(&mut self) -> Box<Task<'a, K, V>> {
+        stack::note_task();
         let (mut miss, mut inputs) = (mem::replace(self, Self::bypass()), Vec::new());
         if mem::take(&mut miss.run.passes_inputs) {
             passed::suspend(&mut inputs);
