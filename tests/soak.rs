@@ -55,7 +55,7 @@ fn median(mut samples: Vec<usize>) -> usize {
 #[test]
 #[ignore = "takes ten minutes; run scripts/soak"]
 fn memory_is_flat() {
-    // Small enough to be reached in the first waves.
+    // Small enough to be reached in the first minute.
     memo_core::set_recursion_budget(512 << 10, 256 << 10);
     let seconds = env::var("MEMO_SOAK_SECONDS").map_or(Ok(600), |seconds| seconds.parse());
     let length = Duration::from_secs(seconds.expect("the length is a whole number of seconds"));

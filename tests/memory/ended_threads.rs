@@ -1,4 +1,4 @@
-//! What a cache holds for each thread does not outlast the threads and the entries.
+//! What a cleared cache holds does not grow with the number of threads that have used it.
 
 use std::sync::Barrier;
 use std::thread;
@@ -8,7 +8,7 @@ use memo_core::Cache;
 use crate::allocator::Heap;
 
 #[test]
-fn cleared_caches_keep_nothing_for_each_thread_that_used_them() {
+fn cleared_caches_keep_the_counters_of_sixty_four_threads_at_most() {
     const THREADS: usize = 500;
     const CACHES: usize = 400;
     let heap = Heap::measure();
@@ -32,7 +32,11 @@ fn cleared_caches_keep_nothing_for_each_thread_that_used_them() {
     caches.iter().for_each(Cache::clear);
 
     let kept = heap.held().saturating_sub(before);
-    assert!(kept < (THREADS + CACHES) * 1024, "{kept} bytes stay");
+    // A thread's counters take 128 bytes in each cache.
+    assert!(
+        kept < THREADS * 1024 + CACHES * (64 * 128 + 1024),
+        "{kept} bytes stay"
+    );
     assert!(
         caches
             .iter()

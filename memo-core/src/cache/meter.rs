@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, fence};
 use std::time::Duration;
 
 use once_cell::race::OnceBox;
@@ -223,17 +223,28 @@ impl Meter {
 
     /// Frees the far tallies that are not in use, and keeps their counts.
     pub(super) fn free_tallies(&self) {
-        for stripe in self.far.get().into_iter().flatten() {
-            let mut tallies = stripe.lock();
-            let sum = tallies.entry(usize::MAX).or_default().clone();
+        let Some([first, others @ ..]) = self.far.get() else {
+            return;
+        };
+        // Its lock is held throughout, so that the sum has one writer.
+        let mut first = first.lock();
+        let sum = first.entry(usize::MAX).or_default().clone();
+        let free = |tallies: &mut FarTallies| {
             tallies.retain(|_, tally| {
                 let is_in_use = Arc::strong_count(tally) > 1 || tally.is_inside();
                 if !is_in_use {
+                    // Pairs with the drop of its thread's reference.
+                    fence(Acquire);
                     sum.absorb(tally);
                 }
                 is_in_use
             });
-        }
+            if tallies.is_empty() {
+                *tallies = FarTallies::new();
+            }
+        };
+        free(&mut first);
+        others.iter().for_each(|stripe| free(&mut stripe.lock()));
     }
 
     /// Whether any thread is inside one of the cache's runs.
@@ -258,8 +269,13 @@ impl Meter {
 
     fn for_each_tally(&self, visit: &mut dyn FnMut(&Tally)) {
         self.tallies.for_each(visit);
-        for stripe in self.far.get().into_iter().flatten() {
-            stripe.lock().values().for_each(|tally| visit(tally));
+        if let Some([first, others @ ..]) = self.far.get() {
+            // Held throughout, so that no counts move into the sum meanwhile.
+            let first = first.lock();
+            first.values().for_each(|tally| visit(tally));
+            for stripe in others {
+                stripe.lock().values().for_each(|tally| visit(tally));
+            }
         }
     }
 
