@@ -32,9 +32,9 @@ fn cleared_caches_keep_the_counters_of_sixty_four_threads_at_most() {
     caches.iter().for_each(Cache::clear);
 
     let kept = heap.held().saturating_sub(before);
-    // A thread's counters take 128 bytes in each cache.
+    // A thread's counters take 128 bytes in each cache, or 192 with metrics.
     assert!(
-        kept < THREADS * 1024 + CACHES * (64 * 128 + 1024),
+        kept < THREADS * 1024 + CACHES * (64 * 192 + 1024),
         "{kept} bytes stay"
     );
     assert!(
