@@ -23,7 +23,7 @@ static HOLDERS: Mutex<Vec<(Weak<Meter>, Weak<SharedControl>)>> = Mutex::new(Vec:
 ///
 /// The defaults are 1 GiB and 256 MiB. They apply to the functions and caches that state no bound,
 /// on top of the 10,000 entries of each. Past the budget the oldest results are evicted, so a
-/// recursion that needs more repeats work.
+/// recursion that needs more repeats work. `kept` counts as half of `running` at most.
 ///
 /// ```
 /// #[memo_core::memoize(handle)]
@@ -39,7 +39,8 @@ static HOLDERS: Mutex<Vec<(Weak<Meter>, Weak<SharedControl>)>> = Mutex::new(Vec:
 /// ```
 pub fn set_recursion_budget(running: usize, kept: usize) {
     RUNNING.store(running as u64, Relaxed);
-    KEPT.store(kept.min(running) as u64, Relaxed);
+    // What is kept stays while another recursion runs, and must leave it room.
+    KEPT.store(kept.min(running / 2) as u64, Relaxed);
     trim();
 }
 

@@ -21,7 +21,7 @@ impl Hints {
         };
         let words: Vec<_> = tokens.iter().filter_map(word).collect();
         let own_name = function.sig.ident.to_string();
-        let mut passed_down = Vec::new();
+        let (mut passed_down, mut calls_itself) = (Vec::new(), false);
         for at in (0..tokens.len()).filter(|&at| word(&tokens[at]).as_ref() == Some(&own_name)) {
             let is_method_call = at >= 2 && is_punct(&tokens[at - 1], '.');
             // `map.get(key)` in a function named `get` is no call to itself.
@@ -33,16 +33,21 @@ impl Hints {
                 }
                 passed_down.push("self".to_owned());
             }
-            passed_down.extend(
-                arguments_after(&tokens[at + 1..])
-                    .into_iter()
-                    .flat_map(bare_names),
-            );
+            // Nor is `Api::get(key)`.
+            let is_in_path =
+                at >= 3 && is_punct(&tokens[at - 1], ':') && is_punct(&tokens[at - 2], ':');
+            let is_own = |owner: String| ["Self", "self", "crate", "super"].contains(&&*owner);
+            if is_in_path && !word(&tokens[at - 3]).is_some_and(is_own) {
+                continue;
+            }
+            if let Some(arguments) = arguments_after(&tokens[at + 1..]) {
+                calls_itself = true;
+                passed_down.extend(bare_names(arguments));
+            }
         }
         Self {
             passed_down,
-            recurses_in_tasks: words.contains(&own_name)
-                && words.iter().any(|word| word.starts_with("spawn")),
+            recurses_in_tasks: calls_itself && words.iter().any(|word| word.starts_with("spawn")),
         }
     }
 

@@ -11,10 +11,12 @@ mod generic_clear;
 mod generic_keys;
 mod input_costs;
 mod input_identity;
+mod no_recursion;
 mod overlapping_invalidate_if;
 mod overlapping_recursions;
 #[cfg(feature = "store")]
 mod persisted_closures;
+mod quick_reentry;
 mod rayon_stalls;
 mod recursion_in_tasks;
 mod recursion_loops;

@@ -12,6 +12,7 @@ use super::shard::TypedShard;
 use super::wait::Wait;
 use super::{Engine, Hash, NoHit};
 use crate::cache::Cause;
+use crate::cache::load::unreserved;
 use crate::cache::meter::Tally;
 use crate::cache::outcome::{Answer, Outcome, Status, deliver};
 use crate::cache::table::{Found, Slot};
@@ -94,6 +95,10 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
                 Err(found) => absence = found,
             }
         }
+        // As when it meets its own load, a call inside the run of its key keeps nothing.
+        if manner != Manner::Supersede && unreserved::contains(self.core.hash_among_caches(hash)) {
+            return Start::Miss(Miss::bypass());
+        }
         let key = query.store();
         let key_to_weigh = if self.hooks.weigh.is_some() {
             Some(query.store())
@@ -112,7 +117,8 @@ impl<K: 'static, V: Clone + 'static> Engine<K, V> {
             (absence, manner, error_type, &key_to_weigh)
             && self.core.meter.count(Tally::begin_unreserved)
         {
-            run.reservation.id = changes;
+            (run.reservation.id, run.is_listed) = (changes, true);
+            unreserved::push(self.core.hash_among_caches(hash));
             return Start::Miss(Miss {
                 engine,
                 same,
@@ -276,6 +282,9 @@ impl<K, V: Clone> Miss<'_, K, V> {
 impl<K, V> Drop for Miss<'_, K, V> {
     #[inline]
     fn drop(&mut self) {
+        if self.run.is_listed {
+            unreserved::pop();
+        }
         if let Some(engine) = self.engine {
             self.run.end(engine, &engine.core);
         }

@@ -42,6 +42,8 @@ pub(super) struct Run {
     /// The bytes that the key owns.
     pub key_bytes: u32,
     pub is_reserved: bool,
+    /// It is among the thread's unreserved runs.
+    pub is_listed: bool,
     /// An explicit refresh, which wants its own result even if that is an error.
     pub is_forced: bool,
     /// Its references are on the thread's list, for nested calls to recognise.
@@ -67,6 +69,7 @@ impl Run {
             stopwatch: Stopwatch::OFF,
             key_bytes: 0,
             is_reserved: false,
+            is_listed: false,
             is_forced,
             passes_inputs: false,
             frame: Frame::Off,
@@ -129,7 +132,7 @@ impl Run {
         }
         let mut admission = Admission::new(self.reservation.hash, nanos.unwrap_or(0), true);
         admission.hits = match hits {
-            None if core.recurses_in_tasks() => Some(core.is_crowded.load(Relaxed).into()),
+            None if core.recurses_in_tasks() => Some(0),
             hits => hits,
         };
         admission
@@ -253,6 +256,13 @@ impl Core {
     pub(super) fn load_id(&self, load: Reservation) -> LoadId {
         // A core has more bytes than shards.
         (self.identity() + self.shard_of(load.hash), load.id)
+    }
+
+    /// Tells a key from those of other caches too. Two keys that share it only cost each other
+    /// a run that is not kept.
+    #[inline]
+    pub(super) fn hash_among_caches(&self, hash: Hash) -> u64 {
+        hash.0 ^ self.identity() as u64
     }
 
     /// Whether a run may be waiting for others of this cache that it has spawned.

@@ -8,6 +8,7 @@ mod run_time;
 pub(super) mod stack;
 #[cfg_attr(target_family = "wasm", path = "timer_wasm.rs")]
 pub(super) mod timer;
+pub(super) mod unreserved;
 mod wait_list;
 
 /// Unique among running loads: a number for the shard, and the load's id in it.
