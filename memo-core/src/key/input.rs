@@ -21,6 +21,9 @@ use super::size::Measuring;
 /// An input of this many bytes is worth a search for a copy that exists already.
 const LARGE: usize = 256;
 
+/// Up to this many bytes that own nothing are hashed sooner than they are looked up.
+const SMALL: usize = 64;
+
 /// How a key holds an input.
 pub trait Holder<T>: Send + Sync + Sized + 'static {
     /// What holds a copy of its own, if this can.
@@ -142,7 +145,19 @@ fn address_of<T: ?Sized>(copy: &Arc<T>) -> usize {
     ptr::from_ref(&**copy).addr()
 }
 
-impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H> Input<'_, T, S, H> {
+impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Input<'_, T, S, H> {
+    /// It is always trivial, so it goes straight into its key's hash.
+    const IS_FLAT: bool = <H::Holder<S::Stored> as Holder<S::Stored>>::OWN.is_some()
+        && !std::mem::needs_drop::<S::Stored>()
+        && size_of::<S::Stored>() <= SMALL;
+
+    /// Whether it is neither looked for nor listed among the inputs that are passed down.
+    #[inline(always)]
+    fn is_trivial(&self) -> bool {
+        let may_own = <H::Holder<S::Stored> as Holder<S::Stored>>::OWN.is_some();
+        Self::IS_FLAT || may_own && !std::mem::needs_drop::<T>() && size_of_val(self.value) <= SMALL
+    }
+
     #[inline(always)]
     fn type_id() -> std::any::TypeId {
         typeid::of::<(S, &T)>()
@@ -210,16 +225,22 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Lookup
 
     #[inline(always)]
     fn hash<A: Hasher>(&self, hasher: &mut A) {
-        let listed = self.listed(
-            #[inline(always)]
-            |passed| Seen {
-                hash: passed.hash,
-                copy: passed.copy_address,
-                bytes: passed.bytes,
-                is_listed: true,
-                was_copied: false,
-            },
-        );
+        if Self::IS_FLAT {
+            return S::hash(self.value, hasher);
+        }
+        let listed = match self.is_trivial() {
+            true => None,
+            false => self.listed(
+                #[inline(always)]
+                |passed| Seen {
+                    hash: passed.hash,
+                    copy: passed.copy_address,
+                    bytes: passed.bytes,
+                    is_listed: true,
+                    was_copied: false,
+                },
+            ),
+        };
         let seen = listed.unwrap_or_else(|| {
             let mut own = Measuring::new(SEED.hasher());
             S::hash(self.value, &mut own);
@@ -239,7 +260,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Lookup
     #[inline(always)]
     fn matches(&self, stored: &Self::Stored) -> bool {
         let seen = self.seen.get();
-        match stored.shared() {
+        match stored.shared().filter(|_| !Self::IS_FLAT) {
             Some(copy) if address_of(copy) == seen.copy => true,
             Some(copy) if copy.listing.0 != seen.hash => false,
             _ => S::matches(self.value, stored.value()),
@@ -287,6 +308,9 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
     }
 
     fn hash_stored<A: Hasher>(stored: &Self::Stored, hasher: &mut A) {
+        if Self::IS_FLAT {
+            return S::hash_stored(stored.value(), hasher);
+        }
         let mut own = SEED.hasher();
         S::hash_stored(stored.value(), &mut own);
         hasher.write_u64(own.finish());
@@ -306,7 +330,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
 
     #[inline(always)]
     fn brings_an_input(&self) -> bool {
-        !self.seen.get().is_listed
+        !self.seen.get().is_listed && !self.is_trivial()
     }
 
     fn pass_down(&self, stored: &Self::Stored) {
