@@ -83,7 +83,7 @@ pub async fn redis(
     for key in keys {
         let id = id(&key);
         let mut claim = SCRIPT.key(&id);
-        claim.arg(("insert", "", "", 0, TOKEN, TOKEN, 30_000, "", DAY, "", ""));
+        claim.arg(("insert", 2, "", 0, TOKEN, TOKEN, 30_000, "", DAY, "", ""));
         if let Value::Array(found) = claim.invoke_async(&mut connection).await.unwrap() {
             assert_eq!(found[8], Value::BulkString(CENTS.to_le_bytes().into()));
         } else {
