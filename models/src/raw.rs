@@ -10,7 +10,11 @@ use memo_shim::shuttle::{current, thread};
 #[path = "../../memo-core/src/raw/paths.rs"]
 mod paths;
 
+#[path = "../../memo-core/src/raw/slab.rs"]
+mod slab;
+
 pub(crate) use paths::spell_paths_alike;
+pub(crate) use slab::{Filled, Head, Place, Slab, SlotMut, wrong_type};
 
 thread_local! {
     static HOLDS_A_LOCK: Cell<bool> = const { Cell::new(false) };
@@ -48,6 +52,10 @@ impl Lease {
         current::me().into()
     }
 
+    pub fn current_index() -> usize {
+        Self.index()
+    }
+
     pub fn holds_a_lock(&self) -> bool {
         HOLDS_A_LOCK.get()
     }
@@ -66,6 +74,7 @@ pub enum Intent {
 
 pub struct Lock<T: ?Sized>(RwLock<T>);
 pub struct Guard<G>(G);
+pub type ReadGuard<'a, T> = Guard<RwLockReadGuard<'a, T>>;
 pub type WriteGuard<'a, T> = Guard<RwLockWriteGuard<'a, T>>;
 
 impl<T> Lock<T> {
@@ -88,8 +97,12 @@ impl<T: ?Sized> Lock<T> {
         false
     }
 
+    pub fn write_at_once(&self) -> Option<WriteGuard<'_, T>> {
+        self.write(Intent::Optional, || 0)
+    }
+
     /// No reader blocks here, so no writer gives up.
-    pub fn write(&self, _: Intent, _: u32) -> Option<WriteGuard<'_, T>> {
+    pub fn write(&self, _: Intent, _: impl FnOnce() -> u32) -> Option<WriteGuard<'_, T>> {
         assert!(!HOLDS_A_LOCK.replace(true), "a thread took a second lock");
         Some(Guard(
             self.0.write().unwrap_or_else(PoisonError::into_inner),

@@ -68,9 +68,9 @@ impl Account {
     }
 
     #[inline]
-    pub fn set_len(&self, shard: usize, len: u32) {
+    pub fn set_len(&self, shard: u8, len: u32) {
         if let Some(lens) = self.lens.get() {
-            lens[shard].store(len, Relaxed);
+            lens[usize::from(shard) % MAX_SHARDS].store(len, Relaxed);
         }
     }
 
@@ -82,7 +82,7 @@ impl Account {
     }
 
     pub fn close(&self) {
-        (0..MAX_SHARDS).for_each(|shard| self.set_len(shard, 0));
+        (0..MAX_SHARDS as u8).for_each(|shard| self.set_len(shard, 0));
         self.release(self.bytes.load(Relaxed));
     }
 }

@@ -1,11 +1,14 @@
 //! A cache's options.
 
+use std::any::Any;
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
+use super::erased::cast;
 use super::expiry::{Lifetimes, NEVER, nanos};
 use super::{Cache, Policy};
 use crate::raw;
@@ -26,23 +29,58 @@ pub enum Cause {
     Cleared,
 }
 
-type Weigher<K, V> = Arc<dyn Fn(&K, &V) -> u64 + Send + Sync>;
-type TimeToLive<V> = Arc<dyn Fn(&V) -> Duration + Send + Sync>;
-type Filter<V> = Arc<dyn Fn(&V) -> bool + Send + Sync>;
-type Listener<K, V> = Arc<dyn Fn(&K, &V, Cause) + Send + Sync>;
+type Weigher = Arc<dyn Fn(&dyn Any, &dyn Any) -> u64 + Send + Sync>;
+type OfValue<T> = Arc<dyn Fn(&dyn Any) -> T + Send + Sync>;
+type Listener = Arc<dyn Fn(&dyn Any, &dyn Any, Cause) + Send + Sync>;
 
 /// The user's closures.
-pub(super) struct Hooks<K, V> {
-    pub weigh: Option<Weigher<K, V>>,
-    pub ttl_of: Option<TimeToLive<V>>,
-    pub on_evict: Option<Listener<K, V>>,
+#[derive(Clone)]
+pub(super) struct Hooks {
+    pub weigh: Option<Weigher>,
+    pub ttl_of: Option<OfValue<Duration>>,
+    pub on_evict: Option<Listener>,
     /// A function may set it on a cache that is already in use.
-    pub cache_if: OnceCell<Filter<V>>,
+    pub cache_if: OnceCell<OfValue<bool>>,
     /// The bytes that a value owns, where the macro could see its type.
-    pub heap: Option<fn(&V) -> usize>,
+    pub heap: Option<OfValue<usize>>,
 }
 
-/// The options that do not depend on the types of keys and values.
+/// A [`Builder`] without its types.
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub(super) settings: Settings,
+    pub(super) hooks: Hooks,
+}
+
+impl Options {
+    pub fn name(&self) -> Option<&str> {
+        self.settings.name.as_deref()
+    }
+
+    const fn new(capacity: Option<usize>) -> Self {
+        let settings = Settings {
+            lifetimes: Lifetimes::UNLIMITED,
+            ttl: NEVER,
+            error_ttl: 0,
+            capacity,
+            max_weight: None,
+            max_wait: None,
+            policy: Policy::Adaptive,
+            name: None,
+            recurses_in_tasks: false,
+        };
+        let hooks = Hooks {
+            weigh: None,
+            ttl_of: None,
+            on_evict: None,
+            cache_if: OnceCell::new(),
+            heap: None,
+        };
+        Self { settings, hooks }
+    }
+}
+
+/// The options that are plain values.
 #[derive(Clone)]
 pub(super) struct Settings {
     pub lifetimes: Lifetimes,
@@ -71,32 +109,15 @@ pub(super) struct Settings {
 /// ```
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct Builder<K, V> {
-    pub(super) settings: Settings,
-    pub(super) hooks: Hooks<K, V>,
+    pub(crate) options: Options,
+    types: PhantomData<fn(K, V) -> (K, V)>,
 }
 
 impl<K, V> Builder<K, V> {
     pub(crate) const fn new(capacity: Option<usize>) -> Self {
-        let settings = Settings {
-            lifetimes: Lifetimes::UNLIMITED,
-            ttl: NEVER,
-            error_ttl: 0,
-            capacity,
-            max_weight: None,
-            max_wait: None,
-            policy: Policy::Adaptive,
-            name: None,
-            recurses_in_tasks: false,
-        };
         Self {
-            settings,
-            hooks: Hooks {
-                weigh: None,
-                ttl_of: None,
-                on_evict: None,
-                cache_if: OnceCell::new(),
-                heap: None,
-            },
+            options: Options::new(capacity),
+            types: PhantomData,
         }
     }
 
@@ -116,7 +137,7 @@ impl<K, V> Builder<K, V> {
     /// With no stated bound a cache holds 10,000, and a recursion may hold more, within
     /// [`set_recursion_budget`](crate::set_recursion_budget).
     pub fn capacity(mut self, entries: usize) -> Self {
-        self.settings.capacity = Some(entries);
+        self.options.settings.capacity = Some(entries);
         self
     }
 
@@ -131,45 +152,56 @@ impl<K, V> Builder<K, V> {
         mut self,
         limit: W,
         weigh: impl Fn(&K, &V) -> W + Send + Sync + 'static,
-    ) -> Self {
-        self.settings.max_weight = Some(limit.try_into().unwrap_or(0));
-        self.hooks.weigh = Some(Arc::new(move |key, value| {
-            weigh(key, value).try_into().unwrap_or(u64::MAX)
+    ) -> Self
+    where
+        K: 'static,
+        V: 'static,
+    {
+        self.options.settings.max_weight = Some(limit.try_into().unwrap_or(0));
+        self.options.hooks.weigh = Some(Arc::new(move |key, value| {
+            weigh(cast(key), cast(value)).try_into().unwrap_or(u64::MAX)
         }));
         self
     }
 
     /// Keeps only the computed values that pass the test. `insert` is not tested. A function that is
     /// given this cache applies its own `cache_if` only if there is none here.
-    pub fn cache_if(mut self, test: impl Fn(&V) -> bool + Send + Sync + 'static) -> Self {
-        self.hooks.cache_if = OnceCell::with_value(Arc::new(test));
+    pub fn cache_if(mut self, test: impl Fn(&V) -> bool + Send + Sync + 'static) -> Self
+    where
+        V: 'static,
+    {
+        self.options.hooks.cache_if =
+            OnceCell::with_value(Arc::new(move |value| test(cast(value))));
         self
     }
 
     /// Chooses what a full cache drops.
     pub fn policy(mut self, policy: Policy) -> Self {
-        self.settings.policy = policy;
+        self.options.settings.policy = policy;
         self
     }
 
     /// Expires a value this long after it was stored.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         Self::needs_clock();
-        (self.settings.ttl, self.hooks.ttl_of) = (nanos(ttl), None);
+        (self.options.settings.ttl, self.options.hooks.ttl_of) = (nanos(ttl), None);
         self
     }
 
     /// Like [`ttl`](Self::ttl), with a time for each value.
-    pub fn ttl_with(mut self, ttl: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self {
+    pub fn ttl_with(mut self, ttl: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self
+    where
+        V: 'static,
+    {
         Self::needs_clock();
-        self.hooks.ttl_of = Some(Arc::new(ttl));
+        self.options.hooks.ttl_of = Some(Arc::new(move |value| ttl(cast(value))));
         self
     }
 
     /// Expires a value this long after its last use. It may go one kernel tick early, never late.
     pub fn idle(mut self, idle: Duration) -> Self {
         Self::needs_clock();
-        self.settings.lifetimes.idle = nanos(idle);
+        self.options.settings.lifetimes.idle = nanos(idle);
         self
     }
 
@@ -177,14 +209,14 @@ impl<K, V> Builder<K, V> {
     /// So does that caller, if it fails.
     pub fn refresh_after(mut self, age: Duration) -> Self {
         Self::needs_clock();
-        self.settings.lifetimes.refresh_after = nanos(age);
+        self.options.settings.lifetimes.refresh_after = nanos(age);
         self
     }
 
     /// For this long past its expiry, the last good value takes the place of an `Err`.
     pub fn stale_if_error(mut self, grace: Duration) -> Self {
         Self::needs_clock();
-        self.settings.lifetimes.stale_if_error = nanos(grace);
+        self.options.settings.lifetimes.stale_if_error = nanos(grace);
         self
     }
 
@@ -192,43 +224,50 @@ impl<K, V> Builder<K, V> {
     /// [`Cache::try_get_or_insert_keeping_errors`] and its async twin only.
     pub fn error_ttl(mut self, ttl: Duration) -> Self {
         Self::needs_clock();
-        self.settings.error_ttl = nanos(ttl);
+        self.options.settings.error_ttl = nanos(ttl);
         self
     }
 
     /// Calls `listener` for each value that leaves, on the thread that removed it, outside all
     /// locks. Dropping the cache does not call it.
-    pub fn on_evict(mut self, listener: impl Fn(&K, &V, Cause) + Send + Sync + 'static) -> Self {
-        self.hooks.on_evict = Some(Arc::new(listener));
+    pub fn on_evict(mut self, listener: impl Fn(&K, &V, Cause) + Send + Sync + 'static) -> Self
+    where
+        K: 'static,
+        V: 'static,
+    {
+        self.options.hooks.on_evict = Some(Arc::new(move |key, value, cause| {
+            listener(cast(key), cast(value), cause)
+        }));
         self
     }
 
     /// Waits at most this long for another caller's computation, then computes too.
     pub fn max_wait(mut self, limit: Duration) -> Self {
-        self.settings.max_wait = Some(nanos(limit));
+        self.options.settings.max_wait = Some(nanos(limit));
         self
     }
 
     /// Names the cache in metrics and traces.
     pub fn name(mut self, name: impl AsRef<str>) -> Self {
-        self.settings.name = Some(name.as_ref().into());
+        self.options.settings.name = Some(name.as_ref().into());
         self
     }
 
     /// What the macro saw in the body, and no call could find out.
     #[doc(hidden)]
     pub fn __recurses_in_tasks(mut self) -> Self {
-        self.settings.recurses_in_tasks = true;
+        self.options.settings.recurses_in_tasks = true;
         self
     }
 
-    pub(crate) fn with_heap(mut self, heap: fn(&V) -> usize) -> Self {
-        self.hooks.heap = Some(heap);
+    pub(crate) fn with_heap(mut self, heap: fn(&V) -> usize) -> Self
+    where
+        V: 'static,
+    {
+        if const { std::mem::needs_drop::<V>() } {
+            self.options.hooks.heap = Some(Arc::new(move |value| heap(cast(value))));
+        }
         self
-    }
-
-    pub(crate) fn given_name(&self) -> Option<&str> {
-        self.settings.name.as_deref()
     }
 
     /// Makes the cache. It allocates nothing until it is used.
@@ -237,24 +276,12 @@ impl<K, V> Builder<K, V> {
     }
 }
 
-impl<K, V> Clone for Hooks<K, V> {
-    fn clone(&self) -> Self {
-        Self {
-            weigh: self.weigh.clone(),
-            ttl_of: self.ttl_of.clone(),
-            on_evict: self.on_evict.clone(),
-            cache_if: self.cache_if.clone(),
-            heap: self.heap,
-        }
-    }
-}
-
 impl<K, V> fmt::Debug for Builder<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("name", &self.settings.name)
-            .field("capacity", &self.settings.capacity)
-            .field("max_weight", &self.settings.max_weight)
+            .field("name", &self.options.settings.name)
+            .field("capacity", &self.options.settings.capacity)
+            .field("max_weight", &self.options.settings.max_weight)
             .finish_non_exhaustive()
     }
 }

@@ -159,7 +159,7 @@ pub fn guess<V: 'static>(value: &V) -> usize {
     }
 }
 
-fn guess_any(value: &dyn Any) -> usize {
+pub(super) fn guess_any(value: &dyn Any) -> usize {
     macro_rules! count {
         ($($type:ty),*) => {$(
             if let Some(value) = value.downcast_ref::<$type>() {

@@ -196,9 +196,8 @@ impl Meter {
     /// Updates this thread's tally, and tells the metrics recorder.
     #[inline(always)]
     pub(super) fn count<T>(&self, update: impl FnOnce(&Tally) -> T) -> T {
-        let lease = Lease::new();
-        let Some(tally) = self.tallies.get(lease.index()) else {
-            return self.count_slowly(lease.index(), update);
+        let Some(tally) = self.tallies.get(Lease::current_index()) else {
+            return self.count_slowly(update);
         };
         let result = update(tally);
         self.publish(tally);
@@ -207,7 +206,9 @@ impl Meter {
 
     #[cold]
     #[inline(never)]
-    fn count_slowly<T>(&self, thread: usize, update: impl FnOnce(&Tally) -> T) -> T {
+    fn count_slowly<T>(&self, update: impl FnOnce(&Tally) -> T) -> T {
+        let lease = Lease::new();
+        let thread = lease.index();
         if thread < NEAR_THREADS {
             let tally = self.tallies.get_or_init(thread, Tally::default);
             let result = update(tally);
@@ -247,6 +248,13 @@ impl Meter {
         others.iter().for_each(|stripe| free(&mut stripe.lock()));
     }
 
+    /// Asks this thread's tally, if it has one at hand. It calls no recorder, so a lock may be held.
+    pub(super) fn ask(&self, question: impl FnOnce(&Tally) -> bool) -> bool {
+        self.tallies
+            .get(Lease::current_index())
+            .is_some_and(question)
+    }
+
     /// Whether any thread is inside one of the cache's runs.
     pub(super) fn is_running(&self) -> bool {
         let mut is_running = false;
@@ -256,9 +264,8 @@ impl Meter {
 
     /// Returns the tally's count of hits, which the recorder is told in batches.
     pub(super) fn count_hit(&self) -> u64 {
-        let lease = Lease::new();
-        let Some(tally) = self.tallies.get(lease.index()) else {
-            return self.count_slowly(lease.index(), |tally| tally.hits.add(1));
+        let Some(tally) = self.tallies.get(Lease::current_index()) else {
+            return self.count_slowly(|tally| tally.hits.add(1));
         };
         let hits = tally.hits.add(1);
         if Telemetry::publishes_hit(hits) {

@@ -11,8 +11,10 @@ use crate::key::parts::{ByParts, KeyParts};
 use crate::key::query::{Borrows, Part, Shaped};
 use crate::key::shape::Whole;
 use crate::scoped::Scoped;
+pub(crate) use builder::Options;
 pub use builder::{Builder, Cause};
 use engine::{Engine, Manner, Start};
+use erased::{Types, cast, copy};
 pub use outcome::Status;
 use outcome::{Fallible, KeepErrors, Outcome, Plain};
 pub use policy::Policy;
@@ -21,6 +23,7 @@ pub use stats::Stats;
 pub(crate) mod budget;
 mod builder;
 pub(crate) mod engine;
+pub(crate) mod erased;
 pub(crate) mod expiry;
 pub(crate) mod heap;
 mod load;
@@ -53,8 +56,8 @@ mod telemetry;
 /// A key's `Eq` and `Clone` and a value's `Clone` may run under a lock, and should not block.
 /// From there, lookups in any cache find nothing and keep nothing, and changing one panics.
 pub struct Cache<K, V> {
-    engine: Scoped<Arc<Engine<K, V>>>,
-    options: Builder<K, V>,
+    engine: Scoped<Arc<Engine>>,
+    builder: Builder<K, V>,
 }
 
 // A panic in user code leaves the cache whole.
@@ -73,10 +76,10 @@ impl<K, V> Cache<K, V> {
         Builder::new(None)
     }
 
-    const fn with_options(options: Builder<K, V>) -> Self {
+    const fn with_options(builder: Builder<K, V>) -> Self {
         Self {
             engine: Scoped::new(),
-            options,
+            builder,
         }
     }
 
@@ -84,7 +87,7 @@ impl<K, V> Cache<K, V> {
     pub fn len(&self) -> usize {
         self.engine
             .get()
-            .map_or(0, |engine| engine.core.meter.len() as usize)
+            .map_or(0, |engine| engine.meter.len() as usize)
     }
 
     /// Whether [`len`](Self::len) is zero.
@@ -96,15 +99,15 @@ impl<K, V> Cache<K, V> {
     pub fn stats(&self) -> Stats {
         self.engine
             .get()
-            .map(|engine| engine.core.meter.stats())
+            .map(|engine| engine.meter.stats())
             .unwrap_or_default()
     }
 }
 
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
     #[inline]
-    pub(crate) fn engine(&self) -> &Arc<Engine<K, V>> {
-        self.engine.get_or_init(|| Engine::shared(&self.options))
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        (self.engine).get_or_init(|| Engine::shared(&self.builder.options, Types::of::<K, V>()))
     }
 }
 
@@ -129,7 +132,7 @@ macro_rules! get_or_compute {
             F: Future<Output = $R>,
         {
             let (engine, query) = (self.engine(), &Part::<Q, Shaped<Whole<M>>>::new(key));
-            let no_hit = match engine.try_hit(query) {
+            let no_hit = match engine.try_hit::<true, _, V>(query) {
                 Ok(value) => return $outcome.wrap(value),
                 Err(no_hit) => no_hit,
             };
@@ -205,7 +208,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
         Q: Key<M> + ToOwned<Owned = K> + ?Sized,
     {
         let (engine, query) = (self.engine(), &Part::<Q, Shaped<Whole<M>>>::new(key));
-        match engine.try_hit(query) {
+        match engine.try_hit::<true, _, V>(query) {
             Ok(value) => (outcome.wrap(value), Status::Hit),
             Err(no_hit) => engine
                 .start(Manner::WaitOnThread, no_hit, query, outcome)
@@ -231,10 +234,10 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     {
         let engine = self.engine();
         engine.insert(
-            engine.core.hash(&Part::<K, Borrows<K, M>>::new(&key)),
+            engine.hash(&Part::<K, Borrows<K, M>>::new(&key)),
             key,
             value,
-            K::same_key,
+            |a, b| cast::<K>(a).same_key(cast(b)),
         );
     }
 
@@ -258,30 +261,28 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
         K: Clone,
     {
         let engine = self.engine();
-        engine.copy_keys_with(|key| Box::new(key.clone()));
-        engine
-            .erased()
-            .invalidate_if(&mut erase_predicate(predicate))
+        engine.copy_with([copy::<K>, copy::<V>]);
+        engine.invalidate_if(&mut erase_predicate(predicate))
     }
 
     /// Removes everything, and frees the memory. No computation that is running will be stored.
     pub fn clear(&self) {
-        self.engine().erased().clear();
+        self.engine().clear();
     }
 
     /// The bound on entries, if there is one.
     pub fn capacity(&self) -> Option<usize> {
-        self.engine().core.capacity()
+        self.engine().capacity()
     }
 
     /// Sets an exact bound on entries, and evicts down to it.
     pub fn set_capacity(&self, capacity: usize) {
-        self.engine().erased().set_capacity(capacity);
+        self.engine().set_capacity(capacity);
     }
 
     /// Drops all expired entries now, and counts them. Other traffic does so a little at a time.
     pub fn purge_expired(&self) -> usize {
-        self.engine().erased().purge_expired()
+        self.engine().purge_expired()
     }
 
     /// Copies of the entries that have not expired, in no particular order. No lock is held between

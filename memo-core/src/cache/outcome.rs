@@ -33,7 +33,6 @@ impl SharedError {
     }
 }
 
-#[derive(Clone)]
 pub enum Answer<V> {
     Value(V),
     Error(SharedError),
@@ -63,12 +62,20 @@ pub trait Outcome<R> {
 pub trait SharedOutcome<R>: Outcome<R, Value: Send + Sync> {}
 impl<R, O: Outcome<R, Value: Send + Sync>> SharedOutcome<R> for O {}
 
-pub(super) fn deliver<R, O: Outcome<R>>(outcome: &O, answer: Answer<O::Value>) -> R {
-    match answer {
-        Answer::Value(value) => outcome.wrap(value),
-        Answer::Error(error) => outcome
-            .wrap_error(&error)
-            .expect("the error's type was checked"),
+/// The result for what the engine has found: a value that it has copied, or else this error.
+pub(super) fn deliver<R, O: Outcome<R>>(
+    outcome: &O,
+    value: Option<O::Value>,
+    error: Option<SharedError>,
+) -> R {
+    let result = match (value, &error) {
+        (Some(value), _) => return outcome.wrap(value),
+        (None, Some(error)) => outcome.wrap_error(error),
+        (None, None) => None,
+    };
+    match result {
+        Some(result) => result,
+        None => unreachable!("the error's type was checked"),
     }
 }
 

@@ -8,17 +8,18 @@ use std::any::Any;
 
 use super::site::Site;
 use crate::cache::engine::{Engine, Manner, Miss, NoHit, Running, Start, Task};
+use crate::cache::erased::same;
 use crate::cache::outcome::Outcome;
 use crate::cache::{Status, erase_predicate};
 use crate::key::query::Query;
 
 #[inline]
 pub fn try_hit<R, Q: Query, O: Outcome<R>>(
-    engine: &Engine<Q::Stored, O::Value>,
+    engine: &Engine,
     query: &Q,
     outcome: &O,
 ) -> Result<(R, Status), NoHit> {
-    match engine.try_hit(query) {
+    match engine.try_hit::<true, Q, O::Value>(query) {
         Ok(value) => Ok((outcome.wrap(value), Status::Hit)),
         Err(no_hit) => Err(no_hit),
     }
@@ -26,62 +27,56 @@ pub fn try_hit<R, Q: Query, O: Outcome<R>>(
 
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub fn start<'a, R, Q: Query, O: Outcome<R>>(
-    engine: &'a Engine<Q::Stored, O::Value>,
+    engine: &'a Engine,
     no_hit: NoHit,
     query: &Q,
     outcome: &O,
     manner: Manner,
-) -> Start<'a, Q::Stored, O::Value, R> {
+) -> Start<'a, R> {
     engine.start(manner, no_hit, query, outcome)
 }
 
-pub fn start_refresh<'a, R, Q: Query, O: Outcome<R>>(
-    engine: &'a Engine<Q::Stored, O::Value>,
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub fn start_nested<'a, R, Q: Query, O: Outcome<R>>(
+    engine: &'a Engine,
+    no_hit: NoHit,
     query: &Q,
     outcome: &O,
-) -> Start<'a, Q::Stored, O::Value, R> {
+) -> Start<'a, R> {
+    engine.start_nested(no_hit, query, outcome)
+}
+
+pub fn start_refresh<'a, R, Q: Query, O: Outcome<R>>(
+    engine: &'a Engine,
+    query: &Q,
+    outcome: &O,
+) -> Start<'a, R> {
     engine.start_refresh(query, outcome)
 }
 
 #[inline]
-pub fn take_task<'a, R, K, O: Outcome<R>>(
-    miss: &mut Miss<'a, K, O::Value>,
-    _: &O,
-) -> Box<Task<'a, K, O::Value>> {
+pub fn take_task<'a, R, O: Outcome<R>>(miss: &mut Miss<'a>, _: &O) -> Box<Task<'a>> {
     miss.take_task()
 }
 
 #[inline]
-pub fn run_async<K, O: Outcome<F::Output>, F: Future>(
-    task: Box<Task<'_, K, O::Value>>,
+pub fn run_async<O: Outcome<F::Output>, F: Future>(
+    task: Box<Task<'_>>,
     outcome: O,
     body: F,
-) -> Running<'_, K, O::Value, O, F> {
+) -> Running<'_, O, F> {
     task.run(outcome, body)
 }
 
-pub fn peek<R, Q: Query, O: Outcome<R>>(
-    engine: &Engine<Q::Stored, O::Value>,
-    query: &Q,
-    _: &O,
-) -> Option<O::Value> {
+pub fn peek<R, Q: Query, O: Outcome<R>>(engine: &Engine, query: &Q, _: &O) -> Option<O::Value> {
     engine.peek(query)
 }
 
-pub fn insert<R, Q: Query, O: Outcome<R>>(
-    engine: &Engine<Q::Stored, O::Value>,
-    query: &Q,
-    _: &O,
-    value: O::Value,
-) {
-    engine.insert(engine.core.hash(query), query.store(), value, Q::same);
+pub fn insert<R, Q: Query, O: Outcome<R>>(engine: &Engine, query: &Q, _: &O, value: O::Value) {
+    engine.insert(engine.hash(query), query.store(), value, same::<Q>);
 }
 
-pub fn invalidate<R, Q: Query, O: Outcome<R>>(
-    engine: &Engine<Q::Stored, O::Value>,
-    query: &Q,
-    _: &O,
-) -> bool {
+pub fn invalidate<R, Q: Query, O: Outcome<R>>(engine: &Engine, query: &Q, _: &O) -> bool {
     engine.invalidate(query)
 }
 

@@ -16,11 +16,11 @@ pub struct OtherInstantiations {
 }
 
 impl OtherInstantiations {
-    pub fn new<Q: Query, V>(site: &'static Site, engine: &Engine<Q::Stored, V>, query: &Q) -> Self {
+    pub fn new(site: &'static Site, engine: &Engine, query: &impl Query) -> Self {
         Self {
             site,
-            own: engine.core.meter.clone(),
-            hash: engine.core.hash(query),
+            own: engine.meter.clone(),
+            hash: engine.hash(query),
         }
     }
 

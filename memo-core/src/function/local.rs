@@ -2,73 +2,64 @@
 //! their changes in a mailbox, which the owner reads before each call.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
-use std::any::{Any, TypeId};
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::mem;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use foldhash::fast::FixedState;
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::registry::FunctionCache;
-use super::site::{self, Configure, Instance, Site};
-use crate::cache::Builder;
-use crate::cache::engine::{Change, Control, CopyKey, Engine, Hash};
+use super::site::{Configure, Instance, Recipe, Site};
+use crate::cache::engine::{Change, Control, Engine, Hash};
 use crate::cache::outcome::Outcome;
 use crate::key::query::Query;
 use crate::raw::{Lease, TypeKey};
-use crate::scoped::current_sandbox;
+use crate::scoped::Scoped;
 
 /// Past this many unread invalidations, a thread forgets everything instead.
 const MAX_UNREAD: usize = 1024;
 
-/// An instantiation, and the sandbox that it ran in.
-type Address = (TypeId, Option<usize>);
+/// Numbers an instantiation in one sandbox, and so is its place in each thread's list.
+struct Address(usize);
+
+#[derive(Default)]
+struct Addresses {
+    recipe: OnceCell<Recipe>,
+    address: Scoped<Address>,
+}
 
 thread_local! {
-    static ENGINES: RefCell<HashMap<Address, Rc<dyn AnyLocal>, FixedState>> = RefCell::default();
+    static ENGINES: RefCell<Vec<Option<Rc<Local>>>> = const { RefCell::new(Vec::new()) };
 }
 
-fn find(address: Address) -> Option<Rc<dyn AnyLocal>> {
-    ENGINES
-        .try_with(|engines| engines.borrow().get(&address).cloned())
-        .ok()?
+#[inline(always)]
+fn find(address: usize) -> Option<Rc<Local>> {
+    (ENGINES.try_with(|engines| engines.borrow().get(address)?.clone())).ok()?
 }
 
-pub struct Local<K, V> {
-    engine: Engine<K, V>,
+pub struct Local {
+    engine: Engine,
     mailbox: Arc<Mailbox>,
     function: FunctionCache,
 }
 
-trait AnyLocal: Any {
-    fn parts(&self) -> (&dyn Control, &Mailbox);
-}
-
-impl<K: 'static, V: 'static> AnyLocal for Local<K, V> {
-    fn parts(&self) -> (&dyn Control, &Mailbox) {
-        (&self.engine, &self.mailbox)
-    }
-}
-
-impl<K, V> Deref for Local<K, V> {
-    type Target = Engine<K, V>;
+impl Deref for Local {
+    type Target = Engine;
 
     #[inline]
-    fn deref(&self) -> &Engine<K, V> {
+    fn deref(&self) -> &Engine {
         &self.engine
     }
 }
 
-impl<K: 'static, V: 'static> Local<K, V> {
+impl Local {
     pub fn invalidate_on_other_threads(&self, query: &impl Query) {
-        let hash = self.engine.core.hash(query);
+        let hash = self.engine.hash(query);
         for mailbox in self.function.controls() {
             if !std::ptr::addr_eq(Arc::as_ptr(&mailbox), Arc::as_ptr(&self.mailbox)) {
                 mailbox.apply(Change::InvalidateHash(hash));
@@ -87,47 +78,52 @@ impl Site {
         _: &O,
         configure: Configure<Q::Stored, O::Value>,
         heap: fn(&O::Value) -> usize,
-    ) -> Rc<Local<Q::Stored, O::Value>> {
-        let instance = Instance::of::<Marker>();
-        let address = (instance.id, current_sandbox());
-        let found = find(address).and_then(|local| (local as Rc<dyn Any>).downcast().ok());
-        let local = found.unwrap_or_else(|| {
-            let options = self.statics.get(TypeKey::<OnceCell<_>>::of::<Marker>());
-            self.create_local(
-                instance,
-                address,
-                options.get_or_init(|| site::options(configure, heap)),
-                site::copy_key::<Q>,
-            )
-        });
+    ) -> Rc<Local> {
+        let statics: &Addresses = self.statics.get(TypeKey::of::<Marker>());
+        let found = statics.address.get().and_then(|address| find(address.0));
+        let local = match found {
+            Some(local) => local,
+            None => self.create_local(Instance::of::<Marker>(), statics, &|| {
+                Recipe::new::<Q, _>(configure, heap)
+            }),
+        };
         local.mailbox.read(&local.engine);
         local
     }
 
     #[cold]
-    fn create_local<K: 'static, V: Clone + 'static>(
+    fn create_local(
         &self,
         instance: Instance,
-        address: Address,
-        options: &Builder<K, V>,
-        copy_key: CopyKey<K>,
-    ) -> Rc<Local<K, V>> {
+        statics: &Addresses,
+        recipe: &dyn Fn() -> Recipe,
+    ) -> Rc<Local> {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let &Address(address) =
+            (statics.address).get_or_init(|| Address(NEXT.fetch_add(1, Relaxed)));
+        let recipe = statics.recipe.get_or_init(recipe);
         let mailbox = Arc::new(Mailbox {
             address,
             has_mail: AtomicBool::new(false),
             mail: Mutex::default(),
         });
         let control = Arc::downgrade(&mailbox);
-        let engine = Engine::new(options, control.clone());
-        engine.copy_keys_with(copy_key);
-        let function = self.enrol(instance, &engine.core, None, control);
+        let engine = Engine::new(&recipe.options, recipe.types, control.clone());
+        engine.copy_with(recipe.copiers);
+        let function = self.enrol(instance, &engine, None, control);
         let local = Rc::new(Local {
             engine,
             mailbox,
             function,
         });
         // A thread that is exiting has the cache for this one call.
-        let _ = ENGINES.try_with(|engines| engines.borrow_mut().insert(address, local.clone()));
+        let _ = ENGINES.try_with(|engines| {
+            let mut engines = engines.borrow_mut();
+            if engines.len() <= address {
+                engines.resize(address + 1, None);
+            }
+            engines[address].replace(local.clone())
+        });
         local
     }
 }
@@ -142,14 +138,14 @@ struct Mail {
 }
 
 struct Mailbox {
-    address: Address,
+    address: usize,
     has_mail: AtomicBool,
     mail: Mutex<Mail>,
 }
 
 impl Mailbox {
     #[inline]
-    fn read(&self, engine: &dyn Control) {
+    fn read(&self, engine: &Engine) {
         // A call from under a lock cannot change the cache, and does not read it either.
         if self.has_mail.load(Acquire) && !Lease::new().holds_a_lock() {
             self.deliver(engine);
@@ -157,7 +153,7 @@ impl Mailbox {
     }
 
     #[cold]
-    fn deliver(&self, engine: &dyn Control) {
+    fn deliver(&self, engine: &Engine) {
         // One change at a time: a listener may call the function, or panic, between any two.
         loop {
             let mut mail = self.mail.lock();
@@ -183,10 +179,10 @@ impl Mailbox {
 impl Control for Mailbox {
     /// Acts on the engine at once if it is this thread's. Otherwise leaves mail.
     fn apply(&self, change: Change<'_, '_>) -> usize {
-        if let Some(local) = find(self.address).filter(|local| std::ptr::eq(local.parts().1, self))
+        if let Some(local) = find(self.address).filter(|local| std::ptr::eq(&*local.mailbox, self))
         {
-            self.read(local.parts().0);
-            return local.parts().0.apply(change);
+            self.read(&local.engine);
+            return local.engine.apply(change);
         }
         let mut mail = self.mail.lock();
         match change {

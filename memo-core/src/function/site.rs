@@ -8,9 +8,10 @@ use once_cell::race::OnceRef;
 use parking_lot::Mutex;
 
 use super::registry::{FunctionCache, clear_together};
-use crate::cache::engine::{CopyKey, Core, Engine, SharedControl};
+use crate::cache::engine::{Engine, SharedControl};
+use crate::cache::erased::{Copier, Types, copy, copy_key};
 use crate::cache::outcome::SharedOutcome;
-use crate::cache::{Builder, Cache, Stats};
+use crate::cache::{Builder, Cache, Options, Stats};
 use crate::key::query::Query;
 use crate::raw::{TypeKey, TypeMap};
 use crate::scoped::{Scoped, current_sandbox};
@@ -18,12 +19,25 @@ use crate::scoped::{Scoped, current_sandbox};
 /// Applies the attribute's options. It is a plain function, so it cannot use an argument.
 pub type Configure<K, V> = fn(Builder<K, V>) -> Builder<K, V>;
 
-pub(super) fn options<K, V>(configure: Configure<K, V>, heap: fn(&V) -> usize) -> Builder<K, V> {
-    configure(Cache::builder().with_heap(heap))
+/// All that it takes to make one of a function's caches.
+pub(super) struct Recipe {
+    pub options: Options,
+    pub types: Types,
+    pub copiers: [Copier; 2],
 }
 
-pub(super) fn copy_key<Q: Query>(key: &Q::Stored) -> Box<dyn Any> {
-    Box::new(<Q as Query>::to_owned(key))
+impl Recipe {
+    #[cold]
+    pub fn new<Q: Query, V: Clone + 'static>(
+        configure: Configure<Q::Stored, V>,
+        heap: fn(&V) -> usize,
+    ) -> Self {
+        Self {
+            options: configure(Cache::builder().with_heap(heap)).options,
+            types: const { Types::of::<Q::Stored, V>() },
+            copiers: [copy_key::<Q>, copy::<V>],
+        }
+    }
 }
 
 /// One instantiation of a function, known by the type of a closure in it.
@@ -58,19 +72,11 @@ pub(crate) fn path_of(marker_name: &str) -> String {
 }
 
 /// An instantiation's engine, and those of sandboxes.
-struct Engines<K: 'static, V: 'static> {
+#[derive(Default)]
+struct Engines {
     /// The one outside any sandbox, a single load away.
-    usual: OnceRef<'static, Engine<K, V>>,
-    all: Scoped<Arc<Engine<K, V>>>,
-}
-
-impl<K, V> Default for Engines<K, V> {
-    fn default() -> Self {
-        Self {
-            usual: OnceRef::new(),
-            all: Scoped::new(),
-        }
-    }
+    usual: OnceRef<'static, Engine>,
+    all: Scoped<Arc<Engine>>,
 }
 
 #[derive(Default)]
@@ -103,63 +109,57 @@ impl Site {
         _: &O,
         configure: Configure<Q::Stored, O::Value>,
         heap: fn(&O::Value) -> usize,
-    ) -> &'static Engine<Q::Stored, O::Value> {
-        self.find::<Q, _>(
-            TypeKey::of::<Marker>(),
-            type_name::<Marker>(),
-            configure,
-            heap,
-        )
-    }
-
-    /// Apart from `shared`, so that functions with the same types share its code.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn find<Q: Query, V: Clone + Send + Sync + 'static>(
-        &self,
-        key: TypeKey<Engines<Q::Stored, V>>,
-        marker_name: &'static str,
-        configure: Configure<Q::Stored, V>,
-        heap: fn(&V) -> usize,
-    ) -> &'static Engine<Q::Stored, V> {
-        let id = key.id();
-        let cell = self.statics.get(key);
-        match cell.usual.get() {
-            Some(engine) if current_sandbox().is_none() => engine,
-            _ => self.create::<Q, V>(cell, Instance { id, marker_name }, configure, heap),
+    ) -> &'static Engine {
+        match self.usual(TypeKey::of::<Marker>()) {
+            Some(engine) => engine,
+            None => self.find::<Q, _>(
+                TypeKey::of::<Marker>(),
+                type_name::<Marker>(),
+                configure,
+                heap,
+            ),
         }
     }
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn usual(&self, key: TypeKey<Engines>) -> Option<&'static Engine> {
+        let engine = self.statics.get(key).usual.get();
+        engine.filter(|_| current_sandbox().is_none())
+    }
+
+    /// Apart from `shared`, so that functions with the same types share its code.
     #[cold]
     #[inline(never)]
-    fn create<Q: Query, V: Clone + Send + Sync + 'static>(
+    fn find<Q: Query, V: Clone + Send + Sync + 'static>(
         &self,
-        cell: &'static Engines<Q::Stored, V>,
-        instance: Instance,
+        key: TypeKey<Engines>,
+        marker_name: &'static str,
         configure: Configure<Q::Stored, V>,
         heap: fn(&V) -> usize,
-    ) -> &'static Engine<Q::Stored, V> {
-        let engine = (cell.all)
-            .get_or_init(|| self.new_engine(instance, &options(configure, heap), copy_key::<Q>));
+    ) -> &'static Engine {
+        self.find_or_create(key, marker_name, &|| Recipe::new::<Q, V>(configure, heap))
+    }
+
+    fn find_or_create(
+        &self,
+        key: TypeKey<Engines>,
+        marker_name: &'static str,
+        recipe: &dyn Fn() -> Recipe,
+    ) -> &'static Engine {
+        let (id, cell) = (key.id(), self.statics.get(key));
+        let engine =
+            (cell.all).get_or_init(|| self.new_engine(Instance { id, marker_name }, &recipe()));
         if current_sandbox().is_none() {
             let _ = cell.usual.set(engine);
         }
         engine
     }
 
-    pub(super) fn new_engine<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static>(
-        &self,
-        instance: Instance,
-        options: &Builder<K, V>,
-        copy_key: CopyKey<K>,
-    ) -> Arc<Engine<K, V>> {
-        let engine = Engine::shared(options);
-        engine.copy_keys_with(copy_key);
-        self.enrol(
-            instance,
-            &engine.core,
-            None,
-            Arc::<Engine<K, V>>::downgrade(&engine),
-        );
+    /// The recipe must be for types that are `Send` and `Sync`.
+    pub(super) fn new_engine(&self, instance: Instance, recipe: &Recipe) -> Arc<Engine> {
+        let engine = Engine::shared(&recipe.options, recipe.types);
+        engine.copy_with(recipe.copiers);
+        self.enrol(instance, &engine, None, Arc::<Engine>::downgrade(&engine));
         engine
     }
 
@@ -172,31 +172,25 @@ impl Site {
         _: &O,
         cache: &'a Cache<Q::Stored, O::Value>,
         configure: Configure<Q::Stored, O::Value>,
-    ) -> &'a Arc<Engine<Q::Stored, O::Value>> {
+    ) -> &'a Arc<Engine> {
         let (engine, instance) = (cache.engine(), Instance::of::<Marker>());
-        if engine.core.owner.get() != Some(&instance.id) {
-            engine.copy_keys_with(copy_key::<Q>);
-            self.claim(instance, engine, configure);
+        if engine.owner.get() != Some(&instance.id) {
+            engine.copy_with([copy_key::<Q>, copy::<O::Value>]);
+            self.claim(instance, engine, &|| configure(Cache::builder()).options);
         }
         engine
     }
 
     #[cold]
-    fn claim<K: Send + Sync + 'static, V: Send + Sync + 'static>(
-        &self,
-        instance: Instance,
-        engine: &Arc<Engine<K, V>>,
-        configure: Configure<K, V>,
-    ) {
-        let core = &engine.core;
-        let owner = core.owner.get_or_init(|| {
-            let options = configure(Cache::builder());
+    fn claim(&self, instance: Instance, engine: &Arc<Engine>, options: &dyn Fn() -> Options) {
+        let owner = engine.owner.get_or_init(|| {
+            let options = options();
             engine.adopt_options(&options);
             self.enrol(
                 instance,
-                core,
-                options.given_name(),
-                Arc::<Engine<K, V>>::downgrade(engine),
+                engine,
+                options.name(),
+                Arc::<Engine>::downgrade(engine),
             );
             instance.id
         });
@@ -205,7 +199,7 @@ impl Site {
             "`{}` was given a `Cache` that already serves `{}`; each function, and each instantiation \
              of a generic one, needs its own",
             instance.path(),
-            core.name_or(|| "another function".into()),
+            engine.name_or(|| "another function".into()),
         );
     }
 
@@ -213,11 +207,11 @@ impl Site {
     pub(super) fn enrol(
         &self,
         instance: Instance,
-        core: &Core,
+        engine: &Engine,
         name: Option<&str>,
         control: Weak<SharedControl>,
     ) -> FunctionCache {
-        let own_name = core.name_or(|| name.map_or_else(|| instance.path(), String::from));
+        let own_name = engine.name_or(|| name.map_or_else(|| instance.path(), String::from));
         let mut instances = self.instances.get_or_init(Mutex::default).lock();
         let position = instances
             .caches
@@ -232,7 +226,7 @@ impl Site {
         });
         let cache = instances.caches[position].1.clone();
         drop(instances);
-        cache.add(&core.meter, control);
+        cache.add(&engine.meter, control);
         cache
     }
 

@@ -6,7 +6,7 @@
 //! long as a plain function runs. A future that is leaked therefore leaves no address behind.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::pin::Pin;
@@ -17,7 +17,7 @@ use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
 use pin_project_lite::pin_project;
 
-use super::site::{Configure, Instance, Site};
+use super::site::{Configure, Instance, Recipe, Site};
 use crate::cache::engine::Engine;
 use crate::cache::outcome::SharedOutcome;
 use crate::key::address::Address;
@@ -34,7 +34,6 @@ pub fn reference<T: ?Sized>(value: &T) -> Reference {
 }
 
 type Name = (Box<[Reference]>, Option<usize>);
-type AnyEngine = Arc<dyn Any + Send + Sync>;
 
 /// The caches for one list of references, in one sandbox.
 struct Scope {
@@ -44,10 +43,10 @@ struct Scope {
 
 /// A list that only grows, with an engine for each function that has been called.
 #[derive(Default)]
-struct Engines(OnceCell<Box<(TypeId, AnyEngine, Engines)>>);
+struct Engines(OnceCell<Box<(TypeId, Arc<Engine>, Engines)>>);
 
 impl Engines {
-    fn get(&self, function: TypeId, make: &dyn Fn() -> AnyEngine) -> &AnyEngine {
+    fn get(&self, function: TypeId, make: &dyn Fn() -> Arc<Engine>) -> &Arc<Engine> {
         let (id, engine, rest) = &**self
             .0
             .get_or_init(|| Box::new((function, make(), Self::default())));
@@ -110,8 +109,8 @@ fn find(
     references: &[Reference],
     is_async: bool,
     function: TypeId,
-    make: &dyn Fn() -> AnyEngine,
-) -> (AnyEngine, Option<Box<Hold>>) {
+    make: &dyn Fn() -> Arc<Engine>,
+) -> (Arc<Engine>, Option<Box<Hold>>) {
     let sandbox = current_sandbox();
     let is_wanted = |scope: &&Arc<Scope>| *scope.name.0 == *references && scope.name.1 == sandbox;
     let mut entered = None;
@@ -155,21 +154,21 @@ fn find(
 }
 
 /// The function's cache for the references of one call. It lasts as long as that call.
-pub struct Within<K, V> {
-    engine: Arc<Engine<K, V>>,
+pub struct Within {
+    engine: Arc<Engine>,
     hold: Option<Box<Hold>>,
 }
 
-impl<K, V> Deref for Within<K, V> {
-    type Target = Engine<K, V>;
+impl Deref for Within {
+    type Target = Engine;
 
     #[inline]
-    fn deref(&self) -> &Engine<K, V> {
+    fn deref(&self) -> &Engine {
         &self.engine
     }
 }
 
-impl<K, V> Within<K, V> {
+impl Within {
     /// Lets the calls inside an async body find the scope.
     pub fn around<F>(&self, body: F) -> InScope<F> {
         let scope = self.hold.as_ref().map(|hold| hold.scope.clone());
@@ -213,17 +212,16 @@ impl Site {
         configure: Configure<Q::Stored, O::Value>,
         heap: fn(&O::Value) -> usize,
         (references, is_async): (&[Reference], bool),
-    ) -> Within<Q::Stored, O::Value> {
+    ) -> Within {
         let instance = Instance::of::<Marker>();
-        let make = || -> AnyEngine {
-            let options = self.statics.get(TypeKey::<OnceCell<_>>::of::<Marker>());
-            let options = options.get_or_init(|| super::site::options(configure, heap));
-            self.new_engine(instance, options, super::site::copy_key::<Q>)
+        let make = || {
+            let recipe = self.statics.get(TypeKey::<OnceCell<_>>::of::<Marker>());
+            self.new_engine(
+                instance,
+                recipe.get_or_init(|| Recipe::new::<Q, _>(configure, heap)),
+            )
         };
         let (engine, hold) = find(references, is_async, instance.id, &make);
-        match engine.downcast() {
-            Ok(engine) => Within { engine, hold },
-            Err(_) => unreachable!("an instantiation has one type of engine"),
-        }
+        Within { engine, hold }
     }
 }

@@ -4,6 +4,7 @@
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::task::Poll;
 
 use super::errand::{Done, Errand};
 use super::instance::Instance;
@@ -18,7 +19,7 @@ pub enum Start<K: 'static, V: 'static, R> {
 }
 
 pub struct Miss<K: 'static, V: 'static> {
-    pub(super) in_memory: engine::Miss<'static, K, V>,
+    pub(super) in_memory: engine::Miss<'static>,
     /// Boxed, since a recursion keeps this on the stack.
     pub(super) errand: Option<Box<Errand<K, V>>>,
 }
@@ -32,7 +33,7 @@ impl<K, V> Miss<K, V> {
 
 #[inline(never)]
 pub fn start<R, Q: Query, O: SharedOutcome<R>>(
-    engine: &'static Engine<Q::Stored, O::Value>,
+    engine: &'static Engine,
     no_hit: NoHit,
     query: &Q,
     outcome: &O,
@@ -47,7 +48,7 @@ pub fn start<R, Q: Query, O: SharedOutcome<R>>(
 }
 
 pub fn start_refresh<R, Q: Query, O: SharedOutcome<R>>(
-    engine: &'static Engine<Q::Stored, O::Value>,
+    engine: &'static Engine,
     query: &Q,
     outcome: &O,
     instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, O::Value>>,
@@ -64,7 +65,7 @@ pub fn start_refresh<R, Q: Query, O: SharedOutcome<R>>(
 
 #[inline]
 fn adopt<Q: Query, V, R>(
-    start: engine::Start<'static, Q::Stored, V, R>,
+    start: engine::Start<'static, R>,
     query: &Q,
     instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, V>>,
     forced_after: Option<u64>,
@@ -86,16 +87,14 @@ pub fn run<K: Send + Sync, R, O: SharedOutcome<R>>(
     if let Some(done) = miss.before_body(outcome) {
         return done;
     }
-    let computed = engine::run(&mut miss.in_memory, outcome, body);
+    let computed = engine::run::<false, _, _>(&mut miss.in_memory, outcome, body);
     miss.after_body(outcome, computed)
 }
 
 impl<K: Send + Sync, V: Clone + Send + Sync> Miss<K, V> {
     #[inline(never)]
     fn before_body<R>(&mut self, outcome: &impl SharedOutcome<R, Value = V>) -> Option<Done<R>> {
-        if self.in_memory.is_waiting()
-            && let Some(joined) = self.in_memory.join(outcome)
-        {
+        if let Poll::Ready(Some(joined)) = self.in_memory.join(outcome, None) {
             return Some(joined.into());
         }
         let errand = self

@@ -63,7 +63,7 @@ impl Function {
 }
 
 pub fn invalidate<Q: Query, V: Send + Sync>(
-    engine: &'static Engine<Q::Stored, V>,
+    engine: &'static Engine,
     query: &Q,
     instance: Option<&'static Instance<Q::Stored, V>>,
 ) -> Boxed<Result<bool, Error>> {
@@ -90,7 +90,7 @@ pub fn invalidate<Q: Query, V: Send + Sync>(
 
 /// It takes a load, so that an invalidation while it writes keeps the value out of memory.
 pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
-    engine: &'static Engine<Q::Stored, O::Value>,
+    engine: &'static Engine,
     query: &Q,
     outcome: &O,
     value: O::Value,
@@ -105,7 +105,7 @@ pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
     let (started, rest) = (Instant::now(), 0);
     let keep = move || {
         let life = Life::at_age(life.ttl, nanos(started.elapsed()));
-        miss.is_some_and(|mut miss| miss.answer_with(key, Recalled { value, life, rest }).1)
+        miss.is_some_and(|mut miss| miss.answer_with(&key, Recalled { value, life, rest }).1)
     };
     Box::pin(async move {
         let Some((instance, name, value)) = encoded else {

@@ -104,16 +104,16 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
     /// Gives memory what the store had. `None` if the body is to run.
     pub(super) fn answer<R>(
         &mut self,
-        miss: &mut engine::Miss<'_, K, V>,
+        miss: &mut engine::Miss<'_>,
         outcome: &impl SharedOutcome<R, Value = V>,
     ) -> Option<Done<R>> {
         let (key, stored) = self.key.take().zip(self.findings.stored.take())?;
         if !self.findings.is_answer {
-            miss.hold_meanwhile(key, stored);
+            miss.hold_meanwhile(key, self.instance.same, stored);
             return None;
         }
-        let (value, _) = miss.answer_with(key, stored);
-        let meter = &self.instance.engine.core.meter;
+        let (value, _) = miss.answer_with(&key, stored);
+        let meter = &self.instance.engine.meter;
         meter.count_store(StoreCount::Hits);
         Some(Done(outcome.wrap(value), Status::Stored, self.account()))
     }

@@ -14,7 +14,9 @@ use super::entry::Entry;
 use super::function::Function;
 use super::identity::{Place, unnameable};
 use crate::cache::engine::Engine;
+use crate::cache::erased::{Same, same};
 use crate::cache::meter::StoreCount;
+use crate::cache::outcome::Outcome;
 use crate::key::query::{Lookup, Query};
 use crate::raw::TypeKey;
 use crate::scoped::current_sandbox;
@@ -53,22 +55,22 @@ pub fn storable<T: Storable>(_: Option<Result<T, ()>>) -> Serde<T> {
     T::SERDE
 }
 
-pub fn key_of<K, V>(_: &Engine<K, V>) -> Option<Result<K, ()>> {
+pub fn key_of<Q: Query>(_: &Q) -> Option<Result<Q::Stored, ()>> {
     None
 }
 
-pub fn value_of<K, V>(_: &Engine<K, V>) -> Option<Result<V, ()>> {
+pub fn value_of<R, O: Outcome<R>>(_: &O) -> Option<Result<O::Value, ()>> {
     None
 }
 
 pub struct Instance<K: 'static, V: 'static> {
     pub(super) function: &'static Function,
-    pub(super) engine: &'static Engine<K, V>,
+    pub(super) engine: &'static Engine,
     /// What its stored keys begin with.
     prefix: Result<Vec<u8>, Error>,
     keys: Serde<K>,
-    same: fn(&K, &K) -> bool,
-    invalidate: fn(&Engine<K, V>, &K),
+    pub(super) same: Same,
+    invalidate: fn(&Engine, &K),
     pub(super) values: Serde<V>,
     likeness: Likeness<V>,
     /// How many calls have begun to ask the store.
@@ -79,7 +81,7 @@ pub struct Instance<K: 'static, V: 'static> {
 pub fn instance<Marker, Q: Query, V: Send + Sync + 'static>(
     function: &'static Function,
     marker: Marker,
-    engine: &'static Engine<Q::Stored, V>,
+    engine: &'static Engine,
     _: &Q,
     (keys, values): (Serde<Q::Stored>, Serde<V>),
     likeness: Likeness<V>,
@@ -95,7 +97,7 @@ pub fn instance<Marker, Q: Query, V: Send + Sync + 'static>(
             engine,
             prefix: digest.map(|digest| [digest.as_bytes(), &[SEPARATOR]].concat()),
             keys,
-            same: Q::same,
+            same: same::<Q>,
             invalidate: |engine, key| _ = engine.invalidate(&Owned::<Q>(key, PhantomData)),
             values,
             likeness,
@@ -182,11 +184,11 @@ impl<K: Send + Sync, V: Send + Sync> Memory for Instance<K, V> {
     }
 
     fn clear(&self) {
-        self.engine.erased().clear();
+        self.engine.clear();
     }
 
     fn fail(&self, error: &Error) {
-        self.engine.core.meter.count_store(StoreCount::Errors);
+        self.engine.meter.count_store(StoreCount::Errors);
         self.function.report(error);
     }
 }

@@ -19,7 +19,7 @@ pin_project! {
     /// Holds the body's future once, and never an `Err` across a wait, which need not be `Send`.
     pub struct Persisting<K: 'static, V: 'static, O, F> {
         #[pin]
-        running: Running<'static, K, V, O, F>,
+        running: Running<'static, O, F>,
         stage: Stage<K, V>,
     }
 }
@@ -34,7 +34,7 @@ enum Stage<K: 'static, V: 'static> {
 
 /// A [`Miss`] that has left the stack.
 pub struct Task<K: 'static, V: 'static> {
-    in_memory: Box<engine::Task<'static, K, V>>,
+    in_memory: Box<engine::Task<'static>>,
     errand: Option<Box<Errand<K, V>>>,
 }
 
@@ -80,11 +80,12 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Stage<K, V> {
     /// `None` when it is the body's turn.
     fn advance<F: Future, O: SharedOutcome<F::Output, Value = V>>(
         &mut self,
-        mut running: Pin<&mut Running<'static, K, V, O, F>>,
+        mut running: Pin<&mut Running<'static, O, F>>,
         context: &mut Context<'_>,
     ) -> Option<Poll<Done<F::Output>>> {
         if let Stage::Joining(_) = self {
-            match running.as_mut().poll_join(context.waker()) {
+            let (miss, outcome) = running.as_mut().parts();
+            match miss.join(outcome, Some(context.waker())) {
                 Poll::Pending => return Some(Poll::Pending),
                 Poll::Ready(Some(joined)) => return Some(Poll::Ready(joined.into())),
                 Poll::Ready(None) => {}
@@ -119,7 +120,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Stage<K, V> {
     fn after_body<F: Future, O: SharedOutcome<F::Output, Value = V>>(
         &mut self,
         polled: Poll<(F::Output, Status)>,
-        mut running: Pin<&mut Running<'static, K, V, O, F>>,
+        mut running: Pin<&mut Running<'static, O, F>>,
         context: &mut Context<'_>,
     ) -> Poll<Done<F::Output>> {
         let (result, status) = ready!(polled);

@@ -12,6 +12,9 @@
 //!
 //! `FENCED` is cleared after thousands of reads with no such write, which pay for the system call.
 //!
+//! A thread that keeps writing with nobody else present makes the lock `EXCLUSIVE`. It then announces
+//! its writes as it does its reads, with no atomic operation. Any other thread ends that as in 3.
+//!
 //! A reader may be inside user code that waits for the writer, so a writer gives up in the end. One
 //! whose change cannot be skipped *condemns* the data: nobody reads or writes it until it is reset.
 //!
@@ -23,20 +26,46 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr;
+use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::reader::{BUSY, GROUPS, Lease, NOTHING, Reader};
 use super::shim::{
     AtomicU64, Backoff, READS_PER_CHECK, barrier, barrier_is_ready, compiler_fence, fence,
+    writes_before_exclusive,
 };
 
-pub const LOCKED: u64 = 1 << 63;
-pub const FENCED: u64 = 1 << 62;
+const LOCKED: u64 = 1 << 63;
+const FENCED: u64 = 1 << 62;
 /// No writer has met another thread's reads since a reader last checked.
 const QUIET: u64 = 1 << 61;
 /// A writer gave up on a change that had to be made, so nobody may rely on the data.
-pub const CONDEMNED: u64 = 1 << 60;
+const CONDEMNED: u64 = 1 << 60;
+/// The first thread of the one group that is present may write without setting `LOCKED`.
+const EXCLUSIVE: u64 = 1 << 59;
 const ALL_ABSENT: u64 = (1 << GROUPS) - 1;
+
+/// Added to an announced address for a write.
+const WRITING: usize = 1;
+
+/// The bits of a lock's state that send the reader with this index down the slow path.
+pub const fn detour(index: usize) -> u64 {
+    let exclusive = if index < GROUPS { 0 } else { EXCLUSIVE };
+    LOCKED | FENCED | CONDEMNED | exclusive | 1 << (index % GROUPS)
+}
+
+/// The state of a lock that is exclusive to the thread with this index, or one that no lock has.
+pub const fn exclusive_state(index: usize) -> u64 {
+    match index < GROUPS {
+        true => EXCLUSIVE | (ALL_ABSENT ^ 1 << index),
+        false => EXCLUSIVE | FENCED,
+    }
+}
+
+#[inline]
+fn group_bit(reader: &Reader) -> u64 {
+    reader.detour & ALL_ABSENT
+}
 
 /// Why a writer wants the lock.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,24 +79,53 @@ pub enum Intent {
 }
 
 #[repr(C, align(64))]
-pub struct Lock<T: ?Sized> {
+pub struct Lock<T> {
     state: AtomicU64,
+    streak: Streak,
     data: UnsafeCell<T>,
 }
 
+/// Writes in a row by one thread, with no other thread between them. Used under `LOCKED`.
+struct Streak {
+    writer: AtomicU16,
+    len: AtomicU16,
+    /// How long a streak makes the lock exclusive. It grows each time, since ending that is slow.
+    needed: AtomicU16,
+}
+
+impl Streak {
+    /// Counts a write, and says whether the lock is to be exclusive after it.
+    #[inline]
+    fn extend(&self, writer: &Reader, is_alone: bool) -> bool {
+        let goes_on = is_alone && usize::from(self.writer.load(Relaxed)) == writer.index;
+        let len = if goes_on { self.len.load(Relaxed) } else { 0 } + 1;
+        let needed = self.needed.load(Relaxed);
+        self.writer.store(writer.index as u16, Relaxed);
+        self.len.store(if len < needed { len } else { 0 }, Relaxed);
+        if len < needed {
+            return false;
+        }
+        self.needed.store((needed * 8).min(4096), Relaxed);
+        writer.index < GROUPS && barrier_is_ready()
+    }
+}
+
 // SAFETY: as for any reader-writer lock: readers share `&T`, and writers on any thread get `&mut T`.
-unsafe impl<T: Send + Sync + ?Sized> Sync for Lock<T> {}
+unsafe impl<T: Send + Sync> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     pub fn new(data: T) -> Self {
         Self {
             state: AtomicU64::new(FENCED | ALL_ABSENT),
+            streak: Streak {
+                writer: AtomicU16::new(0),
+                len: AtomicU16::new(0),
+                needed: AtomicU16::new(writes_before_exclusive()),
+            },
             data: UnsafeCell::new(data),
         }
     }
-}
 
-impl<T: ?Sized> Lock<T> {
     /// Starts a read, unless this thread has no [`Lease`] yet or already holds a lock, or the
     /// data is condemned.
     #[inline]
@@ -105,18 +163,45 @@ impl<T: ?Sized> Lock<T> {
         ))
     }
 
+    /// Starts a write if the lock is exclusive to this thread.
+    #[inline(always)]
+    pub fn write_at_once(&self) -> Option<WriteGuard<'_, T>> {
+        let writer = Reader::current();
+        if writer.holding.load(Relaxed) != NOTHING {
+            return None;
+        }
+        // The orderings are those of `announce`.
+        (writer.holding).store(address(&self.state) | WRITING, Release);
+        compiler_fence(SeqCst);
+        let guard = WriteGuard {
+            lock: self,
+            unlocked: None,
+            lease: Lease::of(writer),
+        };
+        (self.state.load(Acquire) == writer.exclusive_state).then_some(guard)
+    }
+
     /// Gives up after `patience` pauses for one other thread.
     ///
     /// # Panics
     /// If this thread already holds a lock.
     #[inline(always)]
-    pub fn write(&self, intent: Intent, patience: u32) -> Option<WriteGuard<'_, T>> {
+    pub fn write(
+        &self,
+        intent: Intent,
+        patience: impl FnOnce() -> u32,
+    ) -> Option<WriteGuard<'_, T>> {
+        if intent != Intent::Reset
+            && let Some(guard) = self.write_at_once()
+        {
+            return Some(guard);
+        }
         let lease = Lease::new();
-        let unlocked = lock(&self.state, &lease, intent, patience)?;
+        let unlocked = lock(&self.state, &self.streak, &lease, intent, patience())?;
         lease.reader.holding.store(BUSY, Release);
         Some(WriteGuard {
             lock: self,
-            unlocked,
+            unlocked: Some(unlocked),
             lease,
         })
     }
@@ -145,23 +230,35 @@ fn read_slowly(state: &AtomicU64, reader: &Reader) -> bool {
                 backoff.pause();
             }
             reader.holding.store(address(state), Release);
-        } else if seen & reader.group_bit() != 0 {
+        } else if seen & EXCLUSIVE != 0 {
+            reader.holding.store(NOTHING, Release);
+            end_exclusive(state, seen, reader);
+            reader.holding.store(address(state), Release);
+        } else if seen & group_bit(reader) != 0 {
             if state
-                .compare_exchange(seen, seen & !reader.group_bit(), AcqRel, Relaxed)
+                .compare_exchange(seen, seen & !group_bit(reader), AcqRel, Relaxed)
                 .is_ok()
             {
-                count_fenced_read(state, seen & !reader.group_bit(), reader);
+                count_fenced_read(state, seen & !group_bit(reader), reader);
                 return true;
             }
         } else {
             // Pairs with the fence in `wait_for_readers`.
             fence(SeqCst);
             let seen = state.load(Acquire);
-            if seen & (LOCKED | CONDEMNED | reader.group_bit()) == 0 {
+            if seen & (LOCKED | CONDEMNED | EXCLUSIVE | group_bit(reader)) == 0 {
                 count_fenced_read(state, seen, reader);
                 return true;
             }
         }
+    }
+}
+
+/// Waits for the owner's write alone. A read of the owner's goes on, so it stays present.
+fn end_exclusive(state: &AtomicU64, seen: u64, reader: &Reader) {
+    if (state.compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)).is_ok() {
+        let mode = wait_for_readers(state, seen, reader, 0, u32::MAX);
+        state.store(mode.unwrap_or(seen), Release);
     }
 }
 
@@ -183,9 +280,16 @@ fn count_fenced_read(state: &AtomicU64, seen: u64, reader: &Reader) {
 }
 
 /// Takes the lock and waits out its readers. Returns the state to unlock with.
-#[inline]
-fn lock(state: &AtomicU64, lease: &Lease, intent: Intent, patience: u32) -> Option<u64> {
+#[inline(never)]
+fn lock(
+    state: &AtomicU64,
+    streak: &Streak,
+    lease: &Lease,
+    intent: Intent,
+    patience: u32,
+) -> Option<u64> {
     lease.assert_holds_no_lock();
+    let writer = lease.reader;
     let mut seen = state.load(Relaxed) & !LOCKED;
     if state
         .compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)
@@ -205,12 +309,12 @@ fn lock(state: &AtomicU64, lease: &Lease, intent: Intent, patience: u32) -> Opti
         state.store(seen, Release);
         return None;
     }
-    let own = lease.reader.group_bit();
-    let alone = (seen | own) & ALL_ABSENT == ALL_ABSENT && Reader::count() <= GROUPS;
-    let mode = if alone {
+    let own = group_bit(writer);
+    let is_alone = (seen | own) & ALL_ABSENT == ALL_ABSENT;
+    let mode = if is_alone && Reader::count() <= GROUPS {
         seen
     } else {
-        let Some(mode) = wait_for_readers(state, seen, lease.reader, patience) else {
+        let Some(mode) = wait_for_readers(state, seen, writer, WRITING, patience) else {
             // Readers are still inside, so none may be marked absent.
             state.store(
                 seen | if intent == Intent::Required {
@@ -223,7 +327,10 @@ fn lock(state: &AtomicU64, lease: &Lease, intent: Intent, patience: u32) -> Opti
             return None;
         };
         mode
-    } & !CONDEMNED;
+    } & !(CONDEMNED | EXCLUSIVE);
+    if streak.extend(writer, is_alone) {
+        return Some(writer.exclusive_state);
+    }
     // Marking itself absent spares the next writer a look at this thread's record. Without fences
     // it would cost this thread's next read more than that.
     Some(if mode & FENCED == 0 {
@@ -250,9 +357,16 @@ fn lock_slowly(state: &AtomicU64, patience: u32) -> Option<u64> {
     None
 }
 
-/// Returns the state with `FENCED` and `QUIET` as they should be after this write.
+/// Waits for those who announce the lock: for a write, or for anything if `ignored` is `WRITING`.
+/// Returns the state with its mode as it should be afterwards.
 #[inline(never)]
-fn wait_for_readers(state: &AtomicU64, seen: u64, writer: &Reader, patience: u32) -> Option<u64> {
+fn wait_for_readers(
+    state: &AtomicU64,
+    seen: u64,
+    writer: &Reader,
+    ignored: usize,
+    patience: u32,
+) -> Option<u64> {
     let mut present = !seen & ALL_ABSENT;
     let mut met_a_reader = false;
     while present != 0 {
@@ -268,26 +382,26 @@ fn wait_for_readers(state: &AtomicU64, seen: u64, writer: &Reader, patience: u32
             }
             let (mut backoff, mut pauses) = (Backoff::default(), 0..patience);
             // Acquire pairs with the store that ends a read.
-            while reader.holding.load(Acquire) == address(state) {
+            while reader.holding.load(Acquire) | ignored == address(state) | WRITING {
                 pauses.next()?;
                 backoff.pause();
             }
         }
     }
     Some(if met_a_reader {
-        (seen | FENCED) & !QUIET
+        (seen | FENCED) & !(QUIET | EXCLUSIVE)
     } else {
-        seen
+        seen & !EXCLUSIVE
     })
 }
 
-pub struct ReadGuard<'a, T: ?Sized> {
+pub struct ReadGuard<'a, T> {
     lock: &'a Lock<T>,
     reader: &'static Reader,
     stays_on_thread: PhantomData<*const ()>,
 }
 
-impl<T: ?Sized> ReadGuard<'_, T> {
+impl<T> ReadGuard<'_, T> {
     /// See [`Lease::index`].
     #[inline]
     pub fn thread(&self) -> usize {
@@ -295,7 +409,7 @@ impl<T: ?Sized> ReadGuard<'_, T> {
     }
 }
 
-impl<T: ?Sized> Deref for ReadGuard<'_, T> {
+impl<T> Deref for ReadGuard<'_, T> {
     type Target = T;
 
     #[inline]
@@ -305,30 +419,31 @@ impl<T: ?Sized> Deref for ReadGuard<'_, T> {
     }
 }
 
-impl<T: ?Sized> Drop for ReadGuard<'_, T> {
-    #[inline]
+impl<T> Drop for ReadGuard<'_, T> {
+    #[inline(always)]
     fn drop(&mut self) {
         self.reader.holding.store(NOTHING, Release);
     }
 }
 
-pub struct WriteGuard<'a, T: ?Sized> {
+pub struct WriteGuard<'a, T> {
     lock: &'a Lock<T>,
-    unlocked: u64,
+    /// `None` if the lock is exclusive to this thread.
+    unlocked: Option<u64>,
     lease: Lease,
 }
 
-impl<T: ?Sized> Deref for WriteGuard<'_, T> {
+impl<T> Deref for WriteGuard<'_, T> {
     type Target = T;
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: `LOCKED` keeps everyone else out, and earlier readers have left.
+        // SAFETY: `LOCKED` or the announcement keeps everyone else out, and earlier readers have left.
         unsafe { &*self.lock.data.get() }
     }
 }
 
-impl<T: ?Sized> DerefMut for WriteGuard<'_, T> {
+impl<T> DerefMut for WriteGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as in `deref`, and the guard is borrowed uniquely.
@@ -336,10 +451,12 @@ impl<T: ?Sized> DerefMut for WriteGuard<'_, T> {
     }
 }
 
-impl<T: ?Sized> Drop for WriteGuard<'_, T> {
-    #[inline]
+impl<T> Drop for WriteGuard<'_, T> {
+    #[inline(always)]
     fn drop(&mut self) {
-        self.lock.state.store(self.unlocked, Release);
+        if let Some(unlocked) = self.unlocked {
+            self.lock.state.store(unlocked, Release);
+        }
         self.lease.reader.holding.store(NOTHING, Release);
     }
 }

@@ -17,11 +17,13 @@ mod os;
 mod paths;
 mod reader;
 mod shim;
+mod slab;
 mod type_map;
 
 pub(crate) use backoff::Backoff;
-pub(crate) use lock::{Intent, Lock, WriteGuard};
+pub(crate) use lock::{Intent, Lock, ReadGuard, WriteGuard};
 pub(crate) use os::{HAS_CLOCK, coarse_now, now};
 pub(crate) use paths::spell_paths_alike;
 pub(crate) use reader::Lease;
+pub(crate) use slab::{Filled, Head, Place, Slab, SlotMut, wrong_type};
 pub(crate) use type_map::{TypeKey, TypeMap};

@@ -43,6 +43,10 @@ mod shim {
 
     pub const READS_PER_CHECK: u32 = 2;
 
+    pub fn writes_before_exclusive() -> u16 {
+        3
+    }
+
     pub fn fence(order: Ordering) {
         if REMOVED.get() != Some(Guard::Fence) {
             loom::sync::atomic::fence(order);
@@ -88,7 +92,7 @@ mod reader {
 
     use loom::sync::atomic::AtomicUsize;
 
-    use super::lock::{CONDEMNED, FENCED, LOCKED};
+    use super::lock::{detour, exclusive_state};
     use super::{RECORDS_IN_USE, THREAD, THREADS};
     pub use crate::raw::reader::{BUSY, NOTHING};
 
@@ -97,6 +101,7 @@ mod reader {
     pub struct Reader {
         pub holding: AtomicUsize,
         pub detour: u64,
+        pub exclusive_state: u64,
         pub index: usize,
         pub fenced_reads: AtomicU32,
         pub interrupts: AtomicUsize,
@@ -105,7 +110,8 @@ mod reader {
     loom::lazy_static! {
         pub static ref RECORDS: [Reader; THREADS] = std::array::from_fn(|index| Reader {
             holding: AtomicUsize::new(NOTHING),
-            detour: LOCKED | FENCED | CONDEMNED | 1 << (index % GROUPS),
+            detour: detour(index),
+            exclusive_state: exclusive_state(index),
             index,
             fenced_reads: AtomicU32::new(0),
             interrupts: AtomicUsize::new(0),
@@ -115,10 +121,6 @@ mod reader {
     impl Reader {
         pub fn current() -> &'static Self {
             &RECORDS[THREAD.with(|index| index.get())]
-        }
-
-        pub fn group_bit(&self) -> u64 {
-            self.detour & !(LOCKED | FENCED | CONDEMNED)
         }
 
         pub fn count() -> usize {
@@ -136,9 +138,11 @@ mod reader {
 
     impl Lease {
         pub fn new() -> Self {
-            Self {
-                reader: Reader::current(),
-            }
+            Self::of(Reader::current())
+        }
+
+        pub fn of(reader: &'static Reader) -> Self {
+            Self { reader }
         }
 
         pub fn assert_holds_no_lock(&self) {
@@ -158,13 +162,13 @@ fn read(lock: &Guarded) {
 }
 
 fn write(lock: &Guarded) {
-    let guard = lock.write(Intent::Required, u32::MAX);
+    let guard = lock.write(Intent::Required, || u32::MAX);
     guard.expect("every reader leaves").with_mut(|_| ());
 }
 
-/// Thread 0 reads `earlier_reads` times: once marks it present, and four times drop the fences.
-/// Then it reads again, while each other thread does its part.
-fn check(earlier_reads: usize, others: &'static [Part], removed: Option<Guard>) {
+/// Thread 0 takes a step so many times, and then once more while each other thread does its part.
+/// One read marks it present, four drop the fences, and three writes make the lock exclusive.
+fn check((times, step): (usize, fn(&Guarded)), others: &'static [Part], removed: Option<Guard>) {
     REMOVED.set(removed);
     RECORDS_IN_USE.set(others.iter().map(|(index, _)| index + 1).max().unwrap_or(1));
     let mut model = loom::model::Builder::new();
@@ -172,7 +176,7 @@ fn check(earlier_reads: usize, others: &'static [Part], removed: Option<Guard>) 
     model.check(move || {
         let lock = Rc::new(Lock::new(UnsafeCell::new(())));
         reader::Reader::current();
-        (0..earlier_reads).for_each(|_| read(&lock));
+        (0..times).for_each(|_| step(&lock));
         let threads = others.iter().map(|&(index, part)| {
             let lock = lock.clone();
             loom::thread::spawn(move || {
@@ -181,7 +185,7 @@ fn check(earlier_reads: usize, others: &'static [Part], removed: Option<Guard>) 
             })
         });
         let threads: Vec<_> = threads.collect();
-        read(&lock);
+        step(&lock);
         threads
             .into_iter()
             .for_each(|thread| thread.join().unwrap());
@@ -192,14 +196,14 @@ fn check(earlier_reads: usize, others: &'static [Part], removed: Option<Guard>) 
 fn a_writer_excludes_a_reader_in_each_mode() {
     for earlier_reads in 0..=4 {
         check(
-            earlier_reads,
+            (earlier_reads, read),
             &[(1, |lock| {
                 [write, read, write].iter().for_each(|step| step(lock))
             })],
             None,
         );
         check(
-            earlier_reads,
+            (earlier_reads, read),
             &[(2, |lock| [read, write].iter().for_each(|step| step(lock)))],
             None,
         );
@@ -209,19 +213,35 @@ fn a_writer_excludes_a_reader_in_each_mode() {
 #[test]
 fn writers_exclude_each_other_and_a_second_reader() {
     for earlier_reads in [1, 4] {
-        check(earlier_reads, &[(1, write), (2, read)], None);
-        check(earlier_reads, &[(1, write), (2, write)], None);
+        check((earlier_reads, read), &[(1, write), (2, read)], None);
+        check((earlier_reads, read), &[(1, write), (2, write)], None);
     }
 }
 
 #[test]
 #[should_panic(expected = "Causality violation")]
 fn without_the_fences_the_model_fails() {
-    check(1, &[(1, write)], Some(Guard::Fence));
+    check((1, read), &[(1, write)], Some(Guard::Fence));
 }
 
 #[test]
 #[should_panic(expected = "Causality violation")]
 fn without_the_barrier_the_model_fails() {
-    check(4, &[(1, write)], Some(Guard::Barrier));
+    check((4, read), &[(1, write)], Some(Guard::Barrier));
+}
+
+#[test]
+fn another_thread_ends_an_exclusive_lock() {
+    let write_and_read: fn(&Guarded) = |lock| [write, read].iter().for_each(|step| step(lock));
+    for first in [(2, write as fn(&Guarded)), (3, write), (3, write_and_read)] {
+        const OTHERS: &[Part] = &[(1, read), (1, write), (2, read), (2, write)];
+        OTHERS.chunks(1).for_each(|other| check(first, other, None));
+    }
+    check((3, write), &[(1, read), (2, write)], None);
+}
+
+#[test]
+#[should_panic(expected = "Causality violation")]
+fn without_the_barrier_an_exclusive_write_is_missed() {
+    check((3, write), &[(1, read)], Some(Guard::Barrier));
 }

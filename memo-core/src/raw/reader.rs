@@ -6,11 +6,11 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
 
-use super::lock::{CONDEMNED, FENCED, LOCKED};
+use super::lock::{detour, exclusive_state};
 use crate::directory::Directory;
 
 /// Threads share the bits of a lock's state word: record `i` has bit `i % GROUPS`.
-pub const GROUPS: usize = 60;
+pub const GROUPS: usize = 59;
 
 /// In `Reader::holding`: no lock is held.
 pub const NOTHING: usize = 0;
@@ -19,10 +19,12 @@ pub const BUSY: usize = 1;
 
 #[repr(align(128))]
 pub struct Reader {
-    /// The address of the lock being read. Only the record's thread writes it.
+    /// The address of the lock that it holds. Only the record's thread writes it.
     pub holding: AtomicUsize,
-    /// The bits of a lock's state that send this reader down the slow path.
+    /// See [`detour`].
     pub detour: u64,
+    /// See [`exclusive_state`].
+    pub exclusive_state: u64,
     /// Small, and unique among live threads.
     pub index: usize,
     pub fenced_reads: AtomicU32,
@@ -33,7 +35,7 @@ static RECORDS: Directory<Reader> = Directory::new();
 static RECORD_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 /// Stands in until a thread has a record. It looks busy, so one test covers both cases.
-static NOBODY: Reader = Reader::new(0, BUSY);
+static NOBODY: Reader = Reader::new(usize::MAX, BUSY);
 
 thread_local! {
     // Has no destructor, so it stays usable inside those of other thread-locals.
@@ -45,7 +47,8 @@ impl Reader {
     const fn new(index: usize, holding: usize) -> Self {
         Self {
             holding: AtomicUsize::new(holding),
-            detour: LOCKED | FENCED | CONDEMNED | 1 << (index % GROUPS),
+            detour: detour(index),
+            exclusive_state: exclusive_state(index),
             index,
             fenced_reads: AtomicU32::new(0),
             leased: AtomicBool::new(false),
@@ -55,11 +58,6 @@ impl Reader {
     #[inline]
     pub fn current() -> &'static Self {
         CURRENT.get()
-    }
-
-    #[inline]
-    pub fn group_bit(&self) -> u64 {
-        self.detour & !(LOCKED | FENCED | CONDEMNED)
     }
 
     /// How many records have ever been in use at once.
@@ -93,12 +91,18 @@ impl Lease {
         if ptr::eq(reader, &NOBODY) {
             Self::acquire()
         } else {
-            Self::of(reader, false)
+            Self::of(reader)
         }
     }
 
+    /// For the record that this thread has.
     #[inline]
-    fn of(reader: &'static Reader, gives_back: bool) -> Self {
+    pub(super) fn of(reader: &'static Reader) -> Self {
+        Self::with_record(reader, false)
+    }
+
+    #[inline]
+    fn with_record(reader: &'static Reader, gives_back: bool) -> Self {
         Self {
             reader,
             gives_back,
@@ -121,14 +125,20 @@ impl Lease {
         fence(SeqCst);
         CURRENT.set(reader);
         // A thread that is already exiting has the record for this one lease.
-        let kept = UNTIL_EXIT.try_with(|slot| slot.set(Some(Self::of(reader, true))));
-        Self::of(reader, kept.is_err())
+        let kept = UNTIL_EXIT.try_with(|slot| slot.set(Some(Self::with_record(reader, true))));
+        Self::with_record(reader, kept.is_err())
     }
 
     /// An index that no other live thread has.
     #[inline]
     pub fn index(&self) -> usize {
         self.reader.index
+    }
+
+    /// The same without a lease. A thread that has no record gets a number that none has.
+    #[inline(always)]
+    pub fn current_index() -> usize {
+        Reader::current().index
     }
 
     /// Whether this thread holds a lock, which means that user code called back from under it.
@@ -141,7 +151,7 @@ impl Lease {
     pub fn assert_holds_no_lock(&self) {
         assert!(
             !self.holds_a_lock(),
-            "a cache was changed from inside a key's `Eq`, a value's `Clone`, `weigh` or a predicate"
+            "a cache was changed from inside a key's `Eq` or a value's `Clone`"
         );
     }
 }

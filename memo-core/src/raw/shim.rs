@@ -15,6 +15,11 @@ pub const READS_PER_CHECK: u32 = 4093;
 
 static READY: AtomicBool = AtomicBool::new(false);
 
+/// How many writes in a row first make a lock exclusive. Few programs are worth asking the kernel.
+pub fn writes_before_exclusive() -> u16 {
+    if READY.load(Relaxed) { 4 } else { 512 }
+}
+
 /// Makes every store that another thread has executed visible to this one.
 pub fn barrier() {
     if !os::barrier() {

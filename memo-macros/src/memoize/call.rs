@@ -150,11 +150,14 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
         }
     };
     let arguments = quote!(#query, &#outcome, #instance);
-    let manner = match (&plan.persist, function.is_async()) {
-        (Some(_), _) => None,
-        (None, true) => Some(quote!(#private::Manner::Wait)),
-        (None, false) => Some(quote!(#private::Manner::WaitOnThread)),
+    let recurses = plan.recurses && plan.persist.is_none() && !function.is_async();
+    let (go_on, manner) = match (&plan.persist, function.is_async()) {
+        _ if recurses => (quote!(start_nested), None),
+        (Some(_), _) => (quote!(start), None),
+        (None, true) => (quote!(start), Some(quote!(#private::Manner::Wait))),
+        (None, false) => (quote!(start), Some(quote!(#private::Manner::WaitOnThread))),
     };
+    let nesting = (plan.persist.is_none()).then(|| quote!(::<#recurses, _, _>));
     let begin = match purpose {
         Purpose::Refresh => {
             let others = other_threads(plan);
@@ -163,7 +166,7 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
         _ => quote! {
             match #private::try_hit(&#engine, #query, &#outcome) {
                 ::core::result::Result::Ok(#done) => return #done #pick_hit,
-                ::core::result::Result::Err(#miss) => #slow::start(#borrowed_engine, #miss, #arguments #manner),
+                ::core::result::Result::Err(#miss) => #slow::#go_on(#borrowed_engine, #miss, #arguments #manner),
             }
         },
     };
@@ -200,7 +203,7 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
                 #slow::Start::Done(#done) => #done #pick,
                 #slow::Start::Miss(ref mut #miss) => {
                     #before
-                    #slow::run(#miss, &#outcome, move || -> #output { #inside }) #pick
+                    #slow::run #nesting(#miss, &#outcome, move || -> #output { #inside }) #pick
                 }
             }
         };

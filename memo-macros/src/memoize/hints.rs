@@ -8,6 +8,8 @@ use crate::tokens::flatten;
 pub struct Hints {
     /// The names that the function passes on as they are, where it calls itself.
     passed_down: Vec<String>,
+    /// It names itself, and so is worth the code that makes nested calls quick.
+    pub recurses: bool,
     /// It calls itself in another task or thread, where the runtime cannot see the nesting.
     pub recurses_in_tasks: bool,
 }
@@ -21,7 +23,7 @@ impl Hints {
         };
         let words: Vec<_> = tokens.iter().filter_map(word).collect();
         let own_name = function.sig.ident.to_string();
-        let (mut passed_down, mut calls_itself) = (Vec::new(), false);
+        let (mut passed_down, mut calls_itself, mut recurses) = (Vec::new(), false, false);
         for at in (0..tokens.len()).filter(|&at| word(&tokens[at]).as_ref() == Some(&own_name)) {
             let is_method_call = at >= 2 && is_punct(&tokens[at - 1], '.');
             // `map.get(key)` in a function named `get` is no call to itself.
@@ -40,6 +42,7 @@ impl Hints {
             if is_in_path && !word(&tokens[at - 3]).is_some_and(is_own) {
                 continue;
             }
+            recurses = true;
             if let Some(arguments) = arguments_after(&tokens[at + 1..]) {
                 calls_itself = true;
                 passed_down.extend(bare_names(arguments));
@@ -47,6 +50,7 @@ impl Hints {
         }
         Self {
             passed_down,
+            recurses,
             recurses_in_tasks: calls_itself && words.iter().any(|word| word.starts_with("spawn")),
         }
     }

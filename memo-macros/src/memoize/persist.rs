@@ -92,9 +92,9 @@ impl Persist {
         marker: &TokenStream,
     ) -> TokenStream {
         let path = &self.path;
-        let [engine, query] = locals(["engine", "query"]);
-        let value = quote!(#path::value_of(#engine));
-        let serde = self.serde(plan, quote!(#path::key_of(#engine)), value.clone());
+        let [engine, query, outcome] = locals(["engine", "query", "outcome"]);
+        let value = quote!(#path::value_of(&#outcome));
+        let serde = self.serde(plan, quote!(#path::key_of(#query)), value.clone());
         let probe = quote!(#path::Probe::of(#value).equal().debug().serde());
         let probe = blamed_on(&plan.function.output, probe);
         let likeness = quote!(#path::comparable(#probe));

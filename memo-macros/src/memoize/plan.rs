@@ -25,6 +25,8 @@ pub struct Plan<'a> {
     pub arguments: Vec<Argument>,
     pub key: Key,
     pub storage: Storage,
+    /// See [`Hints::recurses`].
+    pub recurses: bool,
     pub persist: Option<Persist>,
     pub handle: Option<Ident>,
     pub runtime: TokenStream,
@@ -83,6 +85,7 @@ impl<'a> Plan<'a> {
             arguments,
             key,
             storage,
+            recurses: hints.recurses,
             persist,
             handle,
             runtime,

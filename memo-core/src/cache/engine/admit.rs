@@ -2,17 +2,17 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Engine;
 use super::removed::Removed;
 use super::shard::Shard;
-use super::{Core, Hash};
 use crate::cache::Cause;
 use crate::cache::expiry::Times;
 use crate::cache::policy::Worth;
+use crate::cache::table::Kind;
 use crate::raw::Backoff;
 
 /// What a new entry asks of the cache.
 pub(super) struct Admission {
-    pub hash: Hash,
     pub weight: u64,
     /// How long its run took, or zero if that was not timed.
     pub nanos: u64,
@@ -32,9 +32,8 @@ pub(super) struct Admission {
 
 impl Admission {
     #[inline]
-    pub fn new(hash: Hash, nanos: u64, is_computed: bool) -> Self {
+    pub fn new(nanos: u64, is_computed: bool) -> Self {
         Self {
-            hash,
             weight: 1,
             nanos,
             times: None,
@@ -59,6 +58,8 @@ impl Admission {
 pub(super) enum Fit {
     Bounded,
     Overflow,
+    /// In the slot of the value that it overwrites, whose room and standing it takes.
+    InPlace(u32),
     Nowhere,
 }
 
@@ -70,33 +71,45 @@ pub(super) enum Elsewhere {
     Larger(u32),
 }
 
-impl Core {
+impl Engine {
     /// Removes the key's older entry, and finds a fit for the new one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn make_room(
         &self,
         shard: &mut Shard,
+        hash: u32,
         older: Option<u32>,
+        may_overwrite: bool,
         admission: &Admission,
         removed: &mut Removed<'_>,
     ) -> Result<Fit, Elsewhere> {
-        if let Some(slot) = older {
-            removed.supersede(shard, slot, Cause::Replaced);
-        }
         let is_dead =
             |times: &Times| Some(times.dead_at(&self.settings.lifetimes)) <= admission.now;
-        if admission.is_refused
+        let is_refused = admission.is_refused
             || (admission.is_computed && self.is_paused())
-            || admission.times.as_ref().is_some_and(is_dead)
-        {
+            || admission.times.as_ref().is_some_and(is_dead);
+        if let Some(slot) = older {
+            if may_overwrite
+                && !is_refused
+                && shard.table.kind(slot) == Kind::Value
+                && shard.weight(slot) == admission.weight
+            {
+                removed.take_contents(shard, slot, self.cause(shard, slot, Cause::Replaced));
+                shard.table.clear_times(slot);
+                return Ok(Fit::InPlace(slot));
+            }
+            removed.supersede(shard, slot, Cause::Replaced);
+        }
+        if is_refused {
             return Ok(Fit::Nowhere);
         }
-        if self.admit_overflow(shard, admission, removed) {
+        if self.admit_overflow(shard, hash, admission, removed) {
             return Ok(Fit::Overflow);
         }
         self.make_room_under_bound(shard, admission, removed)
     }
 
+    #[inline(always)]
     fn make_room_under_bound(
         &self,
         shard: &mut Shard,
@@ -135,40 +148,30 @@ impl Core {
     }
 
     /// Records an entry that has been put where room was made for it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record_entry(
         &self,
         shard: &mut Shard,
         slot: u32,
+        hash: u32,
         fit: Fit,
         admission: &mut Admission,
         removed: &mut Removed<'_>,
     ) {
         match fit {
             Fit::Overflow => shard.set_weight(slot, admission.heap + 1),
-            _ => Self::record_bounded(shard, slot, admission, removed),
+            Fit::InPlace(_) => shard.order.hit(slot),
+            _ => {
+                let worth = Worth::new(admission.nanos, admission.weight);
+                shard.add_to_order(slot, hash, worth, admission.hits.is_some());
+                shard.set_weight(slot, admission.weight);
+                (removed.held.entries, removed.held.weight) = (0, 0);
+            }
         }
         if let Some(times) = admission.times.take() {
             shard.table.set_times(slot, times, &self.settings.lifetimes);
             self.note_quiet_until(shard);
         }
-    }
-
-    fn record_bounded(
-        shard: &mut Shard,
-        slot: u32,
-        admission: &Admission,
-        removed: &mut Removed<'_>,
-    ) {
-        let worth = Worth::new(admission.nanos, admission.weight);
-        shard.add_to_order(
-            slot,
-            admission.hash.in_shard(),
-            worth,
-            admission.hits.is_some(),
-        );
-        shard.set_weight(slot, admission.weight);
-        (removed.held.entries, removed.held.weight) = (0, 0);
     }
 }
 
@@ -186,10 +189,10 @@ impl Removed<'_> {
             Elsewhere::Larger(len) if self.evict_from_larger(len) => {}
             Elsewhere::Larger(1..) => admission.may_evict_here = true,
             // Where the room is behind a stuck lock, the entry is not kept.
-            Elsewhere::Larger(0) if self.core.is_stuck() => admission.is_refused = true,
+            Elsewhere::Larger(0) if self.engine.is_stuck() => admission.is_refused = true,
             Elsewhere::Larger(0) => {
                 // Other callers hold all the room, and may be waiting for what this one holds.
-                self.core.release(&mut self.held);
+                self.engine.release(&mut self.held);
                 admission.backoff.pause();
             }
         }
@@ -197,11 +200,11 @@ impl Removed<'_> {
 
     /// Evicts one entry from a shard that has more than `len`, if there is one.
     pub fn evict_from_larger(&mut self, len: u32) -> bool {
-        let (engine, core) = (self.engine, self.core);
-        let first = core.next_donor.fetch_add(1, Relaxed) as usize;
-        (0..core.shard_count())
-            .filter_map(|step| engine.used_shard(first.wrapping_add(step) & core.shard_mask))
-            .filter_map(|lock| core.write(lock))
+        let engine = self.engine;
+        let first = engine.next_donor.fetch_add(1, Relaxed) as usize;
+        (0..engine.shard_count())
+            .filter_map(|step| engine.shards[first.wrapping_add(step) & engine.shard_mask].get())
+            .filter_map(|lock| engine.write(lock))
             .find(|shard| shard.len > len)
             .map(|mut shard| self.evict(&mut shard, false))
             .is_some()

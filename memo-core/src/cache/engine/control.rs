@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use super::lookup::Purpose;
-use super::removed::{Held, Removed, notify_all};
+use super::removed::{Held, Removed};
 use super::shard::Shard;
-use super::{AnyEngine, Core, Engine, Hash, MAX_CAPACITY};
+use super::{Engine, Hash, MAX_CAPACITY};
 use crate::cache::Cause;
+use crate::cache::erased::cast;
 use crate::cache::load::stack;
-use crate::cache::table::{AnySlots, Found, Kind, Slot};
-use crate::key::query::Lookup;
+use crate::cache::table::{Found, Kind, Table};
 use crate::raw::{self, Backoff, Lease, Lock};
 
 /// `invalidate_if` lets go of a shard's lock after this many slots.
@@ -43,12 +43,6 @@ pub(crate) enum Change<'a, 'b> {
 
 pub(crate) type SharedControl = dyn Control + Send + Sync;
 
-impl<K: 'static, V: 'static> Control for Engine<K, V> {
-    fn apply(&self, change: Change<'_, '_>) -> usize {
-        self.erased().apply(change)
-    }
-}
-
 /// While an invalidation goes from shard to shard, or from cache to cache, a run may read what has
 /// yet to be removed. So no run's result is stored during the pause, nor that of one it overlaps.
 pub(crate) struct Paused<'a, C: Control + ?Sized>(&'a C);
@@ -67,7 +61,7 @@ impl<C: Control + ?Sized> Drop for Paused<'_, C> {
     }
 }
 
-impl Control for dyn AnyEngine + '_ {
+impl Control for Engine {
     fn apply(&self, change: Change<'_, '_>) -> usize {
         match change {
             Change::PurgeExpired => return self.purge_expired(),
@@ -77,14 +71,14 @@ impl Control for dyn AnyEngine + '_ {
             Change::InvalidateHash(hash) => return self.invalidate_hash(hash),
             Change::ShrinkOverflow(bytes) => self.shrink_overflow(bytes),
             Change::Pause => {
-                self.core().pauses.fetch_add(1, Relaxed);
+                self.pauses.fetch_add(1, Relaxed);
                 // Unused shards are skipped, so what the caller has changed must be visible before that.
                 fence(SeqCst);
             }
             Change::Resume => {
-                let mut removed = self.removed();
+                let mut removed = Removed::new(self);
                 self.cancel_loads(&self.loads(), &mut removed);
-                self.core().pauses.fetch_sub(1, Relaxed);
+                self.pauses.fetch_sub(1, Relaxed);
             }
         }
         0
@@ -92,12 +86,12 @@ impl Control for dyn AnyEngine + '_ {
 }
 
 /// Keeps entries in their slots.
-struct Walk<'a>(&'a Core);
+struct Walk<'a>(&'a Engine);
 
 impl<'a> Walk<'a> {
-    fn new(core: &'a Core) -> Self {
-        core.walks.fetch_add(1, Relaxed);
-        Self(core)
+    fn new(engine: &'a Engine) -> Self {
+        engine.walks.fetch_add(1, Relaxed);
+        Self(engine)
     }
 }
 
@@ -107,71 +101,66 @@ impl Drop for Walk<'_> {
     }
 }
 
-/// A running load: its shard, its slot and what that holds.
-type Load<'a> = (&'a Lock<Shard>, u32, (u32, Kind));
+/// A running load: its shard, its slot and its id.
+type Load<'a> = (&'a Lock<Shard>, u32, u32);
 
-impl dyn AnyEngine + '_ {
+impl Engine {
     pub(crate) fn clear(&self) {
         let paused = Paused::new(self);
         let shards = self
             .used_shards()
             .filter_map(|lock| self.write_or_condemn(lock));
-        let emptied: Vec<_> = shards
-            .map(|mut shard| self.core().empty(&mut shard))
-            .collect();
+        let emptied: Vec<_> = shards.map(|mut shard| self.empty(&mut shard)).collect();
         drop(paused);
         self.dispose(emptied, Cause::Cleared);
-        self.core().meter.free_tallies();
+        self.meter.free_tallies();
     }
 
     /// Reports and drops the slots of emptied shards, with no lock held.
-    pub(super) fn dispose(
-        &self,
-        emptied: impl IntoIterator<Item = Box<dyn AnySlots>>,
-        cause: Cause,
-    ) {
-        self.core().meter.count(|_| ());
-        for mut slots in emptied.into_iter().filter(|_| self.core().has_listener) {
-            notify_all(self, &mut *slots, &|_| cause);
-        }
+    pub(super) fn dispose(&self, emptied: impl IntoIterator<Item = Table>, cause: Cause) {
+        self.meter.count(|_| ());
+        // Waiters go first, since a listener may be slow.
+        let slots: Vec<_> = emptied.into_iter().map(Table::into_slots).collect();
+        slots.iter().for_each(|slots| self.notify(slots, cause));
     }
 
     pub(crate) fn set_capacity(&self, capacity: usize) {
-        let core = self.core();
-        let entries = &core.meter.room.entries;
+        let entries = &self.meter.room.entries;
         entries.set_limit((capacity as u64).min(MAX_CAPACITY));
-        core.overflows.store(false, Relaxed);
+        self.overflows.store(false, Relaxed);
         // This takes each lock, so insertions that read the old limit have ended after it.
         for lock in self.used_shards() {
-            let mut removed = self.removed();
+            let mut removed = Removed::new(self);
             if let Some(mut shard) = self.write_or_condemn(lock) {
-                core.end_overflow(&mut shard, &mut removed);
+                self.end_overflow(&mut shard, &mut removed);
             }
         }
         self.purge_expired();
         let mut backoff = Backoff::default();
-        while entries.used() > entries.limit() && !core.is_stuck() {
-            let share = entries.limit() / core.shard_count() as u64;
+        while entries.used() > entries.limit() && !self.is_stuck() {
+            let share = entries.limit() / self.shard_count() as u64;
             // With nothing to evict, the excess is room that other callers are about to give back.
-            if !self.removed().evict_from_larger(share as u32) {
+            if !Removed::new(self).evict_from_larger(share as u32) {
                 backoff.pause();
             }
         }
-        let shards = self.used_shards().filter_map(|lock| core.write(lock));
-        shards.for_each(|mut shard| core.compact(&mut shard, 4));
+        let shards = self.used_shards().filter_map(|lock| self.write(lock));
+        shards.for_each(|mut shard| self.compact(&mut shard, 4));
     }
 
     fn shrink_overflow(&self, bytes: u64) {
-        let core = self.core();
         for lock in self.used_shards() {
             loop {
-                let mut removed = self.removed();
-                let Some(mut shard) = core.write(lock) else {
+                let mut removed = Removed::new(self);
+                let Some(mut shard) = self.write(lock) else {
                     break;
                 };
-                if core.shrink_overflow(&mut shard, bytes / core.shard_count() as u64, &mut removed)
-                {
-                    core.compact(&mut shard, 1);
+                if self.evict_overflow_to(
+                    &mut shard,
+                    bytes / self.shard_count() as u64,
+                    &mut removed,
+                ) {
+                    self.compact(&mut shard, 1);
                     break;
                 }
             }
@@ -180,8 +169,8 @@ impl dyn AnyEngine + '_ {
 
     fn invalidate_hash(&self, hash: Hash) -> usize {
         let mut count = 0;
-        let mut removed = self.removed();
-        let Some(mut shard) = self.write_or_condemn(self.shard(self.core().shard_of(hash))) else {
+        let mut removed = Removed::new(self);
+        let Some(mut shard) = self.write_or_condemn(self.shard(self.shard_of(hash))) else {
             return 0;
         };
         loop {
@@ -201,20 +190,19 @@ impl dyn AnyEngine + '_ {
             let Some(shard) = self.write_or_condemn(lock) else {
                 continue;
             };
-            let slots = (0..shard.table.slots.count()).rev();
-            let all = slots.map(|slot| (lock, slot, shard.table.slots.head(slot)));
-            let running = all.filter(|(_, _, (_, kind))| matches!(kind, Kind::Load(_)));
+            let slots = (0..shard.table.slots.len()).rev();
+            let running = slots.filter_map(|slot| Some((lock, slot, shard.table.load_id(slot)?)));
             loads.extend(running.take(shard.loads as usize));
         }
         loads
     }
 
     fn cancel_loads(&self, loads: &[Load<'_>], removed: &mut Removed<'_>) {
-        for &(lock, slot, head) in loads {
+        for &(lock, slot, id) in loads {
             let Some(mut shard) = self.write_or_condemn(lock) else {
                 continue;
             };
-            if shard.table.slots.head(slot) == head {
+            if shard.table.load_id(slot) == Some(id) {
                 removed.remove(&mut shard, slot, Cause::Invalidated);
             }
         }
@@ -226,23 +214,23 @@ impl dyn AnyEngine + '_ {
         let mut loads = self.loads();
         let may_wait = raw::HAS_CLOCK && !stack::may_hold_up_loads();
         let (deadline, mut backoff) = (raw::now() + LOAD_PATIENCE, Backoff::default());
-        while let Some(&(lock, slot, head)) = loads.last()
+        while let Some(&(lock, slot, id)) = loads.last()
             && may_wait
             && raw::now() < deadline
         {
             let is_running =
-                (lock.read()).is_some_and(|shard| shard.table.slots.head(slot) == head);
+                (lock.read()).is_some_and(|shard| shard.table.load_id(slot) == Some(id));
             match is_running {
                 true => backoff.pause(),
                 false => _ = loads.pop(),
             }
         }
-        self.cancel_loads(&loads, &mut self.removed());
+        self.cancel_loads(&loads, &mut Removed::new(self));
     }
 
     /// The predicate gets copies, with no lock held, so it may use any cache.
     pub(crate) fn invalidate_if(&self, predicate: &mut Predicate<'_>) -> usize {
-        let (_walk, lease) = (Walk::new(self.core()), Lease::new());
+        let (_walk, lease) = (Walk::new(self), Lease::new());
         lease.assert_holds_no_lock();
         // As for a pause, what the caller has changed must be visible before shards are skipped.
         fence(SeqCst);
@@ -275,14 +263,22 @@ impl dyn AnyEngine + '_ {
     ) -> usize {
         let mut count = 0;
         for lock in self.used_shards() {
-            let slots = lock.read().map_or(0, |shard| shard.table.slots.count());
+            let slots = lock.read().map_or(0, |shard| shard.table.slots.len());
             for first in (0..slots).step_by(BATCH as usize) {
                 let Some(shard) = lock.read() else { break };
-                let entry = |slot| match shard.table.slots.head(slot) {
-                    (_, Kind::Vacant | Kind::Load(_)) => None,
-                    head => Some((slot, head, self.copy(shard.table.slots.get(slot)))),
+                let slots = &shard.table.slots;
+                let entry = |slot| {
+                    let kind = shard.table.kind(slot);
+                    let copy = self
+                        .copiers
+                        .get()
+                        .zip(slots.key(slot))
+                        .zip(slots.value(slot));
+                    let copy = copy.map(|((copy, key), value)| [copy[0](key), copy[1](value)]);
+                    (kind.is_value() || kind == Kind::Error)
+                        .then(|| (slot, shard.table.hash(slot), copy))
                 };
-                let mut batch: Vec<_> = (first..first.saturating_add(BATCH))
+                let mut batch: Vec<_> = (first..slots.len().min(first.saturating_add(BATCH)))
                     .filter_map(entry)
                     .collect();
                 drop(shard);
@@ -295,14 +291,14 @@ impl dyn AnyEngine + '_ {
                     continue;
                 }
                 before_removal();
-                let mut removed = self.removed();
+                let mut removed = Removed::new(self);
                 let Some(mut shard) = self.write_or_condemn(lock) else {
                     continue;
                 };
-                for &(slot, (hash, _), _) in &batch {
-                    if let (now, Kind::Value | Kind::Overflow | Kind::Error) =
-                        shard.table.slots.head(slot)
-                        && now == hash
+                for &(slot, hash, _) in &batch {
+                    if slot < shard.table.slots.len()
+                        && let Kind::Value | Kind::Overflow | Kind::Error = shard.table.kind(slot)
+                        && shard.table.hash(slot) == hash
                     {
                         count +=
                             usize::from(removed.supersede(&mut shard, slot, Cause::Invalidated));
@@ -314,11 +310,10 @@ impl dyn AnyEngine + '_ {
     }
 }
 
-impl Core {
-    pub(super) fn empty(&self, shard: &mut Shard) -> Box<dyn AnySlots> {
+impl Engine {
+    pub(super) fn empty(&self, shard: &mut Shard) -> Table {
         self.meter.room.overflow.set_len(shard.number, 0);
         self.meter.room.overflow.release(shard.overflow.charged());
-        shard.changes = shard.changes.wrapping_add(1);
         let entries = shard.len.into();
         let (slots, weight) = shard.take_all(self.settings.policy);
         self.release(&mut Held { entries, weight });
@@ -327,8 +322,7 @@ impl Core {
 
     /// Compacts a shard that has more than this many slots for each one in use.
     fn compact(&self, shard: &mut Shard, slots_per_entry: u32) {
-        let is_sparse =
-            shard.table.slots.count() > shard.table.len().saturating_mul(slots_per_entry);
+        let is_sparse = shard.table.slots.len() > shard.table.len().saturating_mul(slots_per_entry);
         if is_sparse && shard.loads == 0 && self.walks.load(Relaxed) == 0 {
             shard.compact(self.settings.policy, &self.settings.lifetimes);
         }
@@ -345,44 +339,42 @@ impl Removed<'_> {
     }
 }
 
-impl<K: 'static, V: 'static> Engine<K, V> {
+impl Engine {
     /// Says whether the key had a value.
-    pub(crate) fn invalidate(&self, query: &impl Lookup<Stored = K>) -> bool {
-        let hash = self.core.hash(query);
-        let mut spare = Slot::<K, V>::Vacant;
-        let mut removed = Removed::new(self, &self.core, Some(&mut spare));
+    pub(super) fn invalidate_key(&self, hash: Hash, matches: &dyn Fn(&dyn Any) -> bool) -> bool {
+        let mut removed = Removed::new(self);
         // Even a shard that looks unused: only its lock orders this with a run that is starting.
-        let lock = self.typed_shard(self.core.shard_of(hash));
-        let Some(mut shard) = self.erased().write_or_condemn(lock) else {
+        let Some(mut shard) = self.write_or_condemn(self.shard(self.shard_of(hash))) else {
             return false;
         };
-        let found = shard.find(hash, &|key| query.matches(key));
-        removed.invalidate(&mut *shard, found)
+        let found = shard.table.find(hash.in_shard(), matches);
+        removed.invalidate(&mut shard, found)
     }
-}
 
-impl<K: Clone + 'static, V: Clone + 'static> Engine<K, V> {
     /// Copies of the live entries, a shard at a time.
-    pub(crate) fn entries(&self) -> impl Iterator<Item = (K, V)> {
-        self.shards
-            .iter()
-            .filter_map(|lock| lock.get())
-            .flat_map(|lock| {
-                let _lease = Lease::new();
-                let mut entries = Vec::new();
-                if let Some(shard) = lock.read() {
-                    for (number, slot) in (0..).zip(&shard.table.slots) {
-                        if let Slot::Value { key, value, .. } = slot
-                            && self
-                                .core
-                                .status_of(&*shard, number, false, Purpose::Peek)
-                                .is_some()
-                        {
-                            entries.push((key.clone(), value.clone()));
-                        }
-                    }
-                }
-                entries
-            })
+    pub(crate) fn entries<K: Clone + 'static, V: Clone + 'static>(
+        &self,
+    ) -> impl Iterator<Item = (K, V)> {
+        self.used_shards().flat_map(|lock| {
+            let mut entries = Vec::new();
+            self.visit(lock, &mut |key, value| {
+                entries.push((cast::<K>(key).clone(), cast::<V>(value).clone()));
+            });
+            entries
+        })
+    }
+
+    fn visit(&self, lock: &Lock<Shard>, visit: &mut dyn FnMut(&dyn Any, &dyn Any)) {
+        let _lease = Lease::new();
+        let Some(shard) = lock.read() else { return };
+        let slots = &shard.table.slots;
+        for slot in 0..slots.len() {
+            let (entry, load) = (Some(slot), None);
+            if let (Some(key), Some(value)) = (slots.key(slot), slots.value(slot))
+                && (self.status_of(&shard, Found { entry, load }, Purpose::Peek)).is_some()
+            {
+                visit(key, value);
+            }
+        }
     }
 }

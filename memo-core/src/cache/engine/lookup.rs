@@ -1,25 +1,27 @@
 //! The two lookups. Neither allocates, or writes to memory that another thread uses.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
-use std::any::TypeId;
+use std::any::{Any, TypeId};
+use std::mem::needs_drop;
 
-use super::shard::{Shard, TypedShard};
-use super::{AnyEngine, Core, Engine, Hash};
+use super::shard::Shard;
+use super::{Engine, Hash};
+use crate::cache::erased::Receiver;
 use crate::cache::expiry::{Age, Times};
 use crate::cache::meter::Tally;
-use crate::cache::outcome::{Answer, Status};
-use crate::cache::table::{Found, Mark, Slot};
+use crate::cache::outcome::{SharedError, Status};
+use crate::cache::table::{Found, Kind, Mark};
 use crate::cache::telemetry::{Telemetry, event};
 use crate::hint::cold_path;
 use crate::key::query::Lookup;
-use crate::raw::Lease;
+use crate::raw::{Head, Lease, ReadGuard};
 
 /// What a fast lookup that found nothing passes on.
 #[derive(Clone, Copy)]
 pub struct NoHit {
     pub(super) hash: Hash,
-    /// If the key surely had no slot: its shard's count of changes.
-    pub(super) absence: Option<u32>,
+    /// The key surely had no slot.
+    pub(super) is_absent: bool,
 }
 
 /// Why an entry is looked up, which decides how old it may be.
@@ -34,156 +36,70 @@ pub(super) enum Purpose {
     Fallback,
 }
 
-impl<K: 'static, V: Clone + 'static> Engine<K, V> {
-    /// The fast lookup, in straight-line code. It tries one slot, and finds nearly all hits.
+/// An answer from the cache. Unless it is an error, a [`Receiver`] has its value.
+pub(super) type Answered = Option<(Status, Option<SharedError>)>;
+
+impl Engine {
+    /// The fast lookup, in straight-line code. It tries one slot, and finds nearly all hits. Unless
+    /// `IS_USE`, it leaves no trace.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn try_hit(&self, query: &impl Lookup<Stored = K>) -> Result<V, NoHit> {
-        let hash = self.core.hash(query);
-        let mut absence = None;
-        if let Some(lock) = self.shards[self.core.shard_of(hash)].get()
-            && let Some(shard) = lock.read_at_once()
+    pub(crate) fn try_hit<const IS_USE: bool, Q: Lookup, V: Clone + 'static>(
+        &self,
+        query: &Q,
+    ) -> Result<V, NoHit> {
+        let (hash, mut is_absent) = (self.hash(query), false);
+        let has_one_key = size_of::<Q::Stored>() == 0;
+        if let Some((guard, slot)) = self.guess(hash, has_one_key, &mut is_absent)
+            && let Some((head, key, value)) = guard.table.slots.entry::<Q::Stored, V>(slot)
+            // A key that owns memory may be slow to compare.
+            && (!needs_drop::<Q::Stored>() || head.hash == hash.in_shard())
+            && query.matches(key)
         {
-            if let Some((
-                slot,
-                Slot::Value {
-                    mark, hash: its_hash, key, value, ..
-                },
-            )) = shard.table.guess(hash.in_shard())
-                // A key that owns memory may be slow to compare.
-                && (!std::mem::needs_drop::<K>() || *its_hash == hash.in_shard())
-                && query.matches(key)
-                && let Some(tally) = self.core.meter.existing_tally(shard.thread())
-                && (mark.is_clear() || self.core.check_hit(&*shard, slot, mark))
-            {
-                let value = value.clone();
-                drop(shard);
-                let hits = tally.hits.add(1);
-                if Core::has_chores(hits) {
-                    cold_path();
-                    self.erased().do_chores(tally, hits);
+            if !IS_USE {
+                if !Mark::of(head).has(Mark::CHECKED) {
+                    return Ok(value.clone());
                 }
-                event!(trace, self.core.meter.telemetry, "hit");
+            } else if let Some(tally) = self.admit_hit(&guard, slot, head) {
+                let value = value.clone();
+                drop(guard);
+                self.count_fast_hit(tally);
                 return Ok(value);
             }
-            absence = Shard::absence(&*shard, hash.in_shard());
         }
-        Err(NoHit { hash, absence })
+        Err(NoHit { hash, is_absent })
     }
 
-    /// The full lookup. From under a lock it finds nothing. An error is as [`NoHit::absence`].
-    #[inline(never)]
-    pub(super) fn lookup(
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn guess(
         &self,
         hash: Hash,
-        matches: &dyn Fn(&K) -> bool,
-        purpose: Purpose,
-    ) -> Result<(Answer<V>, Status), Option<u32>> {
-        let _lease = Lease::new();
-        let Some(lock) = self.shards[self.core.shard_of(hash)].get() else {
-            return Err(None);
+        has_one_key: bool,
+        is_absent: &mut bool,
+    ) -> Option<(ReadGuard<'_, Shard>, u32)> {
+        let shard = self.shards[self.shard_of(hash)].get()?.read_at_once()?;
+        // A key type with one value needs no index.
+        let slot = match has_one_key {
+            true => 0,
+            false => shard.table.guess(hash.in_shard(), is_absent)?,
         };
-        let Some(shard) = lock.read() else {
-            return Err(None);
-        };
-        let found = shard.find(hash, matches);
-        let (Some(slot), Some(status)) = (found.entry, self.status_of(&shard, found, purpose))
-        else {
-            return Err((found.entry.is_none() && found.load.is_none()).then_some(shard.changes));
-        };
-        let answer = match shard.table.slot(slot) {
-            Slot::Value { value, .. } => Answer::Value(value.clone()),
-            Slot::Error { error, .. } => Answer::Error(error.clone()),
-            _ => return Err(None),
-        };
-        self.core.record_use(&*shard, slot, purpose);
-        drop(shard);
-        if let Purpose::Call(_) | Purpose::Get = purpose {
-            self.erased().count_hit();
-        }
-        Ok((answer, status))
+        Some((shard, slot))
     }
 
-    /// `None` unless the key's entry serves the purpose.
-    pub(super) fn status_of(
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn admit_hit(
         &self,
-        shard: &TypedShard<K, V>,
-        found: Found,
-        purpose: Purpose,
-    ) -> Option<Status> {
-        let slot = found.entry?;
-        match (shard.table.slot(slot), purpose) {
-            (Slot::Value { .. }, _) => {
-                self.core
-                    .status_of(shard, slot, found.load.is_some(), purpose)
-            }
-            (Slot::Error { error, .. }, Purpose::Call(error_type))
-                if error.is(error_type) && self.core.age(shard, slot) == Age::Fresh =>
-            {
-                Some(Status::Hit)
-            }
-            _ => None,
-        }
-    }
-
-    pub(super) fn value(
-        &self,
-        hash: Hash,
-        matches: &dyn Fn(&K) -> bool,
-        purpose: Purpose,
-    ) -> Option<V> {
-        match self.lookup(hash, matches, purpose) {
-            Ok((Answer::Value(value), _)) => Some(value),
-            _ => None,
-        }
-    }
-
-    /// A value that has not expired, counted as a hit or a miss.
-    #[inline(always)]
-    pub(crate) fn get(&self, query: &impl Lookup<Stored = K>) -> Option<V> {
-        let value = match self.try_hit(query) {
-            Ok(value) => return Some(value),
-            Err(NoHit {
-                absence: Some(_), ..
-            }) => None,
-            Err(NoHit { hash, .. }) => self.value(hash, &|key| query.matches(key), Purpose::Get),
-        };
-        if value.is_none() {
-            self.erased().count_empty_get();
-        }
-        value
-    }
-
-    /// A value that has not expired. Looking does not count as a use.
-    pub(crate) fn peek(&self, query: &impl Lookup<Stored = K>) -> Option<V> {
-        self.value(
-            self.core.hash(query),
-            &|key| query.matches(key),
-            Purpose::Peek,
-        )
-    }
-}
-
-impl<K: 'static, V: 'static> TypedShard<K, V> {
-    #[inline]
-    pub fn find(&self, hash: Hash, matches: &dyn Fn(&K) -> bool) -> Found {
-        let matches = |slot| match self.table.slot(slot).key() {
-            Some(key) => matches(key),
-            None => false,
-        };
-        (self as &Shard).table.find(hash.in_shard(), &matches)
-    }
-}
-
-impl Core {
-    /// Whether a thread's hit with this number has more to do than be counted.
-    #[inline(always)]
-    fn has_chores(hits: u64) -> bool {
-        hits.is_multiple_of(32) || Telemetry::publishes_hit(hits)
+        shard: &ReadGuard<'_, Shard>,
+        slot: u32,
+        head: &Head<Kind>,
+    ) -> Option<&Tally> {
+        let (tally, mark) = (self.meter.existing_tally(shard.thread())?, Mark::of(head));
+        (!mark.has(Mark::UNUSED | Mark::CHECKED) || self.check_hit(shard, slot, mark))
+            .then_some(tally)
     }
 
     /// Records a hit, and says whether the value is fresh.
     #[inline(never)]
-    fn check_hit(&self, shard: &Shard, slot: u32, mark: &Mark) -> bool {
+    fn check_hit(&self, shard: &Shard, slot: u32, mark: Mark<'_>) -> bool {
         if !mark.hit() {
             return true;
         }
@@ -195,29 +111,85 @@ impl Core {
         is_fresh
     }
 
-    pub(super) fn age(&self, shard: &Shard, slot: u32) -> Age {
-        let age = |times: &Times| times.age(self.clock.now(), &self.settings.lifetimes);
-        shard.table.times(slot).map_or(Age::Fresh, age)
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn count_fast_hit(&self, tally: &Tally) {
+        let hits = tally.hits.add(1);
+        if hits.is_multiple_of(32) || Telemetry::publishes_hit(hits) {
+            cold_path();
+            self.do_chores(tally, hits);
+        }
+        event!(trace, self.meter.telemetry, "hit");
     }
 
-    /// For a slot that holds a value.
+    #[inline(never)]
+    fn do_chores(&self, tally: &Tally, hits: u64) {
+        if Telemetry::publishes_hit(hits) {
+            self.meter.publish(tally);
+        }
+        if self.is_sweep_due(hits) {
+            self.sweep();
+        }
+    }
+
+    /// The full lookup. From under a lock it finds nothing.
+    pub(super) fn lookup(
+        &self,
+        hash: Hash,
+        matches: &dyn Fn(&dyn Any) -> bool,
+        purpose: Purpose,
+        receiver: &mut dyn Receiver,
+    ) -> Answered {
+        let _lease = Lease::new();
+        let shard = self.shards[self.shard_of(hash)].get()?.read()?;
+        let found = shard.table.find(hash.in_shard(), matches);
+        let (slot, status) = (found.entry?, self.status_of(&shard, found, purpose)?);
+        let mut error = None;
+        match shard.table.slots.value(slot) {
+            Some(value) => receiver.receive(value),
+            None => error = shard.table.error(slot).cloned(),
+        }
+        self.record_use(&shard, slot, purpose);
+        drop(shard);
+        if let Purpose::Call(_) | Purpose::Get = purpose {
+            let hits = self.meter.count_hit();
+            event!(trace, self.meter.telemetry, "hit");
+            if self.is_sweep_due(hits) {
+                self.sweep();
+            }
+        }
+        Some((status, error))
+    }
+
+    /// `None` unless the key's entry serves the purpose.
     pub(super) fn status_of(
         &self,
         shard: &Shard,
-        slot: u32,
-        is_loading: bool,
+        found: Found,
         purpose: Purpose,
     ) -> Option<Status> {
+        let slot = found.entry?;
+        let age = self.age(shard, slot);
+        if shard.table.kind(slot) == Kind::Error {
+            let is_accepted = |error: &SharedError| matches!(purpose, Purpose::Call(of_type) if error.is(of_type));
+            let is_hit = age == Age::Fresh && shard.table.error(slot).is_some_and(is_accepted);
+            return is_hit.then_some(Status::Hit);
+        }
         let is_resting =
             || (shard.table.times(slot)).is_some_and(|times| times.is_resting(self.clock.now()));
-        match (self.age(shard, slot), purpose) {
+        match (age, purpose) {
             (Age::Dead, _) => None,
             (_, Purpose::Fallback) => Some(Status::Stale),
             (Age::Fresh, _) | (Age::Due, Purpose::Get | Purpose::Peek) => Some(Status::Hit),
-            (Age::Due, _) => (is_loading || is_resting()).then_some(Status::Hit),
+            (Age::Due, _) => (found.load.is_some() || is_resting()).then_some(Status::Hit),
             (Age::Stale, Purpose::Call(_)) => is_resting().then_some(Status::Stale),
             (Age::Stale, _) => None,
         }
+    }
+
+    #[inline]
+    pub(super) fn age(&self, shard: &Shard, slot: u32) -> Age {
+        let age = |times: &Times| times.age(self.clock.now(), &self.settings.lifetimes);
+        shard.table.times(slot).map_or(Age::Fresh, age)
     }
 
     pub(super) fn record_use(&self, shard: &Shard, slot: u32, purpose: Purpose) {
@@ -232,34 +204,13 @@ impl Core {
             times.touch(self.clock.now(), &self.settings.lifetimes);
         }
     }
-}
 
-impl dyn AnyEngine + '_ {
-    #[inline(never)]
-    fn do_chores(&self, tally: &Tally, hits: u64) {
-        if Telemetry::publishes_hit(hits) {
-            self.core().meter.publish(tally);
-        }
-        if self.core().is_sweep_due(hits) {
-            self.sweep();
-        }
-    }
-
-    fn count_hit(&self) {
-        let core = self.core();
-        let hits = core.meter.count_hit();
-        event!(trace, core.meter.telemetry, "hit");
-        if core.is_sweep_due(hits) {
-            self.sweep();
-        }
-    }
-
-    fn count_empty_get(&self) {
-        let misses = self.core().meter.count(|tally| {
+    pub(super) fn count_empty_get(&self) {
+        let misses = self.meter.count(|tally| {
             tally.empty_gets.add(1);
             tally.misses.add(1)
         });
-        if self.core().is_sweep_due(misses) {
+        if self.is_sweep_due(misses) {
             self.sweep();
         }
     }

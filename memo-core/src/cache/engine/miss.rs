@@ -1,292 +1,401 @@
-//! From a miss to one of three things: an answer after all, a load to run, or a wait.
+//! A call that the cache could not answer: its hold on a slot, and its place on the thread's stack.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
-use std::any::TypeId;
-use std::sync::Arc;
+use std::mem::{self, ManuallyDrop};
+use std::sync::atomic::Ordering::Relaxed;
 
-use once_cell::race::OnceBox;
-
-use super::lookup::Purpose;
-use super::run::Run;
-use super::shard::TypedShard;
+use super::removed::Removed;
+use super::shard::Shard;
 use super::wait::Wait;
-use super::{Engine, Hash, NoHit};
-use crate::cache::Cause;
-use crate::cache::load::unreserved;
+use super::{Engine, Hash};
+use crate::cache::erased::{NewKey, Same};
+use crate::cache::expiry::Age;
+use crate::cache::load::{Ending, LoadId, stack};
 use crate::cache::meter::Tally;
-use crate::cache::outcome::{Answer, Outcome, Status, deliver};
-use crate::cache::table::{Found, Slot};
+use crate::cache::table::{Found, Kind};
+use crate::cache::telemetry::EnteredSpan;
+use crate::cache::{Cause, budget};
 use crate::key::passed;
-use crate::key::query::Query;
 use crate::raw::{Lease, WriteGuard};
 
-pub enum Start<'a, K: 'static, V: 'static, R> {
-    Done((R, Status)),
-    Miss(Miss<'a, K, V>),
-}
-
-/// A call that the cache could not answer at once. It no longer borrows the arguments, so the body
-/// can have them.
-pub struct Miss<'a, K: 'static, V: 'static> {
-    /// `None` if the call has nothing to do with the cache.
-    pub(super) engine: Option<&'a Engine<K, V>>,
-    pub(super) same: fn(&K, &K) -> bool,
-    pub(super) run: Run,
-    /// The key of a quick nested run, which has no slot to hold it.
-    pub(super) unreserved: Option<K>,
-    /// Boxed, since a recursion keeps a miss on the stack for each level.
-    pub(super) extra: Option<Box<Extra<K, V>>>,
-}
-
-/// What only some misses need.
-pub(super) struct Extra<K, V> {
-    /// A copy for `weigh`, which must not run under the lock that guards the slot's.
-    pub key_to_weigh: Option<K>,
-    pub wait: Wait,
-    /// While the call waits: its key, and where the result will be.
-    pub waiting: Option<(K, Arc<OnceBox<Answer<V>>>)>,
-    /// The time to live of the value that the body gave, if `cache_if` let it in.
-    pub accepted_ttl: Option<u64>,
-}
+/// With this many loads in one shard, the cache is crowded.
+const CROWD: u32 = 128;
 
 /// How a call treats a load that is already under way.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Manner {
     Wait,
-    /// The same, for a body that runs to its end at once, and so may be too quick to reserve a slot.
+    /// The same, for a body that runs next on this thread.
     WaitOnThread,
     RunBeside,
     Supersede,
 }
 
-pub(super) type Answered<V> = Option<(Answer<V>, Status)>;
-
-impl<K: 'static, V: Clone + 'static> Engine<K, V> {
-    /// Starts a run whatever the cache holds.
-    pub(crate) fn start_refresh<R, Q, O>(&self, query: &Q, outcome: &O) -> Start<'_, K, V, R>
-    where
-        Q: Query<Stored = K>,
-        O: Outcome<R, Value = V>,
-    {
-        if Lease::new().holds_a_lock() {
-            return Start::Miss(Miss::bypass());
-        }
-        let (hash, absence) = (self.core.hash(query), Some(0));
-        self.start(Manner::Supersede, NoHit { hash, absence }, query, outcome)
-    }
-
-    #[inline(never)]
-    pub(crate) fn start<R, Q, O>(
-        &self,
-        manner: Manner,
-        NoHit { hash, mut absence }: NoHit,
-        query: &Q,
-        outcome: &O,
-    ) -> Start<'_, K, V, R>
-    where
-        Q: Query<Stored = K>,
-        O: Outcome<R, Value = V>,
-    {
-        let error_type = outcome.error_type();
-        if absence.is_none() {
-            match self.lookup(hash, &|key| query.matches(key), Purpose::Call(error_type)) {
-                Ok((answer, status)) => return Start::Done((deliver(outcome, answer), status)),
-                Err(None) if Lease::new().holds_a_lock() => return Start::Miss(Miss::bypass()),
-                Err(found) => absence = found,
-            }
-        }
-        // As when it meets its own load, a call inside the run of its key keeps nothing.
-        if manner != Manner::Supersede && unreserved::contains(self.core.hash_among_caches(hash)) {
-            return Start::Miss(Miss::bypass());
-        }
-        let key = query.store();
-        let key_to_weigh = if self.hooks.weigh.is_some() {
-            Some(query.store())
-        } else {
-            None
-        };
-        let mut run = Run::new(hash, manner == Manner::Supersede);
-        run.key_bytes = query.heap().min(u32::MAX as usize) as u32;
-        if query.brings_an_input() {
-            run.passes_inputs = true;
-            passed::open();
-            query.pass_down(&key);
-        }
-        let (engine, same) = (Some(self), Q::same);
-        if let (Some(changes), Manner::WaitOnThread, None, None) =
-            (absence, manner, error_type, &key_to_weigh)
-            && self.core.meter.count(Tally::begin_unreserved)
-        {
-            (run.reservation.id, run.is_listed) = (changes, true);
-            unreserved::push(self.core.hash_among_caches(hash));
-            return Start::Miss(Miss {
-                engine,
-                same,
-                run,
-                unreserved: Some(key),
-                extra: None,
-            });
-        }
-        let mut miss = Miss {
-            engine,
-            same,
-            run,
-            unreserved: None,
-            extra: None,
-        };
-        if key_to_weigh.is_some() {
-            miss.extra().key_to_weigh = key_to_weigh;
-        }
-        match miss.find_or_reserve(self, key, manner, error_type) {
-            Some((answer, status)) => Start::Done((deliver(outcome, answer), status)),
-            None => Start::Miss(miss),
-        }
-    }
+/// Names a load. Removing the load from its slot is what cancels it: a runner stores its result only
+/// if it finds the same id still there.
+#[derive(Clone, Copy)]
+pub(super) struct Reservation {
+    pub shard: u8,
+    pub slot: u32,
+    pub id: u32,
 }
 
-impl<K, V> Miss<'_, K, V> {
+/// Where a run stands on the thread's stack.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Frame {
+    Off,
+    /// No other run of its cache encloses it.
+    Root,
+    Nested,
+    /// Nested in a run that blocks the thread too. It is not on the stack: its load has the thread's
+    /// number for a mark, and whoever waits for it waits for that thread.
+    Inner,
+}
+
+/// It no longer borrows the arguments, so the body can have them. A recursion keeps one on the stack
+/// for each level.
+pub struct Miss<'a> {
+    /// `None` if the call has nothing, or nothing more, to do with the cache.
+    pub(super) engine: Option<&'a Engine>,
+    /// Only `clean_up` drops it, which keeps that code out of the user's function.
+    pub(super) extra: ManuallyDrop<Option<Box<Extra>>>,
+    shard: u8,
+    slot: u32,
+    id: u32,
+    /// The bytes that the key owns.
+    pub(super) key_bytes: u32,
+    pub(super) is_reserved: bool,
+    /// Its references are on the thread's list, for nested calls to recognise.
+    pub(super) passes_inputs: bool,
+    pub(super) frame: Frame,
+}
+
+/// What only some misses need.
+#[derive(Default)]
+pub(super) struct Extra {
+    /// A copy for `weigh`, which must not run under the lock that guards the slot's.
+    pub key_to_weigh: Option<Box<dyn NewKey>>,
+    pub wait: Option<Box<Wait>>,
+    /// An explicit refresh, which wants its own result even if that is an error.
+    pub is_forced: bool,
+    /// The time to live of the value that the body gave, if `cache_if` let it in.
+    pub accepted_ttl: Option<u64>,
+}
+
+impl<'a> Miss<'a> {
     /// A call that runs its body and leaves the cache alone.
     #[inline]
     pub fn bypass() -> Self {
-        let run = Run::new(Hash(0), false);
         Self {
             engine: None,
-            same: |_, _| false,
-            run,
-            unreserved: None,
-            extra: None,
+            extra: ManuallyDrop::new(None),
+            shard: 0,
+            slot: 0,
+            id: 0,
+            key_bytes: 0,
+            is_reserved: false,
+            passes_inputs: false,
+            frame: Frame::Off,
         }
     }
 
-    pub(super) fn extra(&mut self) -> &mut Extra<K, V> {
-        let extra = match self.extra.take() {
-            Some(extra) => extra,
-            None => Box::new(Extra {
-                key_to_weigh: None,
-                wait: Wait::default(),
-                waiting: None,
-                accepted_ttl: None,
-            }),
-        };
-        self.extra.insert(extra)
+    #[inline]
+    pub(super) fn new(engine: &'a Engine, key_bytes: usize) -> Self {
+        let mut miss = Self::bypass();
+        (miss.engine, miss.key_bytes) = (Some(engine), key_bytes.min(u32::MAX as usize) as u32);
+        miss
     }
-}
 
-impl<K, V: Clone> Miss<'_, K, V> {
-    /// With no answer, the call is left running or waiting.
-    #[inline(never)]
-    pub(super) fn find_or_reserve(
-        &mut self,
-        engine: &Engine<K, V>,
-        key: K,
-        manner: Manner,
-        error_type: Option<TypeId>,
-    ) -> Answered<V> {
-        let (core, hash, same) = (&engine.core, self.run.reservation.hash, self.same);
-        if core.is_stuck() {
-            engine.erased().recover();
-        }
-        let mut shard = core.write(engine.typed_shard(core.shard_of(hash)))?;
-        match shard.find(hash, &|stored| same(&key, stored)) {
-            Found {
-                entry: None,
-                load: None,
-            } if manner != Manner::Supersede => {
-                self.reserve(engine, &mut shard, key, false);
-                None
-            }
-            found => self.meet(engine, shard, found, key, manner, error_type),
-        }
+    pub(super) fn extra(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
     }
 
     #[inline(always)]
-    fn reserve(
+    pub(super) fn load(&self) -> Reservation {
+        let Self {
+            shard, slot, id, ..
+        } = *self;
+        Reservation { shard, slot, id }
+    }
+
+    #[inline(always)]
+    pub(super) fn set_load(&mut self, Reservation { shard, slot, id }: Reservation) {
+        (self.shard, self.slot, self.id, self.is_reserved) = (shard, slot, id, true);
+    }
+
+    #[inline]
+    pub(super) fn is_entered(&self) -> bool {
+        self.frame != Frame::Off
+    }
+
+    pub(super) fn open_inputs(&mut self) {
+        self.passes_inputs = true;
+        passed::open();
+    }
+
+    #[inline(always)]
+    pub(super) fn close_inputs(&mut self) {
+        if self.passes_inputs {
+            self.passes_inputs = false;
+            passed::pop();
+        }
+    }
+
+    /// What [`begin`](Self::begin) comes to for most of a recursion's calls: the thread has the lock
+    /// to itself, and the key has no slot. Otherwise this does nothing.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn begin_at_once(
+        engine: &'a Engine,
+        hash: Hash,
+        key: &mut dyn NewKey,
+        key_bytes: usize,
+    ) -> Option<Self> {
+        let thread = Lease::current_index();
+        let tally = engine.meter.existing_tally(thread)?;
+        if !tally.blocks_its_thread() || engine.hooks.weigh.is_some() {
+            return None;
+        }
+        let mut shard = engine.shards[engine.shard_of(hash)]
+            .get()?
+            .write_at_once()?;
+        if !shard.table.rules_out(hash.in_shard()) {
+            return None;
+        }
+        // Only threads with small numbers get a lock at once.
+        let load = shard.reserve(hash, key, Kind::Load, thread as u8 + 1);
+        drop(shard);
+        tally.misses.add(1);
+        let mut miss = Self::new(engine, key_bytes);
+        miss.set_load(load);
+        miss.frame = Frame::Inner;
+        Some(miss)
+    }
+
+    /// Leaves the call waiting or ready to run. On a thread, a run is entered too.
+    pub(super) fn begin(&mut self, hash: Hash, key: &mut dyn NewKey, same: Same, manner: Manner) {
+        if self.find_or_reserve(hash, key, same, manner) && manner == Manner::WaitOnThread {
+            self.enter(true, true);
+        }
+    }
+
+    /// Says whether the call is to run the body. If not, it has a [`Wait`].
+    #[inline(always)]
+    pub(super) fn find_or_reserve(
         &mut self,
-        engine: &Engine<K, V>,
-        shard: &mut TypedShard<K, V>,
-        key: K,
-        replaces: bool,
-    ) {
-        self.run.reserve(&engine.core, shard);
-        let load = self.run.reservation;
-        let (hash, id) = (load.hash.in_shard(), load.id);
-        shard.table.fill(
-            load.slot,
-            Slot::Load {
-                replaces,
-                hash,
-                id,
-                key,
-            },
+        hash: Hash,
+        key: &mut dyn NewKey,
+        same: Same,
+        manner: Manner,
+    ) -> bool {
+        let Some(engine) = self.engine else {
+            return true;
+        };
+        if engine.is_stuck() {
+            engine.recover();
+        }
+        let Some(mut shard) = engine.write(engine.shard(engine.shard_of(hash))) else {
+            return true;
+        };
+        if !shard.table.rules_out(hash.in_shard()) || manner == Manner::Supersede {
+            return self.search(engine, shard, hash, key, same, manner);
+        }
+        self.set_load(shard.reserve(hash, key, Kind::Load, 0));
+        engine.note_loads(shard.loads);
+        true
+    }
+
+    /// The rest of `find_or_reserve`, for a key that may have an entry or a load.
+    #[inline(never)]
+    fn search(
+        &mut self,
+        engine: &Engine,
+        shard: WriteGuard<'_, Shard>,
+        hash: Hash,
+        key: &mut dyn NewKey,
+        same: Same,
+        manner: Manner,
+    ) -> bool {
+        let mut removed = Removed::new(engine);
+        let mut shard = shard;
+        let found = (shard.table).find(hash.in_shard(), &|stored| same(key.get(), stored));
+        if found.entry.is_some() || found.load.is_some() {
+            engine.same.get_or_init(|| same);
+        }
+        if manner == Manner::Supersede {
+            self.extra().is_forced = true;
+            if let Some(slot) = found.load {
+                removed.remove(&mut shard, slot, Cause::Replaced);
+            }
+        } else if let Some(runs) = self.meet(engine, &mut shard, (hash, key, same), found, manner) {
+            return runs;
+        }
+        let kind = found.entry.map_or(Kind::Load, |_| Kind::SharedLoad);
+        self.set_load(shard.reserve(hash, key, kind, 0));
+        engine.note_loads(shard.loads);
+        true
+    }
+
+    /// Puts the run on the thread's stack, before its body runs or is polled.
+    #[inline(always)]
+    pub(super) fn enter(&mut self, is_first: bool, blocks_thread: bool) {
+        let Some(engine) = self.engine else { return };
+        let load = match self.is_reserved {
+            true => engine.load_id(self.load()),
+            false => (0, 0),
+        };
+        stack::push(load, blocks_thread);
+        self.frame = engine.meter.count(
+            #[inline(always)]
+            |tally| tally.enter(is_first, blocks_thread),
         );
     }
 
-    /// The rest of `find_or_reserve`, for a key that has an entry or a load.
+    #[inline(always)]
+    pub(super) fn enter_span(&self) -> Option<EnteredSpan> {
+        Some(self.engine?.meter.telemetry.span().enter())
+    }
+
+    /// Takes the run off the thread's stack, and says whether it was the outermost.
+    #[inline(always)]
+    pub(super) fn leave(&mut self, engine: &Engine) -> bool {
+        let frame = mem::replace(&mut self.frame, Frame::Off);
+        if frame == Frame::Root {
+            engine.meter.count(Tally::leave);
+        }
+        if let Frame::Root | Frame::Nested = frame {
+            stack::pop();
+        }
+        frame == Frame::Root
+    }
+
+    /// Leaves the thread and the cache in order, however the call ends.
+    #[inline(always)]
+    pub(super) fn end(&mut self, engine: &Engine) {
+        self.engine = None;
+        let was_root = self.leave(engine);
+        self.close_inputs();
+        if self.is_reserved {
+            self.give_up(engine, Ending::Abandoned);
+        }
+        if was_root && engine.meter.room.overflow.holds_bytes() {
+            budget::trim();
+        }
+    }
+
     #[inline(never)]
-    fn meet(
-        &mut self,
-        engine: &Engine<K, V>,
-        shard: WriteGuard<'_, TypedShard<K, V>>,
-        found: Found,
-        key: K,
-        manner: Manner,
-        error_type: Option<TypeId>,
-    ) -> Answered<V> {
-        let (hash, same, purpose) = (
-            self.run.reservation.hash,
-            self.same,
-            Purpose::Call(error_type),
-        );
-        let mut removed = engine.erased().removed();
-        let mut shard = shard;
-        if manner != Manner::Supersede && engine.status_of(&shard, found, purpose).is_some() {
-            // A value is cloned only under a read lock, for which nobody waits without end.
-            drop(shard);
-            return match engine.lookup(hash, &|stored| same(&key, stored), purpose) {
-                Err(_) => self.find_or_reserve(engine, key, manner, error_type),
-                Ok(answered) => Some(answered),
-            };
+    fn clean_up(&mut self) {
+        let _extra = self.extra.take();
+        if let Some(engine) = self.engine {
+            self.end(engine);
         }
-        match found.load {
-            Some(slot) if manner != Manner::Supersede => {
-                let head = shard.table.slot(slot).head();
-                let shared = shard.table.slot_mut(slot).share();
-                let result = shared.result.clone();
-                let mut wait = std::mem::take(&mut self.extra().wait);
-                let waits = wait.join(
-                    &engine.core,
-                    &mut self.run,
-                    (slot, head.1),
-                    &mut shared.callers,
-                    manner,
-                );
-                drop(shard);
-                self.extra().wait = wait;
-                if waits {
-                    self.extra().waiting = Some((key, result));
-                }
-            }
-            load => {
-                // A refresh also beats the runs that have no slot.
-                shard.changes = shard.changes.wrapping_add(1);
-                if let Some(slot) = load {
-                    removed.remove(&mut *shard, slot, Cause::Replaced);
-                }
-                self.reserve(engine, &mut shard, key, found.entry.is_some());
-            }
-        }
-        None
+    }
+
+    /// Stops being a runner, with no result to store.
+    #[cold]
+    pub(super) fn give_up(&mut self, engine: &Engine, ending: Ending) {
+        self.is_reserved = false;
+        engine.leave_load(self.load(), ending);
     }
 }
 
-impl<K, V> Drop for Miss<'_, K, V> {
+impl Drop for Miss<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.run.is_listed {
-            unreserved::pop();
+        if self.engine.is_some() || self.extra.is_some() {
+            self.clean_up();
         }
-        if let Some(engine) = self.engine {
-            self.run.end(engine, &engine.core);
+    }
+}
+
+impl Shard {
+    #[inline(always)]
+    fn reserve(&mut self, hash: Hash, key: &mut dyn NewKey, kind: Kind, mark: u8) -> Reservation {
+        self.loads += 1;
+        let (shard, id) = (self.number, self.allocations.wrapping_add(1));
+        let (slot, mut load) = self.allocate(hash.in_shard(), kind);
+        load.set_mark(mark);
+        load.put_key(id, |place| key.put(place));
+        Reservation { shard, slot, id }
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, load: Reservation) -> bool {
+        self.table.load_id(load.slot) == Some(load.id)
+    }
+}
+
+impl Engine {
+    pub(super) fn is_called_under_a_lock() -> bool {
+        Lease::new().holds_a_lock()
+    }
+
+    #[inline]
+    pub(super) fn load_id(&self, load: Reservation) -> LoadId {
+        // An engine has more bytes than shards.
+        (self.identity() + usize::from(load.shard), load.id)
+    }
+
+    /// The slots of a load's key. The shard must hold the load.
+    #[inline(always)]
+    pub(super) fn find_beside(&self, shard: &Shard, slot: u32) -> Found {
+        let (table, entry, load) = (&shard.table, None, Some(slot));
+        if table.kind(slot) == Kind::SharedLoad
+            && let (Some(key), Some(same)) = (table.slots.key(slot), self.same.get())
+        {
+            return table.find(table.hash(slot), &|stored| same(key, stored));
+        }
+        Found { entry, load }
+    }
+
+    /// Takes a runner off a load, which stays for as long as it has others.
+    pub(super) fn leave_load(&self, load: Reservation, ending: Ending) {
+        let mut removed = Removed::new(self);
+        let Some(mut shard) = self.write(self.shard(load.shard.into())) else {
+            return self.orphan(load);
+        };
+        if !shard.holds(load) {
+            return;
+        }
+        if ending == Ending::Abandoned {
+            self.delay_refresh(&shard, shard.table.hash(load.slot));
+        }
+        let mut runners = 0;
+        if let Some(callers) = shard.table.callers(load.slot) {
+            callers.runners -= 1;
+            runners = callers.runners;
+            if runners == 0 || ending != Ending::Abandoned {
+                removed.wake(callers.dismiss(ending));
+            }
+        }
+        if runners == 0 {
+            removed.remove(&mut shard, load.slot, Cause::Invalidated);
+        }
+    }
+
+    /// Whether a run may be waiting for others of this cache that it has spawned.
+    #[inline]
+    pub(super) fn recurses_in_tasks(&self) -> bool {
+        self.settings.recurses_in_tasks || self.is_crowded.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn note_loads(&self, loads: u32) {
+        if loads == 1 && self.is_crowded.load(Relaxed) {
+            self.is_crowded.store(false, Relaxed);
+        }
+        // Loads that are nested on one thread's stack are known for what they are.
+        if loads == CROWD && !self.meter.ask(Tally::is_inside) {
+            self.is_crowded.store(true, Relaxed);
+        }
+    }
+
+    /// Only the hash is compared, since all that is at stake is the time of a refresh.
+    fn delay_refresh(&self, shard: &Shard, hash: u32) {
+        if let Some(slot) = shard.table.find(hash, &|_| true).entry
+            && self.age(shard, slot) == Age::Due
+            && let Some(times) = shard.table.times(slot)
+        {
+            times.rest_after_cancellation(self.clock.now());
         }
     }
 }

@@ -1,13 +1,13 @@
 //! The cache behind both `#[memoize]` and `Cache`: shards, each under its own [`Lock`], that draw on
 //! one exact bound.
 //!
-//! [`Engine`] is a typed shell that hashes, compares, clones and calls hooks. Everything else works on
-//! slot numbers, in [`Core`] and behind [`AnyEngine`], and so is compiled once.
+//! [`Engine`] does not know the types of keys and values, and so is compiled once. Only `shell.rs` and
+//! the fast lookup are generic.
 //!
 //! The only user code that runs under a lock is a key's `Eq` and `Clone` and a value's `Clone`. A
 //! memoized call made from there runs its body and keeps nothing.
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
 use std::hash::Hasher;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -17,29 +17,30 @@ use once_cell::race::OnceBox;
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
-use super::builder::{Hooks, Settings};
+use super::Policy;
+use super::builder::{Hooks, Options, Settings};
+use super::erased::{Copier, Same, Types};
 use super::expiry::Clock;
 use super::load::RunTime;
 use super::meter::Meter;
-use super::table::Slot;
-use super::{Builder, Cause, Policy};
 use crate::key::query::Lookup;
 use crate::key::seed::{SEED, Seed};
 use crate::raw::Lock;
 pub(crate) use control::{Change, Control, Paused, SharedControl};
 pub use lookup::NoHit;
-pub use miss::{Manner, Miss, Start};
+use miss::Reservation;
+pub use miss::{Manner, Miss};
 pub(super) use nesting::Nesting;
-use removed::Removed;
-use run::Reservation;
-pub use running::{Running, Task, run};
-use shard::{Shard, TypedShard};
+use shard::Shard;
+pub use shell::{Start, run};
+pub use task::{Running, Task};
 #[cfg(feature = "store")]
 pub(crate) use tier::{Life, Recalled, Terms};
 
 mod admit;
 mod commit;
 mod control;
+mod finish;
 mod locking;
 mod lookup;
 mod miss;
@@ -47,9 +48,9 @@ mod nesting;
 mod overflow;
 mod reclaim;
 mod removed;
-mod run;
-mod running;
 mod shard;
+mod shell;
+mod task;
 #[cfg(feature = "store")]
 mod tier;
 mod wait;
@@ -72,19 +73,17 @@ impl Hash {
     }
 }
 
-/// Copies a stored key into the form that the user's predicate takes.
-pub(crate) type CopyKey<K> = fn(&K) -> Box<dyn Any>;
-
-/// The part of an engine that does not depend on its types.
 #[repr(C)]
-pub(crate) struct Core {
+pub struct Engine {
+    shards: [OnceBox<Lock<Shard>>; MAX_SHARDS],
     seed: Seed,
     shard_mask: usize,
-    pub meter: Arc<Meter>,
+    pub(crate) meter: Arc<Meter>,
     values_expire: bool,
     /// Every hit has a deadline to check or an order to keep.
     checks_hits: bool,
-    has_listener: bool,
+    /// What leaves a slot has to be dropped or reported.
+    keeps_removed: bool,
     /// No bound is stated, so recursions may hold values outside it.
     overflows: AtomicBool,
     /// So many loads are running that they are taken for a recursion through spawned tasks.
@@ -95,11 +94,17 @@ pub(crate) struct Core {
     slot_bytes: u64,
     clock: Clock,
     settings: Settings,
+    hooks: Hooks,
+    types: Types,
+    /// Set by the first call that leaves a load beside an entry.
+    same: OnceCell<Same>,
+    /// For keys and for values. Set before the first `invalidate_if`, by code that knows how.
+    copiers: OnceCell<[Copier; 2]>,
     /// For each shard, a time before which none of its entries is dead. Made with the first entry
     /// that can expire.
     quiet_until: OnceCell<Box<[AtomicU64]>>,
     /// The one function that this cache serves.
-    pub owner: OnceCell<TypeId>,
+    pub(crate) owner: OnceCell<TypeId>,
     /// How many [`Paused`] there are.
     pauses: AtomicU32,
     /// How many operations rely on entries staying in their slots.
@@ -112,16 +117,10 @@ pub(crate) struct Core {
     control: Weak<SharedControl>,
 }
 
-/// What the core has to know of an engine's types and hooks.
-struct Traits {
-    key_size: usize,
-    slot_size: usize,
-    has_ttl_hook: bool,
-    has_listener: bool,
-}
-
-impl Core {
-    fn new(settings: &Settings, traits: Traits, control: Weak<SharedControl>) -> Self {
+impl Engine {
+    /// `control` must lead to this engine.
+    pub(crate) fn new(options: &Options, types: Types, control: Weak<SharedControl>) -> Self {
+        let (Options { settings, hooks }, slots) = (options, (types.new_slots)());
         let Settings {
             ttl,
             lifetimes,
@@ -129,11 +128,11 @@ impl Core {
             max_weight,
             ..
         } = *settings;
-        let values_expire = traits.has_ttl_hook || lifetimes.limit(ttl);
+        let values_expire = hooks.ttl_of.is_some() || lifetimes.limit(ttl);
         let stated = settings.capacity.or(max_weight.map(|_| usize::MAX));
         let capacity = (stated.unwrap_or(DEFAULT_CAPACITY) as u64).min(MAX_CAPACITY);
         let shards = match (policy, max_weight) {
-            _ if traits.key_size == 0 => 1,
+            _ if types.has_one_key => 1,
             (Policy::Lru, _) => 1,
             // The number of entries is unknown; guess from bytes, at a kilobyte each.
             (_, Some(weight)) => (capacity.min(weight / 1024) / MIN_SHARD_ENTRIES).min(16),
@@ -145,20 +144,25 @@ impl Core {
             meter.telemetry.set_name(name);
         }
         // Slots with their room to grow, the index, and times.
-        let slot_bytes = traits.slot_size * 3 / 2 + 24 + if values_expire { 64 } else { 0 };
+        let slot_bytes = slots.slot_size() * 3 / 2 + 24 + if values_expire { 64 } else { 0 };
         Self {
+            shards: [const { OnceBox::new() }; MAX_SHARDS],
             seed: SEED.clone(),
             shard_mask: (1 << shards.max(1).ilog2()) - 1,
             meter,
             values_expire,
             checks_hits: values_expire || policy == Policy::Lru,
-            has_listener: traits.has_listener,
+            keeps_removed: slots.needs_drop() || hooks.on_evict.is_some(),
             overflows: AtomicBool::new(stated.is_none()),
             is_crowded: AtomicBool::new(false),
             is_stuck: AtomicBool::new(false),
             slot_bytes: slot_bytes as u64,
             clock: Clock::new(),
             settings: settings.clone(),
+            hooks: hooks.clone(),
+            types,
+            same: OnceCell::new(),
+            copiers: OnceCell::new(),
             quiet_until: OnceCell::new(),
             owner: OnceCell::new(),
             pauses: AtomicU32::new(0),
@@ -170,8 +174,12 @@ impl Core {
         }
     }
 
+    pub(crate) fn shared(options: &Options, types: Types) -> Arc<Self> {
+        Arc::new_cyclic(|engine: &Weak<Self>| Self::new(options, types, engine.clone()))
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn hash(&self, query: &impl Lookup) -> Hash {
+    pub(crate) fn hash(&self, query: &impl Lookup) -> Hash {
         let mut hasher = self.seed.hasher();
         query.hash(&mut hasher);
         // Under one seed in fifty, consecutive integers crowd into a few buckets. A multiplication by
@@ -202,151 +210,50 @@ impl Core {
     }
 
     /// The name from the options, or else this one, which it keeps.
-    pub fn name_or(&self, name: impl FnOnce() -> String) -> &str {
+    pub(crate) fn name_or(&self, name: impl FnOnce() -> String) -> &str {
         if self.meter.telemetry.name().is_none() {
             self.meter.telemetry.set_name(&name().into());
         }
         self.meter.telemetry.name().expect("it was just set")
     }
 
-    pub fn capacity(&self) -> Option<usize> {
+    pub(crate) fn capacity(&self) -> Option<usize> {
         let limit = self.meter.room.entries.limit();
         (limit < MAX_CAPACITY).then_some(limit as usize)
     }
-}
-
-impl Drop for Core {
-    fn drop(&mut self) {
-        self.meter.close();
-    }
-}
-
-/// An engine of any types. A `dyn Any` that is called a slot is one of its [`Slot`]s.
-#[expect(
-    private_interfaces,
-    reason = "other modules use only what is built on these"
-)]
-pub(crate) trait AnyEngine {
-    fn core(&self) -> &Core;
-    fn shard(&self, number: usize) -> &Lock<Shard>;
-    /// `None` if nothing was ever put in it.
-    fn used_shard(&self, number: usize) -> Option<&Lock<Shard>>;
-    /// Calls the listener, if the slot holds a value.
-    fn notify(&self, slot: &dyn Any, cause: Cause);
-    /// The key and the value, if the slot holds one.
-    fn copy(&self, slot: &dyn Any) -> Option<[Box<dyn Any>; 2]>;
-}
-
-impl dyn AnyEngine + '_ {
-    fn removed(&self) -> Removed<'_> {
-        Removed::new(self, self.core(), None)
-    }
-
-    fn used_shards(&self) -> impl Iterator<Item = &Lock<Shard>> {
-        (0..self.core().shard_count()).filter_map(|number| self.used_shard(number))
-    }
-}
-
-#[repr(C)]
-pub struct Engine<K, V> {
-    shards: [OnceBox<Lock<TypedShard<K, V>>>; MAX_SHARDS],
-    pub(crate) core: Core,
-    hooks: Hooks<K, V>,
-    /// Set before the first `invalidate_if`, by code that knows how.
-    copy: OnceBox<Copiers<K, V>>,
-}
-
-type Copiers<K, V> = (CopyKey<K>, fn(&V) -> V);
-
-impl<K: 'static, V: 'static> Engine<K, V> {
-    /// `control` must lead to this engine.
-    pub(crate) fn new(options: &Builder<K, V>, control: Weak<SharedControl>) -> Self {
-        let traits = Traits {
-            key_size: size_of::<K>(),
-            slot_size: size_of::<Slot<K, V>>(),
-            has_ttl_hook: options.hooks.ttl_of.is_some(),
-            has_listener: options.hooks.on_evict.is_some(),
-        };
-        Self {
-            shards: [const { OnceBox::new() }; MAX_SHARDS],
-            core: Core::new(&options.settings, traits, control),
-            hooks: options.hooks.clone(),
-            copy: OnceBox::new(),
-        }
-    }
 
     #[inline(always)]
-    pub(crate) fn erased(&self) -> &dyn AnyEngine {
-        self
-    }
-
-    #[inline]
-    fn typed_shard(&self, number: usize) -> &Lock<TypedShard<K, V>> {
-        match self.shards[number].get() {
+    fn shard(&self, number: usize) -> &Lock<Shard> {
+        match self.shards[number % MAX_SHARDS].get() {
             Some(shard) => shard,
             None => self.new_shard(number),
         }
     }
 
     #[cold]
-    fn new_shard(&self, number: usize) -> &Lock<TypedShard<K, V>> {
-        let shard = Lock::new(TypedShard::new(number, self.core.settings.policy));
-        let _ = self.shards[number].set(Box::new(shard));
-        self.typed_shard(number)
+    fn new_shard(&self, number: usize) -> &Lock<Shard> {
+        let shard = Shard::new(number, self.settings.policy, (self.types.new_slots)());
+        self.shards[number].get_or_init(|| Box::new(Lock::new(shard)))
     }
 
-    pub(crate) fn copy_keys_with(&self, copy_key: CopyKey<K>)
-    where
-        V: Clone,
-    {
-        let _ = self.copy.set(Box::new((copy_key, V::clone)));
+    fn used_shards(&self) -> impl Iterator<Item = &Lock<Shard>> {
+        self.shards.iter().filter_map(OnceBox::get)
+    }
+
+    pub(crate) fn copy_with(&self, copiers: [Copier; 2]) {
+        let _ = self.copiers.set(copiers);
     }
 
     /// Takes the options that a function may add to a `Cache` that it is given.
-    pub(crate) fn adopt_options(&self, options: &Builder<K, V>) {
+    pub(crate) fn adopt_options(&self, options: &Options) {
         if let Some(test) = options.hooks.cache_if.get() {
             let _ = self.hooks.cache_if.set(test.clone());
         }
     }
 }
 
-impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Engine<K, V> {
-    pub(crate) fn shared(options: &Builder<K, V>) -> Arc<Self> {
-        Arc::new_cyclic(|engine: &Weak<Self>| Self::new(options, engine.clone()))
-    }
-}
-
-#[expect(private_interfaces, reason = "as for the trait")]
-impl<K: 'static, V: 'static> AnyEngine for Engine<K, V> {
-    fn core(&self) -> &Core {
-        &self.core
-    }
-
-    fn shard(&self, number: usize) -> &Lock<Shard> {
-        self.typed_shard(number)
-    }
-
-    fn used_shard(&self, number: usize) -> Option<&Lock<Shard>> {
-        match self.shards[number].get() {
-            Some(shard) => Some(shard),
-            None => None,
-        }
-    }
-
-    fn notify(&self, slot: &dyn Any, cause: Cause) {
-        if let Some(listener) = &self.hooks.on_evict
-            && let Some(Slot::<K, V>::Value { key, value, .. }) = slot.downcast_ref()
-        {
-            listener(key, value, cause);
-        }
-    }
-
-    fn copy(&self, slot: &dyn Any) -> Option<[Box<dyn Any>; 2]> {
-        match (self.copy.get(), slot.downcast_ref::<Slot<K, V>>()) {
-            (Some(copy), Some(Slot::Value { key, value, .. })) => {
-                Some([copy.0(key), Box::new(copy.1(value))])
-            }
-            _ => None,
-        }
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.meter.close();
     }
 }

@@ -1,8 +1,7 @@
 //! What one thread knows of its runs in one cache: whether they nest, and how quick they are.
-//!
-//! A nested run that takes a few microseconds is not worth a reservation: waiting for it would cost
-//! another thread more than repeating it. So such runs take the lock once, to store their results.
 
+use super::miss::Frame;
+use crate::cache::load::Stopwatch;
 use crate::cache::meter::{Count, Tally};
 use crate::raw;
 
@@ -10,24 +9,30 @@ use crate::raw;
 const QUICK_NANOS: u64 = 20_000;
 /// The fewest runs to judge by.
 const SAMPLE: u64 = 16;
-/// How many runs one judgement covers.
-const UNRESERVED_RUNS: u64 = 256;
-/// How many runs reserve their slots after one that did not was wasted.
-const PENALTY: u64 = 1024;
 
 #[derive(Default)]
 pub(in crate::cache) struct Nesting {
-    /// 1 while the thread is inside a run.
+    /// While the thread is inside a run: 1 if the outermost is a task's, and otherwise 2.
     is_inside: Count,
-    /// The thread's counts when the outermost run began or was last polled.
-    first_hits: Count,
-    first_misses: Count,
     /// Its hits when a nested run last ended.
     credited_hits: Count,
-    unreserved_runs_left: Count,
-    /// Its misses, and the time, when it last judged its runs.
+    /// Its counts when the outermost run began or was last polled.
+    first_hits: Count,
+    first_misses: Count,
+    /// Times the outermost run, which includes the others.
+    stopwatch: Count,
+    /// Its misses, and the time, when it last judged its runs; and 1 if they were quick.
     judged_misses: Count,
     judged_at: Count,
+    are_quick: Count,
+}
+
+/// What a task's run takes from one poll to the next.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// If it is part of a recursion: the hits that it is credited with.
+    pub hits: Option<u32>,
+    stopwatch: Stopwatch,
 }
 
 impl Tally {
@@ -36,21 +41,27 @@ impl Tally {
         self.nesting.is_inside.get() != 0
     }
 
-    /// Says whether the run is the outermost.
+    /// Whether the thread is inside a run that it cannot leave before it ends.
     #[inline]
-    pub(super) fn enter(&self) -> bool {
-        let nesting = &self.nesting;
+    pub(super) fn blocks_its_thread(&self) -> bool {
+        self.nesting.is_inside.get() == 2
+    }
+
+    #[inline(always)]
+    pub(super) fn enter(&self, is_first: bool, blocks_thread: bool) -> Frame {
+        self.misses.add(is_first.into());
         if self.is_inside() {
-            if self.misses.get() >= nesting.judged_misses.get() + SAMPLE {
-                self.judge();
-            }
-            return false;
+            return Frame::Nested;
         }
-        nesting.is_inside.set(1);
+        let nesting = &self.nesting;
+        nesting.is_inside.set(1 + u64::from(blocks_thread));
         nesting.first_hits.set(self.hits.get());
         nesting.first_misses.set(self.misses.get());
         nesting.credited_hits.set(self.hits.get());
-        true
+        if is_first {
+            nesting.stopwatch.set(Stopwatch::start(self).0);
+        }
+        Frame::Root
     }
 
     /// For the outermost run alone.
@@ -59,48 +70,74 @@ impl Tally {
         self.nesting.is_inside.set(0);
     }
 
-    fn judge(&self) {
-        let (nesting, now) = (&self.nesting, raw::now());
-        let runs = self.misses.get() - nesting.judged_misses.get();
-        let are_quick = now.saturating_sub(nesting.judged_at.get()) / runs < QUICK_NANOS;
-        nesting
-            .unreserved_runs_left
-            .set(if are_quick { UNRESERVED_RUNS } else { 0 });
-        nesting.judged_misses.set(self.misses.get());
-        nesting.judged_at.set(now);
+    /// The time of the outermost run, if that is known well enough to act on.
+    #[inline]
+    pub(super) fn stop(&self) -> Option<u64> {
+        Stopwatch(self.nesting.stopwatch.get()).stop(self)
     }
 
-    /// Counts a run that needs no reservation, if the next one does not.
-    #[inline]
-    pub(super) fn begin_unreserved(&self) -> bool {
-        let left = &self.nesting.unreserved_runs_left;
-        let may = self.is_inside() && left.get() > 0;
-        if may {
-            left.set(left.get() - 1);
-            self.misses.add(1);
+    /// The hits in this cache that a run is credited with, if it is part of a recursion.
+    #[inline(always)]
+    pub(super) fn take_hits(&self, frame: Frame) -> Option<u32> {
+        let (nesting, now) = (&self.nesting, self.hits.get());
+        let hits = if frame == Frame::Root {
+            let hits = now.wrapping_sub(nesting.first_hits.get());
+            if hits == 0 && self.misses.get() == nesting.first_misses.get() {
+                return None;
+            }
+            hits
+        } else {
+            let hits = now.wrapping_sub(nesting.credited_hits.get());
+            nesting.credited_hits.set(now);
+            hits
+        };
+        Some(hits.min(u32::MAX.into()) as u32)
+    }
+
+    pub(super) fn suspend(&self, frame: Frame, progress: &mut Progress) {
+        progress.hits = self.take_hits(frame);
+        if frame == Frame::Root {
+            progress.stopwatch = Stopwatch(self.nesting.stopwatch.get());
         }
-        may
     }
 
-    /// Another thread ran the same key, or an invalidation could not tell that it spared this one.
-    pub(super) fn note_wasted_run(&self) {
-        self.nesting.unreserved_runs_left.set(0);
-        self.nesting.judged_misses.set(self.misses.get() + PENALTY);
+    pub(super) fn resume(&self, frame: Frame, progress: &Progress) {
+        let nesting = &self.nesting;
+        let hits = u64::from(progress.hits.unwrap_or(0)).wrapping_neg();
+        if frame != Frame::Root {
+            nesting.credited_hits.add(hits);
+            return;
+        }
+        nesting.stopwatch.set(progress.stopwatch.0);
+        nesting.first_hits.add(hits);
+        if progress.hits.is_some() {
+            nesting.first_misses.add(u64::MAX);
+        }
     }
 
-    /// The hits since a nested run last ended, for one that ends now.
-    #[inline]
-    pub(super) fn take_hits(&self) -> u32 {
-        let hits = self.hits.get() - self.nesting.credited_hits.get();
-        self.nesting.credited_hits.add(hits);
-        hits.min(u32::MAX.into()) as u32
-    }
-
-    /// The hits inside the outermost run, unless it has made no call to this cache at all.
-    #[inline]
-    pub(super) fn hits_inside(&self) -> Option<u32> {
-        let hits = self.hits.get() - self.nesting.first_hits.get();
-        (hits > 0 || self.misses.get() > self.nesting.first_misses.get())
-            .then_some(hits.min(u32::MAX.into()) as u32)
+    /// Whether the thread is in a recursion whose runs cost less to repeat than to wait for.
+    pub(super) fn is_in_a_quick_recursion(&self) -> bool {
+        let nesting = &self.nesting;
+        if !self.is_inside() {
+            return false;
+        }
+        let root_began = Stopwatch(nesting.stopwatch.get()).started_at();
+        let (misses, since) = match nesting.judged_misses.get() {
+            0 => (nesting.first_misses.get(), root_began),
+            misses => (misses, nesting.judged_at.get()),
+        };
+        let runs = self.misses.get().wrapping_sub(misses);
+        if runs >= SAMPLE {
+            let now = raw::now();
+            let are_quick = now.saturating_sub(since) / runs < QUICK_NANOS;
+            let root_runs = self.misses.get().wrapping_sub(nesting.first_misses.get());
+            // The time since the last judgement may include a pause between calls.
+            let root_is_quick =
+                root_runs >= SAMPLE && now.saturating_sub(root_began) / root_runs < QUICK_NANOS;
+            nesting.are_quick.set((are_quick || root_is_quick).into());
+            nesting.judged_misses.set(self.misses.get());
+            nesting.judged_at.set(now);
+        }
+        nesting.are_quick.get() != 0
     }
 }

@@ -5,20 +5,19 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Engine;
 use super::admit::Admission;
 use super::removed::Removed;
 use super::shard::Shard;
-use super::{Core, Hash};
 use crate::cache::policy::Worth;
 use crate::cache::table::Kind;
 use crate::cache::{Cause, budget};
-use crate::raw::Lease;
 
 const CREDIT_PER_HIT: u32 = 64;
 /// Hits long ago do not pay for a phase that has none.
 const MAX_CREDIT: u32 = 4096;
 /// A shard takes at least this many bytes from the budget at a time.
-const LEAST_CHARGE: u64 = 2048;
+const LEAST_CHARGE: u64 = 4096;
 
 /// A shard's overflow values.
 #[derive(Default)]
@@ -37,13 +36,13 @@ pub(super) struct Overflow {
 /// Some of the states that were computed with no credit, so that a recursion which comes back to
 /// them after they were evicted earns room too. Row `n` samples one state in `2 << n`, and so reaches
 /// twice as far back as the row before it.
-struct Sample([[u64; 16]; 16]);
+struct Sample([[u32; 16]; 16]);
 
 impl Sample {
     /// Notes a state. If it was here already, returns how many states it stands for.
-    fn repeats(&mut self, Hash(hash): Hash) -> u32 {
-        let row = ((hash >> 36) | 1 << 15).trailing_zeros();
-        let cell = &mut self.0[row as usize][(hash >> 32) as usize % 16];
+    fn repeats(&mut self, hash: u32) -> u32 {
+        let row = ((hash >> 4) | 1 << 15).trailing_zeros();
+        let cell = &mut self.0[row as usize][hash as usize % 16];
         if std::mem::replace(cell, hash) == hash {
             2 << row
         } else {
@@ -62,7 +61,7 @@ impl Overflow {
 
     /// Says whether there is credit for a value.
     #[inline]
-    fn earn(&mut self, hash: Hash, hits: u32) -> bool {
+    fn earn(&mut self, hash: u32, hits: u32) -> bool {
         self.deposit(hits);
         if self.credit == 0 {
             self.earn_by_repeats(hash);
@@ -71,7 +70,7 @@ impl Overflow {
     }
 
     #[inline(never)]
-    fn earn_by_repeats(&mut self, hash: Hash) {
+    fn earn_by_repeats(&mut self, hash: u32) {
         let sample = self
             .computed
             .get_or_insert_with(|| Box::new(Sample([[0; 16]; 16])));
@@ -87,12 +86,13 @@ impl Overflow {
     }
 }
 
-impl Core {
+impl Engine {
     /// Whether a recursion's value is to be held as overflow. If so, its bytes are counted.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit_overflow(
         &self,
         shard: &mut Shard,
+        hash: u32,
         admission: &Admission,
         removed: &mut Removed<'_>,
     ) -> bool {
@@ -100,7 +100,7 @@ impl Core {
             return false;
         };
         let bytes = self.slot_bytes + admission.heap;
-        let admitted = shard.overflow.earn(admission.hash, hits)
+        let admitted = shard.overflow.earn(hash, hits)
             && (self.has_bytes(shard, bytes) || self.evict_for(shard, bytes, removed));
         if admitted {
             self.count_overflow(shard, bytes);
@@ -108,31 +108,15 @@ impl Core {
         admitted
     }
 
-    /// Takes a slot for the value of an unreserved run, if that needs nothing to be removed. The caller
-    /// fills it before anything else.
-    pub(super) fn allocate_overflow(
-        &self,
-        shard: &mut Shard,
-        hash: Hash,
-        changes: u32,
-        heap: u64,
-    ) -> Option<u32> {
-        let bytes = self.slot_bytes + heap;
-        // No recorder may run under the lock, so this does not publish.
-        let tally = self.meter.existing_tally(Lease::new().index())?;
-        shard.overflow.deposit(tally.take_hits());
-        let is_admitted = shard.overflow.credit > 0
-            && shard.changes == changes
-            && self.overflows.load(Relaxed)
-            && !self.is_paused()
-            && !shard.table.has(hash.in_shard())
-            && self.has_bytes(shard, bytes);
-        is_admitted.then(|| {
+    /// The same, with the credit and the bytes that the shard has already.
+    #[inline(always)]
+    pub(super) fn admit_earned_overflow(&self, shard: &mut Shard, heap: u64) -> bool {
+        let (overflow, bytes) = (&shard.overflow, self.slot_bytes + heap);
+        let admitted = overflow.credit > 0 && overflow.bytes + bytes <= overflow.charged;
+        if admitted {
             self.count_overflow(shard, bytes);
-            let slot = shard.allocate(hash.in_shard());
-            shard.set_weight(slot, heap + 1);
-            slot
-        })
+        }
+        admitted
     }
 
     #[inline]
@@ -152,7 +136,7 @@ impl Core {
 
     #[cold]
     fn charge(&self, overflow: &mut Overflow, bytes: u64) -> bool {
-        let more = (overflow.charged / 16).max(LEAST_CHARGE).max(bytes);
+        let more = (overflow.charged / 8).max(LEAST_CHARGE).max(bytes);
         let is_charged = budget::charge(&self.meter, &self.control, more);
         overflow.charged += if is_charged { more } else { 0 };
         is_charged
@@ -173,9 +157,9 @@ impl Core {
     /// The shard must have an overflow value.
     fn evict_overflow(&self, shard: &mut Shard, removed: &mut Removed<'_>) {
         loop {
-            let slot = shard.overflow.hand % shard.table.slots.count();
+            let slot = shard.overflow.hand % shard.table.slots.len();
             shard.overflow.hand = slot + 1;
-            if shard.table.slots.head(slot).1 == Kind::Overflow {
+            if shard.table.kind(slot) == Kind::Overflow {
                 return removed.remove(shard, slot, Cause::Evicted);
             }
         }
@@ -201,7 +185,7 @@ impl Core {
     }
 
     /// Evicts a batch of a shard's overflow values, and says whether they are down to this size.
-    pub(super) fn shrink_overflow(
+    pub(super) fn evict_overflow_to(
         &self,
         shard: &mut Shard,
         bytes: u64,
@@ -219,16 +203,17 @@ impl Core {
 
     /// For when a bound is stated after all: the newest values move under it while it has room.
     pub(super) fn end_overflow(&self, shard: &mut Shard, removed: &mut Removed<'_>) {
-        for slot in (0..shard.table.slots.count()).rev() {
-            let (hash, Kind::Overflow) = shard.table.slots.head(slot) else {
+        shard.overflow.credit = 0;
+        for slot in (0..shard.table.slots.len()).rev() {
+            if shard.table.kind(slot) != Kind::Overflow {
                 continue;
-            };
+            }
             if self.meter.room.entries.hold(&mut 0, 1) {
                 let heap = shard.weight(slot) - 1;
                 self.forget_overflow(shard, heap);
-                shard.table.slots.bound(slot);
+                shard.table.set_kind(slot, Kind::Value);
                 shard.set_weight(slot, 1);
-                shard.add_to_order(slot, hash, Worth::default(), false);
+                shard.add_to_order(slot, shard.table.hash(slot), Worth::default(), false);
             } else {
                 removed.remove(shard, slot, Cause::Evicted);
             }

@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Engine;
 use super::removed::Removed;
 use super::shard::Shard;
-use super::{AnyEngine, Core};
 use crate::cache::Cause;
 use crate::cache::expiry::NEVER;
 use crate::raw::Lease;
@@ -15,7 +15,7 @@ const CALLS_PER_SWEEP: u64 = 32;
 /// The most that one sweep, or one hold of a lock, removes.
 const BATCH: usize = 256;
 
-impl Core {
+impl Engine {
     #[inline]
     pub(super) fn can_expire(&self) -> bool {
         self.quiet_until.get().is_some()
@@ -45,7 +45,7 @@ impl Core {
                 .map(|_| AtomicU64::new(NEVER))
                 .collect()
         };
-        let noted = &self.quiet_until.get_or_init(never)[shard.number];
+        let noted = &self.quiet_until.get_or_init(never)[usize::from(shard.number)];
         let time = shard.table.quiet_until();
         if noted.load(Relaxed) != time {
             noted.store(time, Relaxed);
@@ -74,28 +74,28 @@ impl Core {
 impl Removed<'_> {
     /// `None` if the shard's lock is stuck.
     pub fn reclaim_shard(&mut self, number: usize, most: usize) -> Option<usize> {
-        let core = self.core;
-        let mut shard = core.write(self.engine.shard(number))?;
-        Some(core.reclaim(&mut shard, core.clock.now(), most, self))
+        let engine = self.engine;
+        let mut shard = engine.write(engine.shard(number))?;
+        Some(engine.reclaim(&mut shard, engine.clock.now(), most, self))
     }
 }
 
-impl dyn AnyEngine + '_ {
+impl Engine {
     #[inline(never)]
     pub(super) fn sweep(&self) {
         let mut left = BATCH;
-        for number in self.core().shards_due(self.core().clock.coarse_now()) {
+        for number in self.shards_due(self.clock.coarse_now()) {
             if left == 0 || Lease::new().holds_a_lock() {
                 break;
             }
-            left -= self.removed().reclaim_shard(number, left).unwrap_or(0);
+            left -= Removed::new(self).reclaim_shard(number, left).unwrap_or(0);
         }
     }
 
     pub(crate) fn purge_expired(&self) -> usize {
         let mut purged = 0;
-        for number in self.core().shards_due(self.core().clock.now()) {
-            while let Some(batch @ 1..) = self.removed().reclaim_shard(number, BATCH) {
+        for number in self.shards_due(self.clock.now()) {
+            while let Some(batch @ 1..) = Removed::new(self).reclaim_shard(number, BATCH) {
                 purged += batch;
             }
         }

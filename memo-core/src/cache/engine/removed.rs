@@ -1,13 +1,13 @@
 //! What an operation removes under a lock, to be reported and dropped after it.
 
-use std::any::Any;
+use std::mem::ManuallyDrop;
 
+use super::Engine;
 use super::shard::Shard;
-use super::{AnyEngine, Core};
 use crate::cache::Cause;
 use crate::cache::expiry::Age;
 use crate::cache::load::WaitList;
-use crate::cache::table::{AnySlots, Kind};
+use crate::cache::table::{Attachment, Kind, Slots};
 use crate::cache::telemetry::event;
 
 /// The room under the bound that an operation has freed or claimed.
@@ -17,7 +17,7 @@ pub(super) struct Held {
     pub weight: u64,
 }
 
-impl Core {
+impl Engine {
     /// Takes room for one entry of this weight.
     #[inline]
     pub(super) fn hold(&self, held: &mut Held, weight: u64) -> bool {
@@ -33,54 +33,60 @@ impl Core {
             self.meter.room.weight.release(&mut held.weight);
         }
     }
+
+    /// An entry that had expired anyway is reported as such.
+    #[inline]
+    pub(super) fn cause(&self, shard: &Shard, slot: u32, cause: Cause) -> Cause {
+        match self.age(shard, slot) {
+            Age::Fresh | Age::Due => cause,
+            Age::Stale | Age::Dead => Cause::Expired,
+        }
+    }
+
+    /// Tells the listener of the values among slots that are no longer in a shard.
+    pub(super) fn notify(&self, slots: &Slots, usual_cause: Cause) {
+        let Some(listener) = &self.hooks.on_evict else {
+            return;
+        };
+        for slot in 0..slots.len() {
+            if let (Some(key), Some(value)) = (slots.key(slot), slots.value(slot)) {
+                match slots.head(slot).label {
+                    Kind::Removed(cause) => listener(key, value, cause),
+                    _ => listener(key, value, usual_cause),
+                }
+            }
+        }
+    }
 }
 
 /// Declare it before any guard, so that it is dropped after them.
 pub(super) struct Removed<'a> {
-    pub engine: &'a dyn AnyEngine,
-    pub core: &'a Core,
+    pub engine: &'a Engine,
     pub held: Held,
-    /// A vacant slot. Most operations remove one entry at most, and so need not allocate.
-    spare: Option<&'a mut dyn Any>,
-    spare_cause: Option<Cause>,
-    rest: Option<Box<Rest>>,
+    evictions: u32,
+    expirations: u32,
+    /// Most removals leave nothing to drop or report, and so need not allocate.
+    /// Only `report` drops it, which keeps that code out of every caller.
+    rest: ManuallyDrop<Option<Box<Rest>>>,
 }
 
+#[derive(Default)]
 struct Rest {
     waiters: Option<WaitList>,
-    slots: Box<dyn AnySlots>,
-    causes: Vec<Cause>,
+    attachments: Vec<Attachment>,
+    slots: Option<Slots>,
 }
 
 impl<'a> Removed<'a> {
-    #[inline]
-    pub fn new(engine: &'a dyn AnyEngine, core: &'a Core, spare: Option<&'a mut dyn Any>) -> Self {
+    #[inline(always)]
+    pub fn new(engine: &'a Engine) -> Self {
         Self {
             engine,
-            core,
             held: Held::default(),
-            spare,
-            spare_cause: None,
-            rest: None,
+            evictions: 0,
+            expirations: 0,
+            rest: ManuallyDrop::new(None),
         }
-    }
-
-    #[cold]
-    fn rest(&mut self, shard: &Shard) -> &mut Rest {
-        self.rest.get_or_insert_with(|| {
-            let (mut slots, mut causes) = (shard.table.slots.empty(), Vec::new());
-            // What is removed is dropped in order.
-            if let (Some(spare), Some(cause)) = (self.spare.take(), self.spare_cause.take()) {
-                slots.push();
-                slots.exchange(0, spare);
-                causes.push(cause);
-            }
-            Box::new(Rest {
-                waiters: None,
-                slots,
-                causes,
-            })
-        })
     }
 
     /// Removes an entry and holds on to its room, or cancels a load.
@@ -90,44 +96,58 @@ impl<'a> Removed<'a> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn evict(&mut self, shard: &mut Shard, recursive: bool) {
         let slot = shard.choose_victim(recursive);
         self.empty(shard, slot, Cause::Evicted);
     }
 
-    /// Like `remove`, but an entry that had expired anyway is reported as such. Says whether the slot
-    /// held a live value.
+    /// Like `remove`, for an entry that may have expired. Says whether it was a live value.
     pub fn supersede(&mut self, shard: &mut Shard, slot: u32, cause: Cause) -> bool {
-        let was_live = matches!(self.core.age(shard, slot), Age::Fresh | Age::Due);
-        let was_value = shard.table.slots.mark(slot).is_some();
-        self.remove(shard, slot, if was_live { cause } else { Cause::Expired });
-        was_live && was_value
+        let cause = self.engine.cause(shard, slot, cause);
+        let was_value = shard.table.kind(slot).is_value();
+        self.remove(shard, slot, cause);
+        was_value && cause != Cause::Expired
     }
 
     /// Wakes these waiters after the lock.
-    pub fn wake(&mut self, shard: &Shard, waiters: WaitList) {
-        self.rest(shard).waiters = Some(waiters);
+    pub fn wake(&mut self, waiters: Option<WaitList>) {
+        if waiters.is_some() {
+            self.rest.get_or_insert_default().waiters = waiters;
+        }
     }
 
-    #[inline]
+    /// Leaves the slot in the table, with no key and no value.
+    #[inline(always)]
+    pub fn take_contents(&mut self, shard: &mut Shard, slot: u32, cause: Cause) {
+        self.evictions += u32::from(cause == Cause::Evicted);
+        self.expirations += u32::from(cause == Cause::Expired);
+        match self.engine.keeps_removed {
+            true => self.keep(&mut shard.table.slots, slot, cause),
+            false => shard.table.slots.slot_mut(slot).forget(),
+        }
+    }
+
+    fn keep(&mut self, from: &mut Slots, slot: u32, cause: Cause) {
+        let rest = self.rest.get_or_insert_default();
+        let slots = rest.slots.get_or_insert_with(|| from.empty());
+        let slot = from.move_to(slot, slots);
+        slots.slot_mut(slot).set_label(Kind::Removed(cause));
+    }
+
+    #[inline(always)]
     fn empty(&mut self, shard: &mut Shard, slot: u32, cause: Cause) -> Kind {
-        let kind = match (&mut self.spare, self.spare_cause) {
-            (Some(spare), None) => {
-                self.spare_cause = Some(cause);
-                shard.table.remove(slot, *spare)
-            }
-            _ => {
-                let rest = self.rest(shard);
-                rest.causes.push(cause);
-                shard.table.remove(slot, rest.slots.push())
-            }
-        };
+        let kind = shard.table.kind(slot);
+        self.take_contents(shard, slot, cause);
+        shard.table.free(slot);
+        if let Kind::Error | Kind::SharedLoad = kind {
+            self.detach(shard, slot);
+        }
         let weight = shard.weight(slot);
         shard.set_weight(slot, 1);
         match kind {
-            Kind::Load(_) => shard.loads -= 1,
-            Kind::Overflow => self.core.forget_overflow(shard, weight - 1),
+            Kind::Load | Kind::SharedLoad => shard.loads -= 1,
+            Kind::Overflow => self.engine.forget_overflow(shard, weight - 1),
             _ => {
                 shard.len -= 1;
                 self.held.entries += 1;
@@ -137,62 +157,44 @@ impl<'a> Removed<'a> {
         kind
     }
 
-    fn report(&mut self) {
-        let (engine, core) = (self.engine, self.core);
-        core.release(&mut self.held);
-        let (mut evictions, mut expirations) = (0, 0);
-        let mut count = |cause| {
-            evictions += u64::from(cause == Cause::Evicted);
-            expirations += u64::from(cause == Cause::Expired);
-        };
-        self.spare_cause.into_iter().for_each(&mut count);
-        if let Some(rest) = &mut self.rest {
-            // Waiters go first, since a listener may be slow.
-            rest.waiters = None;
-            rest.causes.iter().copied().for_each(&mut count);
+    #[cold]
+    fn detach(&mut self, shard: &mut Shard, slot: u32) {
+        if let Some(attachment) = shard.table.detach(slot) {
+            (self.rest.get_or_insert_default().attachments).push(attachment);
         }
-        core.meter.count(|tally| {
-            tally.evictions.add(evictions);
-            tally.expirations.add(expirations);
+    }
+
+    #[inline(never)]
+    fn report(&mut self) {
+        let (engine, evictions, expirations) = (self.engine, self.evictions, self.expirations);
+        let rest = self.rest.take();
+        engine.release(&mut self.held);
+        engine.meter.count(|tally| {
+            tally.evictions.add(evictions.into());
+            tally.expirations.add(expirations.into());
         });
         if evictions + expirations > 0 {
             event!(
                 trace,
-                core.meter.telemetry,
+                engine.meter.telemetry,
                 evictions,
                 expirations,
                 "dropped entries"
             );
         }
-        if core.has_listener {
-            if let (Some(spare), Some(cause)) = (&self.spare, self.spare_cause) {
-                engine.notify(&**spare, cause);
-            }
-            if let Some(rest) = &mut self.rest {
-                notify_all(engine, &mut *rest.slots, &|slot| rest.causes[slot as usize]);
-            }
+        // Waiters go first, since a listener may be slow.
+        let slots = rest.and_then(|rest| rest.slots);
+        if let Some(slots) = &slots {
+            engine.notify(slots, Cause::Evicted);
         }
     }
 }
 
-/// Tells the listener of the values among slots that are no longer in a shard.
-pub(super) fn notify_all(
-    engine: &dyn AnyEngine,
-    slots: &mut dyn AnySlots,
-    cause: &dyn Fn(u32) -> Cause,
-) {
-    // Waiters go first, since a listener may be slow.
-    for slot in 0..slots.count() {
-        slots.callers(slot).map(|callers| callers.waiters.take());
-    }
-    (0..slots.count()).for_each(|slot| engine.notify(slots.get(slot), cause(slot)));
-}
-
 impl Drop for Removed<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let is_changed = self.spare_cause.is_some() || self.rest.is_some() || self.held.entries > 0;
-        if is_changed || cfg!(feature = "metrics") {
+        let is_changed = self.rest.is_some() || self.held.entries > 0;
+        if is_changed || self.evictions | self.expirations > 0 || cfg!(feature = "metrics") {
             self.report();
         }
     }

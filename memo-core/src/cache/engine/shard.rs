@@ -6,20 +6,17 @@ use super::overflow::Overflow;
 use crate::cache::Policy;
 use crate::cache::expiry::Lifetimes;
 use crate::cache::policy::{Order, Worth};
-use crate::cache::table::{AnySlots, Slot, Table, grow_to};
+use crate::cache::table::{Kind, Slots, Table, grow_to};
+use crate::raw::SlotMut;
 
-pub(super) type TypedShard<K, V> = Shard<Vec<Slot<K, V>>>;
-
-/// With its default parameter, this is any cache's shard, and its code is compiled once.
 #[repr(C)]
-pub(super) struct Shard<S: ?Sized = dyn AnySlots> {
-    pub number: usize,
+pub(super) struct Shard {
+    pub table: Table,
+    pub number: u8,
     /// How many slots hold a load.
     pub loads: u32,
     /// How many slots have been taken, which gives each load its id. It wraps.
     pub allocations: u32,
-    /// How often something may have been invalidated or overwritten. It wraps.
-    pub changes: u32,
     /// How many entries are under the bound, and so in `order`.
     pub len: u32,
     has_evicted: bool,
@@ -27,46 +24,34 @@ pub(super) struct Shard<S: ?Sized = dyn AnySlots> {
     pub order: Order,
     /// By slot; slots past its end have 1. For an overflow value: one more than the bytes it owns.
     weights: Vec<u64>,
-    pub table: Table<S>,
 }
 
-impl<K, V> TypedShard<K, V> {
-    pub fn new(number: usize, policy: Policy) -> Self {
+impl Shard {
+    pub fn new(number: usize, policy: Policy, slots: Slots) -> Self {
         Self {
-            number,
+            number: number as u8,
             loads: 0,
             allocations: 0,
-            changes: 0,
             len: 0,
             has_evicted: false,
             overflow: Overflow::default(),
             order: Order::new(policy),
             weights: Vec::new(),
-            table: Table::new(),
+            table: Table::new(slots),
         }
     }
-}
 
-impl Shard {
     /// Takes a slot, which the caller fills before anything else.
-    #[inline]
-    pub fn allocate(&mut self, hash: u32) -> u32 {
+    #[inline(always)]
+    pub fn allocate(&mut self, hash: u32, kind: Kind) -> (u32, SlotMut<'_, Kind>) {
         self.allocations = self.allocations.wrapping_add(1);
-        self.table.allocate(hash, self.overflow.len > 0)
-    }
-
-    /// The count of changes, if no slot has this hash.
-    #[inline(never)]
-    pub fn absence(&self, hash: u32) -> Option<u32> {
-        (!self.table.has(hash)).then_some(self.changes)
+        self.table.allocate(hash, kind, self.overflow.len > 0)
     }
 
     /// Tells the policy of a use.
     #[inline]
     pub fn record_use(&self, slot: u32) {
-        if let Some(mark) = self.table.slots.mark(slot) {
-            mark.hit();
-        }
+        self.table.mark(slot).hit();
         self.order.hit(slot);
     }
 
@@ -82,7 +67,7 @@ impl Shard {
         if !self.has_evicted {
             self.stop_growing();
         }
-        self.order.evict(&self.table.slots, recursive)
+        self.order.evict(&self.table, recursive)
     }
 
     /// The policy's history takes the place of the room that was set aside for growth.
@@ -105,15 +90,16 @@ impl Shard {
         }
     }
 
-    /// Empties the shard. Returns its slots, and the weight of the entries that were under the bound
+    /// Empties the shard. Returns its table, and the weight of the entries that were under the bound
     /// if it has no overflow.
-    pub fn take_all(&mut self, policy: Policy) -> (Box<dyn AnySlots>, u64) {
+    pub fn take_all(&mut self, policy: Policy) -> (Table, u64) {
         let extra_weight: u64 = self.weights.iter().map(|weight| weight - 1).sum();
         let weight = u64::from(self.len) + extra_weight;
         (self.loads, self.len, self.has_evicted) = (0, 0, false);
         (self.overflow, self.order) = (Overflow::default(), Order::new(policy));
         self.weights = Vec::new();
-        (self.table.take_all(), weight)
+        let empty = Table::new(self.table.slots.empty());
+        (mem::replace(&mut self.table, empty), weight)
     }
 
     /// Gives back the memory of vacant slots, at the price of what the policy has learnt. A load
@@ -122,8 +108,8 @@ impl Shard {
         let mut order = mem::replace(&mut self.order, Order::new(policy));
         let mut weakest_first = Vec::new();
         for _ in 0..mem::take(&mut self.len) {
-            let slot = order.evict(&self.table.slots, false);
-            weakest_first.push((slot, self.table.slots.head(slot).0, order.worth(slot)));
+            let slot = order.evict(&self.table, false);
+            weakest_first.push((slot, self.table.hash(slot), order.worth(slot)));
         }
         let numbers = self.table.compact(lifetimes);
         for (weight, &slot) in mem::take(&mut self.weights).into_iter().zip(&numbers) {

@@ -1,14 +1,14 @@
 //! What a slower tier behind the cache needs: to answer a miss in place of its body, with a value
 //! that has an age already. Times are nanoseconds.
 
+use std::any::Any;
+
 use super::admit::Admission;
 use super::commit::Source;
-use super::shard::Shard;
 use super::{Engine, Miss};
+use crate::cache::erased::{Copies, Same};
 use crate::cache::expiry::{Age, Lifetimes, NEVER, ORIGIN, Times};
 use crate::cache::outcome::Answer;
-use crate::cache::table::Slot;
-use crate::raw::Lease;
 
 /// The options that the tier follows too.
 #[derive(Clone, Copy)]
@@ -63,9 +63,9 @@ pub(crate) struct Recalled<V> {
     pub rest: u64,
 }
 
-impl<K, V> Engine<K, V> {
+impl Engine {
     pub(crate) fn terms(&self) -> Terms {
-        let settings = &self.core.settings;
+        let settings = &self.settings;
         Terms {
             longest_ttl: self.hooks.ttl_of.as_ref().map_or(settings.ttl, |_| NEVER),
             lifetimes: settings.lifetimes,
@@ -74,10 +74,10 @@ impl<K, V> Engine<K, V> {
     }
 }
 
-impl<K, V: Clone> Miss<'_, K, V> {
+impl<'a> Miss<'a> {
     /// False for a call that is to leave the cache alone, as one that re-enters its own key is.
     pub(crate) fn is_reserved(&self) -> bool {
-        self.run.is_reserved
+        self.is_reserved
     }
 
     /// Makes [`accepted_ttl`](Self::accepted_ttl) work.
@@ -94,61 +94,65 @@ impl<K, V: Clone> Miss<'_, K, V> {
     /// How long the call may wait for a run of its key in another process. One that runs beside
     /// another has had its wait.
     pub(crate) fn patience(&self) -> u64 {
-        let Some(engine) = self.engine.filter(|_| self.run.is_reserved) else {
+        let Some(engine) = self.engine.filter(|_| self.is_reserved) else {
             return 0;
         };
-        let (core, load, _lease) = (&engine.core, self.run.reservation, Lease::new());
-        if let Some(shard) = engine.typed_shard(core.shard_of(load.hash)).read()
-            && Shard::holds(&*shard, load)
-            && let Slot::SharedLoad { shared, .. } = shard.table.slot(load.slot)
-            && shared.callers.runners > 1
+        let load = self.load();
+        if let Some(mut shard) = engine.write(engine.shard(load.shard.into()))
+            && shard.holds(load)
+            && (shard.table.callers(load.slot)).is_some_and(|callers| callers.runners > 1)
         {
             return 0;
         }
-        core.settings.max_wait.unwrap_or_else(|| core.patience())
+        (engine.settings.max_wait).unwrap_or_else(|| engine.patience())
     }
 
     /// Ends the load with `recalled` in place of a run. Returns the value, and whether the load had
     /// not been cancelled.
-    pub(crate) fn answer_with(&mut self, key: K, recalled: Recalled<V>) -> (V, bool) {
-        let Some((engine, mut admission)) = self.admission(&key, &recalled) else {
+    pub(crate) fn answer_with<V: Clone + 'static>(
+        &mut self,
+        key: &dyn Any,
+        recalled: Recalled<V>,
+    ) -> (V, bool) {
+        let Some((engine, mut admission)) = self.admission(key, &recalled) else {
             return (recalled.value, false);
         };
-        let value = recalled.value;
-        let was_running = self.commit(
-            engine,
+        let (original, first) = (&recalled.value, Some(recalled.value.clone()));
+        let was_running = engine.commit_rarely(
+            Source::Load(self.load()),
             &mut admission,
-            Answer::Value(value.clone()),
-            Answer::Value(&value),
+            Answer::Value(&mut Copies { original, first }),
         );
-        (value, was_running)
+        self.is_reserved = false;
+        (recalled.value, was_running)
     }
 
     /// Makes `recalled` the entry that this call's run is to replace.
-    pub(crate) fn hold_meanwhile(&mut self, key: K, recalled: Recalled<V>) {
+    pub(crate) fn hold_meanwhile<K: Send + Sync + 'static, V: 'static>(
+        &mut self,
+        key: K,
+        same: Same,
+        recalled: Recalled<V>,
+    ) {
         if let Some((engine, mut admission)) = self.admission(&key, &recalled) {
-            let source = Source::Beside(self.run.reservation, key);
-            engine.commit(
-                source,
-                self.same,
-                &mut admission,
-                Answer::Value(recalled.value),
-                None,
-            );
+            engine.same.get_or_init(|| same);
+            let (key, value) = (&mut Some(key), &mut Some(recalled.value));
+            let source = Source::Beside(self.load(), key);
+            engine.commit_rarely(source, &mut admission, Answer::Value(value));
         }
     }
-}
 
-impl<'a, K, V: Clone> Miss<'a, K, V> {
-    fn admission(&self, key: &K, recalled: &Recalled<V>) -> Option<(&'a Engine<K, V>, Admission)> {
-        let engine = self.engine.filter(|_| self.run.is_reserved)?;
-        let (core, Recalled { value, life, rest }) = (&engine.core, recalled);
-        let mut admission =
-            Admission::new(self.run.reservation.hash, core.run_time.typical(), true);
+    fn admission<V: 'static>(
+        &self,
+        key: &dyn Any,
+        Recalled { value, life, rest }: &Recalled<V>,
+    ) -> Option<(&'a Engine, Admission)> {
+        let engine = self.engine.filter(|_| self.is_reserved)?;
+        let mut admission = Admission::new(engine.run_time.typical(), true);
         admission.weight = engine.weigh(key, value);
-        let lifetimes = &core.settings.lifetimes;
-        if core.values_expire && lifetimes.limit(life.ttl) {
-            let now = core.clock.now();
+        let lifetimes = &engine.settings.lifetimes;
+        if engine.values_expire && lifetimes.limit(life.ttl) {
+            let now = engine.clock.now();
             let times = life.times(now, lifetimes);
             times.rest_until(now.saturating_add(*rest));
             (admission.now, admission.times) = (Some(now), Some(times));

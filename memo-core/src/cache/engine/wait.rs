@@ -4,29 +4,38 @@ use std::any::TypeId;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
-use super::miss::{Answered, Manner};
-use super::run::Run;
-use super::{Core, Miss};
+use super::lookup::{Answered, Purpose};
+use super::miss::{Manner, Reservation};
+use super::shard::Shard;
+use super::{Engine, Hash, Miss};
+use crate::cache::erased::{NewKey, Receiver, Same};
 use crate::cache::load::timer::Parker;
-use crate::cache::load::{Callers, Ending, Patience, Turn, WaitList, Waiter};
+use crate::cache::load::{Callers, Ending, Patience, SharedResult, Turn, WaitList, Waiter, stack};
+use crate::cache::meter::Tally;
 use crate::cache::outcome::{Answer, Status};
-use crate::cache::table::Kind;
+use crate::cache::table::{Attachment, Found, Kind};
 use crate::cache::telemetry::event;
-use crate::raw::{self, Backoff};
+use crate::raw::{self, Backoff, Lease};
 
 /// On a pool, the load may be waiting for a job that lies under a waiter on its thread's stack.
 const PATIENCE_ON_A_POOL: u64 = 500_000_000;
 
-#[derive(Default)]
 pub(super) struct Wait {
-    waiter: Option<Waiter>,
+    hash: Hash,
+    /// Held while the call has yet to find an answer or a load to run.
+    key: Option<Box<dyn NewKey>>,
+    same: Same,
+    /// Without one, the call has met an entry, and is to look at it.
+    waiter: Option<(Waiter, SharedResult)>,
+    /// It has looked at the key's entry, which did not answer it.
+    has_looked: bool,
     /// When the call first had to wait.
     since: Option<u64>,
     /// How many of the loads that it waited for were invalidated.
     invalidations: u32,
 }
 
-impl Core {
+impl Engine {
     /// How long a load may take before a waiter suspects that it is the one holding it up.
     pub(super) fn patience(&self) -> u64 {
         let usual = self.run_time.patience();
@@ -38,43 +47,18 @@ impl Core {
 }
 
 impl Wait {
-    /// Becomes a waiter of the load in a slot, and says so, or else one of its runners. A call that
-    /// would wait for itself becomes neither, and runs the body unrecorded.
-    pub fn join(
-        &mut self,
-        core: &Core,
-        run: &mut Run,
-        (slot, kind): (u32, Kind),
-        callers: &mut Callers,
-        manner: Manner,
-    ) -> bool {
-        let Kind::Load(id) = kind else {
-            unreachable!("the slot holds a load")
-        };
-        (run.reservation.slot, run.reservation.id) = (slot, id);
-        if manner == Manner::RunBeside || core.settings.max_wait == Some(0) {
-            callers.runners += 1;
-            run.is_reserved = true;
-            return false;
-        }
-        let since = *self.since.get_or_insert_with(raw::now);
-        let waiters = callers.waiters.get_or_insert_with(WaitList::new);
-        self.waiter = waiters.join(core.load_id(run.reservation), since);
-        self.waiter.is_some()
-    }
-
     /// Ready with how to go on, or with `None` if the load has left a result. A task passes its waker,
     /// and a thread, which blocks, none.
-    fn poll(&mut self, core: &Core, task: Option<&Waker>) -> Poll<Option<Manner>> {
-        let Some(waiter) = &mut self.waiter else {
+    fn poll(&mut self, engine: &Engine, task: Option<&Waker>) -> Poll<Option<Manner>> {
+        let Some((waiter, _)) = &mut self.waiter else {
             return Poll::Ready(Some(Manner::Wait));
         };
-        let patience = || match core.settings.max_wait {
+        let patience = || match engine.settings.max_wait {
             Some(limit) => Patience::Fixed(limit),
             None => Patience::Doubling {
-                interval: core.patience(),
-                progress: core.recurses_in_tasks().then(|| {
-                    let totals = core.meter.totals();
+                interval: engine.patience(),
+                progress: engine.recurses_in_tasks().then(|| {
+                    let totals = engine.meter.totals();
                     totals.misses + totals.evictions + totals.entries
                 }),
             },
@@ -86,7 +70,6 @@ impl Wait {
             },
             None => block(waiter, &patience),
         };
-        self.waiter = None;
         Poll::Ready(match turn {
             Turn::Ended(Ending::Served) => None,
             Turn::Ended(Ending::NotKept) => Some(Manner::RunBeside),
@@ -103,17 +86,12 @@ impl Wait {
             Turn::Sleep(_) | Turn::Compute => {
                 event!(
                     debug,
-                    core.meter.telemetry,
+                    engine.meter.telemetry,
                     "stopped waiting for another caller's run"
                 );
                 Some(Manner::RunBeside)
             }
         })
-    }
-
-    fn count(core: &Core) {
-        core.meter.count(|tally| tally.waits.add(1));
-        event!(trace, core.meter.telemetry, "joined another caller's run");
     }
 }
 
@@ -133,39 +111,125 @@ fn block(waiter: &Waiter, patience: &dyn Fn() -> Patience) -> Turn {
     }
 }
 
-impl<K, V: Clone> Miss<'_, K, V> {
-    #[inline]
-    pub(crate) fn is_waiting(&self) -> bool {
-        matches!(&self.extra, Some(extra) if extra.waiting.is_some())
+impl Miss<'_> {
+    /// Joins what the key has, and says whether the call is to run the body. `None` if it has no load,
+    /// nor an entry of use.
+    pub(super) fn meet(
+        &mut self,
+        engine: &Engine,
+        shard: &mut Shard,
+        (hash, key, same): (Hash, &mut dyn NewKey, Same),
+        found: Found,
+        manner: Manner,
+    ) -> Option<bool> {
+        let wait = self.extra.as_mut().and_then(|extra| extra.wait.as_mut());
+        let since = wait.as_ref().and_then(|wait| wait.since);
+        // Whether a kept error answers the call depends on its type, which the lookup knows.
+        let is_error = |slot| shard.table.kind(slot) == Kind::Error;
+        let may_answer = engine
+            .status_of(shard, found, Purpose::Call(None))
+            .is_some()
+            || found.entry.is_some_and(is_error) && wait.is_none_or(|wait| !wait.has_looked);
+        // A value is cloned only under a read lock, for which nobody waits without end.
+        let mut waiter = None;
+        if !may_answer {
+            let slot = found.load?;
+            let load = Reservation {
+                shard: shard.number,
+                slot,
+                id: shard.table.load_id(slot)?,
+            };
+            let runs_beside = manner == Manner::RunBeside
+                || engine.settings.max_wait == Some(0)
+                || engine.meter.ask(Tally::is_in_a_quick_recursion);
+            // A call that would wait for itself runs the body, and keeps nothing.
+            let thread = usize::from(shard.table.mark(slot).get()).checked_sub(1);
+            if thread == Some(Lease::current_index()) || stack::contains(engine.load_id(load)) {
+                return Some(true);
+            }
+            if shard.table.callers(slot).is_none() {
+                shard.table.set_kind(slot, Kind::SharedLoad);
+                (shard.table).attach(slot, Attachment::Callers(Callers::new()));
+            }
+            let callers = shard.table.callers(slot)?;
+            if runs_beside {
+                callers.runners += 1;
+                self.set_load(load);
+                return Some(true);
+            }
+            let waiters = callers.waiters.get_or_insert_with(WaitList::new);
+            let awaited = thread.map_or(engine.load_id(load), stack::of_thread);
+            match waiters.join(awaited, since.unwrap_or_else(raw::now)) {
+                Some(joined) => waiter = Some((joined, callers.result.clone())),
+                None => return Some(true),
+            }
+        }
+        let wait = self.extra().wait.get_or_insert_with(|| {
+            Box::new(Wait {
+                hash,
+                key: None,
+                same,
+                waiter: None,
+                has_looked: false,
+                since: None,
+                invalidations: 0,
+            })
+        });
+        wait.since = since.or(waiter.as_ref().map(|(waiter, _)| waiter.since));
+        (wait.key, wait.waiter) = (Some(key.boxed()), waiter);
+        Some(false)
     }
 
-    /// Ready with an answer, or with none when the call is to run the body. Without a task's waker it
-    /// blocks.
-    #[cold]
+    #[inline]
+    pub(crate) fn is_waiting(&self) -> bool {
+        let wait = self.extra.as_ref().and_then(|extra| extra.wait.as_ref());
+        wait.is_some_and(|wait| wait.key.is_some())
+    }
+
+    /// Ready with an answer, or with none when the call is to run the body.
     pub(super) fn poll_wait(
         &mut self,
         task: Option<&Waker>,
         error_type: Option<TypeId>,
-    ) -> Poll<Answered<V>> {
-        while let (Some(engine), Some(extra)) = (self.engine, &mut self.extra)
-            && extra.waiting.is_some()
+        receiver: &mut dyn Receiver,
+    ) -> Poll<Answered> {
+        while let (Some(engine), Some(extra)) = (self.engine, &mut *self.extra)
+            && let Some(wait) = extra.wait.as_mut().filter(|wait| wait.key.is_some())
         {
-            let next = ready!(extra.wait.poll(&engine.core, task));
-            let Some((key, result)) = extra.waiting.take() else {
+            let next = ready!(wait.poll(engine, task));
+            let (hash, same) = (wait.hash, wait.same);
+            let result = wait.waiter.take().map(|(_, result)| result);
+            let Some(mut key) = wait.key.take() else {
                 break;
             };
-            let manner = match (next, result.get()) {
-                (Some(manner), _) => manner,
+            wait.has_looked = result.is_none();
+            let manner = match (next, result.as_ref().and_then(|result| result.get())) {
                 (None, Some(Answer::Error(error))) if !error.is(error_type) => Manner::RunBeside,
                 (None, Some(answer)) => {
-                    Wait::count(&engine.core);
-                    return Poll::Ready(Some((answer.clone(), Status::Joined)));
+                    engine.meter.count(|tally| tally.waits.add(1));
+                    event!(trace, engine.meter.telemetry, "joined another caller's run");
+                    let mut error = None;
+                    match answer {
+                        Answer::Value(slots) => slots
+                            .value(0)
+                            .into_iter()
+                            .for_each(|value| receiver.receive(value)),
+                        Answer::Error(kept) => error = Some(kept.clone()),
+                    }
+                    return Poll::Ready(Some((Status::Joined, error)));
                 }
-                (None, None) => Manner::Wait,
+                (next, _) => next.unwrap_or(Manner::Wait),
             };
-            if let Some(answered) = self.find_or_reserve(engine, key, manner, error_type) {
-                return Poll::Ready(Some(answered));
+            if result.is_none() {
+                let (matches, purpose) = (
+                    |stored: &_| same(key.get(), stored),
+                    Purpose::Call(error_type),
+                );
+                if let Some(answered) = engine.lookup(hash, &matches, purpose, receiver) {
+                    return Poll::Ready(Some(answered));
+                }
             }
+            self.find_or_reserve(hash, &mut *key, same, manner);
         }
         Poll::Ready(None)
     }

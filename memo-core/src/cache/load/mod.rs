@@ -1,5 +1,11 @@
 //! Single flight: how callers wait for a load, which is a run of the body that holds its key's slot.
 
+use std::sync::Arc;
+
+use once_cell::sync::OnceCell;
+
+use super::outcome::Answer;
+use super::table::Slots;
 pub(super) use run_time::{RunTime, Stopwatch};
 pub(super) use wait_list::{Ending, Patience, Turn, WaitList, Waiter};
 
@@ -8,7 +14,6 @@ mod run_time;
 pub(super) mod stack;
 #[cfg_attr(target_family = "wasm", path = "timer_wasm.rs")]
 pub(super) mod timer;
-pub(super) mod unreserved;
 mod wait_list;
 
 /// Unique among running loads: a number for the shard, and the load's id in it.
@@ -21,12 +26,19 @@ pub(super) struct Callers {
     /// More than one once waiters have given up on the first.
     pub runners: u32,
     pub waiters: Option<WaitList>,
+    pub result: SharedResult,
 }
+
+/// Where waiters look for a load's result. A value is in the only slot.
+pub(super) type SharedResult = Arc<OnceCell<Answer<Slots>>>;
 
 impl Callers {
     pub fn new() -> Self {
-        let (runners, waiters) = (1, None);
-        Self { runners, waiters }
+        Self {
+            runners: 1,
+            waiters: None,
+            result: Arc::default(),
+        }
     }
 
     /// Takes the waiters out, to be told this when they are dropped.

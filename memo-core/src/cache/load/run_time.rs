@@ -10,13 +10,11 @@ use crate::raw;
 const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1_000 * MILLISECOND;
 
-/// Times one run. It is one word, since a recursion keeps one for each level: zero if it is off, and
-/// otherwise the start, above two bits that name the clock.
-#[derive(Clone, Copy)]
-pub struct Stopwatch(u64);
+/// Times one run. Zero if it is off, and otherwise the start, above two bits that name the clock.
+#[derive(Clone, Copy, Default)]
+pub struct Stopwatch(pub u64);
 
 impl Stopwatch {
-    pub const OFF: Self = Self(0);
     const EXACT: u64 = 1;
     /// The exact clock would cost as much as the rest of a miss. Ticks fall at random within runs,
     /// so the total stays unbiased.
@@ -34,10 +32,14 @@ impl Stopwatch {
         }
     }
 
+    pub fn started_at(self) -> u64 {
+        self.0 >> 2
+    }
+
     /// Adds the run to the tally. Returns its time, if that is known well enough to act on.
     #[inline]
     pub(in crate::cache) fn stop(self, tally: &Tally) -> Option<u64> {
-        let (nanos, known) = match (self.0 & 3, self.0 >> 2) {
+        let (nanos, known) = match (self.0 & 3, self.started_at()) {
             (0, _) => return None,
             (Self::EXACT, start) => (raw::now() - start, true),
             (_, start) => {

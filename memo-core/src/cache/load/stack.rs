@@ -9,7 +9,8 @@ use crate::thread_state::thread_state;
 
 #[derive(Default)]
 struct Stack {
-    loads: Vec<LoadId>,
+    /// Each with whether it blocks the thread.
+    loads: Vec<(LoadId, bool)>,
     /// A thread that is exiting would otherwise change tallies in mid-run.
     lease: Option<Lease>,
 }
@@ -28,18 +29,20 @@ thread_local! {
     static RUNS_TASKS: Cell<bool> = const { Cell::new(false) };
 }
 
-#[inline]
-pub fn push(load: LoadId) {
+#[inline(always)]
+pub fn push(load: LoadId, blocks_thread: bool) {
     with(|stack| {
-        if stack.loads.capacity() == 0 {
-            free_at_exit();
+        if stack.is_empty() {
+            if stack.loads.capacity() == 0 {
+                free_at_exit();
+            }
+            stack.lease = Some(Lease::new());
         }
-        stack.lease.get_or_insert_with(Lease::new);
-        stack.loads.push(load);
+        stack.loads.push((load, blocks_thread));
     });
 }
 
-#[inline]
+#[inline(always)]
 pub fn pop() {
     with(|stack| {
         stack.loads.pop();
@@ -52,8 +55,22 @@ pub fn pop() {
     });
 }
 
+/// Stands for the loads of a thread that are not on its stack.
+pub fn of_thread(index: usize) -> LoadId {
+    (1, index as u32)
+}
+
 pub fn loads() -> Vec<LoadId> {
-    with(|stack| stack.loads.clone())
+    with(|stack| {
+        let blocks = stack.loads.iter().any(|&(_, blocks)| blocks);
+        let thread = blocks.then(|| of_thread(Lease::current_index()));
+        let loads = stack.loads.iter().map(|&(load, _)| load);
+        loads.chain(thread).collect()
+    })
+}
+
+pub fn contains(load: LoadId) -> bool {
+    with(|stack| stack.loads.iter().any(|&(other, _)| other == load))
 }
 
 pub fn note_task() {

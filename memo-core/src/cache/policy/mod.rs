@@ -1,6 +1,6 @@
 //! Chooses which of a shard's slots to evict.
 
-use super::table::{AnySlots, Mark};
+use super::table::Table;
 use adaptive::Adaptive;
 use exact::Lru;
 pub(super) use worth::Worth;
@@ -59,11 +59,11 @@ impl Order {
 
     /// Removes a slot of its choice. The table must not be empty.
     #[inline]
-    pub fn evict(&mut self, slots: &dyn AnySlots, recursive: bool) -> u32 {
+    pub fn evict(&mut self, table: &Table, recursive: bool) -> u32 {
         match self {
             Self::Adaptive(order) => order.evict(
-                |slot| slots.mark(slot).is_some_and(Mark::take),
-                |slot| slots.head(slot).0,
+                |slot| table.mark(slot).take(),
+                |slot| table.hash(slot),
                 recursive,
             ),
             Self::Lru(order) => order.evict(),

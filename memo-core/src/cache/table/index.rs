@@ -2,46 +2,41 @@
 //! touches one line here and one in the slots. Removal leaves no tombstones: each bucket counts the
 //! entries that overflowed past it.
 
-/// Words 2 to 7 are slot numbers. Byte `n` of the first two words is the 7-bit tag of word `n`, or
-/// `FREE`; byte 0 is the overflow count.
+/// Byte `n` of the header is the 7-bit tag of slot `n`, or `FREE`. Its top byte is the overflow count.
 #[derive(Clone, Copy)]
 #[repr(align(32))]
-struct Bucket([u32; 8]);
+struct Bucket {
+    header: u64,
+    slots: [u32; 6],
+}
 
 const FREE: u64 = 0x80;
 const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
-const TAG_TOPS: u64 = 0x8080_8080_8080_0000;
+const TAG_TOPS: u64 = 0x0000_8080_8080_8080;
 
 impl Bucket {
-    const EMPTY: Self = Self([TAG_TOPS as u32, (TAG_TOPS >> 32) as u32, 0, 0, 0, 0, 0, 0]);
-
-    #[inline]
-    fn header(&self) -> u64 {
-        u64::from(self.0[0]) | u64::from(self.0[1]) << 32
-    }
-
-    #[inline]
-    fn set_header(&mut self, header: u64) {
-        (self.0[0], self.0[1]) = (header as u32, (header >> 32) as u32);
-    }
+    const EMPTY: Self = Self {
+        header: TAG_TOPS,
+        slots: [0; 6],
+    };
 
     /// A bit for each word that may belong to this hash.
     #[inline]
     fn candidates(&self, hash: u32) -> u64 {
-        let difference = self.header() ^ (tag(hash) * EACH_BYTE);
+        let difference = self.header ^ (tag(hash) * EACH_BYTE);
         difference.wrapping_sub(EACH_BYTE) & !difference & TAG_TOPS
     }
 
     #[inline]
     fn overflow(&self) -> u8 {
-        self.0[0] as u8
+        (self.header >> 56) as u8
     }
 
     /// A count that has reached its maximum stays there, since its true value is lost.
     #[inline]
     fn count_overflow(&mut self, change: i64) {
         if self.overflow() != u8::MAX {
-            self.set_header(self.header().wrapping_add_signed(change));
+            self.header = self.header.wrapping_add_signed(change << 56);
         }
     }
 }
@@ -53,7 +48,7 @@ fn tag(hash: u32) -> u64 {
 
 #[inline]
 fn first_word(bits: u64) -> usize {
-    bits.trailing_zeros() as usize / 8 % 8
+    bits.trailing_zeros() as usize / 8
 }
 
 #[derive(Default)]
@@ -80,20 +75,19 @@ impl Index {
         if at + 1 == self.0.len() { 0 } else { at + 1 }
     }
 
-    /// The first slot that may have this hash.
+    /// The first slot that may have this hash. With none, `is_absent` says if surely no slot has it.
     #[inline(always)]
-    pub fn guess(&self, hash: u32) -> Option<u32> {
-        let bucket = self.0.get(self.home(hash))?;
+    pub fn guess(&self, hash: u32, is_absent: &mut bool) -> Option<u32> {
+        let Some(bucket) = self.0.get(self.home(hash)) else {
+            *is_absent = true;
+            return None;
+        };
         let candidates = bucket.candidates(hash);
-        (candidates != 0).then(|| bucket.0[first_word(candidates)])
-    }
-
-    /// Whether the first bucket shows that no slot has this hash.
-    #[inline(always)]
-    pub fn rules_out(&self, hash: u32) -> bool {
-        self.0
-            .get(self.home(hash))
-            .is_none_or(|bucket| bucket.candidates(hash) == 0 && bucket.overflow() == 0)
+        if candidates == 0 {
+            *is_absent = bucket.overflow() == 0;
+            return None;
+        }
+        bucket.slots.get(first_word(candidates)).copied()
     }
 
     /// Offers `accept` each slot that may have this hash, until it takes one.
@@ -105,7 +99,7 @@ impl Index {
             let bucket = self.0.get(at)?;
             let mut candidates = bucket.candidates(hash);
             while candidates != 0 {
-                if let Some(found) = accept(bucket.0[first_word(candidates)]) {
+                if let Some(found) = accept(bucket.slots[first_word(candidates)]) {
                     return Some(found);
                 }
                 candidates &= candidates - 1;
@@ -123,11 +117,12 @@ impl Index {
         let mut at = self.home(hash);
         loop {
             let bucket = &mut self.0[at];
-            let free = bucket.header() & TAG_TOPS;
+            let free = bucket.header & TAG_TOPS;
             if free != 0 {
                 let word = first_word(free);
-                bucket.0[word] = slot;
-                return bucket.set_header(bucket.header() ^ (FREE | tag(hash)) << (word * 8));
+                bucket.slots[word] = slot;
+                bucket.header ^= (FREE | tag(hash)) << (word * 8);
+                return;
             }
             bucket.count_overflow(1);
             at = self.after(at);
@@ -143,8 +138,9 @@ impl Index {
             let mut candidates = bucket.candidates(hash);
             while candidates != 0 {
                 let word = first_word(candidates);
-                if bucket.0[word] == slot {
-                    return bucket.set_header(bucket.header() ^ (FREE | tag(hash)) << (word * 8));
+                if bucket.slots[word] == slot {
+                    bucket.header ^= (FREE | tag(hash)) << (word * 8);
+                    return;
                 }
                 candidates &= candidates - 1;
             }

@@ -2,10 +2,18 @@
 //! passed to `find`, so a panic cannot leave it half changed.
 
 use std::any::Any;
+use std::mem;
+
+use foldhash::fast::FixedState;
+use hashbrown::HashMap;
 
 use super::expiry::{Lifetimes, Times};
+use super::load::Callers;
+use super::outcome::SharedError;
+use crate::raw::SlotMut;
 use index::Index;
-pub(super) use slots::{AnySlots, Kind, Mark, Shared, Slot};
+pub(super) use slots::Mark;
+pub(crate) use slots::{Kind, Slots};
 use wheel::Wheel;
 
 mod index;
@@ -18,6 +26,12 @@ struct Deadlines {
     wheel: Wheel,
 }
 
+/// What few slots have, kept apart so that the others need no room for it.
+pub(super) enum Attachment {
+    Error(SharedError),
+    Callers(Callers),
+}
+
 /// The slots of one key.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Found {
@@ -25,95 +39,123 @@ pub(super) struct Found {
     pub load: Option<u32>,
 }
 
-/// With its default parameter, this is any cache's table, and its code is compiled once.
 #[repr(C)]
-pub(super) struct Table<S: ?Sized = dyn AnySlots> {
-    vacant: Vec<u32>,
+pub(super) struct Table {
+    index: Index,
+    pub slots: Slots,
     /// How many slots are in use.
     len: u32,
-    /// How many slots there is memory for.
+    /// How many can be before the slots or the index must grow.
     room: u32,
     deadlines: Option<Box<Deadlines>>,
-    index: Index,
-    pub slots: S,
-}
-
-impl<K, V> Table<Vec<Slot<K, V>>> {
-    pub fn new() -> Self {
-        Self {
-            vacant: Vec::new(),
-            len: 0,
-            room: 0,
-            deadlines: None,
-            index: Index::default(),
-            slots: Vec::new(),
-        }
-    }
-
-    /// The one slot that most likely has the key, with its number.
-    #[inline(always)]
-    pub fn guess(&self, hash: u32) -> Option<(u32, &Slot<K, V>)> {
-        // A key type with one value needs no index.
-        let slot = if size_of::<K>() == 0 {
-            0
-        } else {
-            self.index.guess(hash)?
-        };
-        Some((slot, self.slots.as_slice().get(slot as usize)?))
-    }
-
-    #[inline]
-    pub fn slot(&self, slot: u32) -> &Slot<K, V> {
-        &self.slots.as_slice()[slot as usize]
-    }
-
-    #[inline]
-    pub fn slot_mut(&mut self, slot: u32) -> &mut Slot<K, V> {
-        &mut self.slots.as_mut_slice()[slot as usize]
-    }
-
-    /// Fills the slot that [`Table::allocate`] gave.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn fill(&mut self, slot: u32, content: Slot<K, V>) {
-        // Pushing the content would copy it from the stack, and stall on the stores that built it.
-        if slot as usize == self.slots.len() {
-            Vec::push(&mut self.slots, Slot::Vacant);
-        }
-        // What it replaces is vacant, and has nothing to drop.
-        std::mem::forget(std::mem::replace(self.slot_mut(slot), content));
-    }
+    vacant: Vec<u32>,
+    attachments: HashMap<u32, Attachment, FixedState>,
 }
 
 impl Table {
+    pub fn new(slots: Slots) -> Self {
+        Self {
+            index: Index::default(),
+            slots,
+            len: 0,
+            room: 0,
+            deadlines: None,
+            vacant: Vec::new(),
+            attachments: HashMap::default(),
+        }
+    }
+
     #[inline]
     pub fn len(&self) -> u32 {
         self.len
     }
 
-    #[inline]
-    pub fn has(&self, hash: u32) -> bool {
-        self.index
-            .find(hash, |slot| (self.slots.head(slot).0 == hash).then_some(()))
-            .is_some()
+    /// See [`Index::guess`].
+    #[inline(always)]
+    pub fn guess(&self, hash: u32, is_absent: &mut bool) -> Option<u32> {
+        self.index.guess(hash, is_absent)
     }
 
-    /// `matches` is asked about the slots that have this hash.
+    /// Whether the first look shows that no slot has this hash.
+    #[inline(always)]
+    pub fn rules_out(&self, hash: u32) -> bool {
+        let mut is_absent = false;
+        self.guess(hash, &mut is_absent);
+        is_absent
+    }
+
     #[inline]
-    pub fn find(&self, hash: u32, matches: &dyn Fn(u32) -> bool) -> Found {
-        match self.index.rules_out(hash) {
+    pub fn kind(&self, slot: u32) -> Kind {
+        self.slots.head(slot).label
+    }
+
+    #[inline]
+    pub fn hash(&self, slot: u32) -> u32 {
+        self.slots.head(slot).hash
+    }
+
+    #[inline]
+    pub fn mark(&self, slot: u32) -> Mark<'_> {
+        Mark::of(self.slots.head(slot))
+    }
+
+    /// The id of the load in a slot, which need not exist.
+    #[inline]
+    pub fn load_id(&self, slot: u32) -> Option<u32> {
+        self.slots
+            .number(slot)
+            .filter(|_| self.kind(slot).is_load())
+    }
+
+    /// Whether the slot holds this load, as a [`Kind::Load`].
+    #[inline(always)]
+    pub fn holds_plain_load(&self, slot: u32, id: u32) -> bool {
+        self.slots.number(slot) == Some(id) && matches!(self.kind(slot), Kind::Load)
+    }
+
+    pub fn error(&self, slot: u32) -> Option<&SharedError> {
+        match self.attachments.get(&slot)? {
+            Attachment::Error(error) => Some(error),
+            Attachment::Callers(_) => None,
+        }
+    }
+
+    pub fn callers(&mut self, slot: u32) -> Option<&mut Callers> {
+        match self.attachments.get_mut(&slot)? {
+            Attachment::Callers(callers) => Some(callers),
+            Attachment::Error(_) => None,
+        }
+    }
+
+    pub fn attach(&mut self, slot: u32, attachment: Attachment) {
+        self.attachments.insert(slot, attachment);
+    }
+
+    pub fn detach(&mut self, slot: u32) -> Option<Attachment> {
+        self.attachments.remove(&slot)
+    }
+
+    /// Drops all else, which wakes those who wait for its loads.
+    pub fn into_slots(self) -> Slots {
+        self.slots
+    }
+
+    /// `matches` is asked about the keys that have this hash.
+    #[inline]
+    pub fn find(&self, hash: u32, matches: &dyn Fn(&dyn Any) -> bool) -> Found {
+        match self.rules_out(hash) {
             true => Found::default(),
             false => self.search(hash, matches),
         }
     }
 
-    fn search(&self, hash: u32, matches: &dyn Fn(u32) -> bool) -> Found {
+    fn search(&self, hash: u32, matches: &dyn Fn(&dyn Any) -> bool) -> Found {
         let mut found = Found::default();
         self.index.find(hash, |slot| {
-            let (its_hash, kind) = self.slots.head(slot);
-            if its_hash == hash && matches(slot) {
-                match kind {
-                    Kind::Load(_) => found.load = Some(slot),
-                    _ => found.entry = Some(slot),
+            if self.hash(slot) == hash && self.slots.key(slot).is_some_and(matches) {
+                match self.kind(slot).is_load() {
+                    true => found.load = Some(slot),
+                    false => found.entry = Some(slot),
                 }
             }
             found.entry.and(found.load)
@@ -123,90 +165,119 @@ impl Table {
 
     /// Takes a slot for this hash, which the caller fills before anything else. A recursion's table
     /// grows in large steps; any other wastes little memory.
-    #[inline]
-    pub fn allocate(&mut self, hash: u32, grows_fast: bool) -> u32 {
-        if self.len as usize == self.index.room() || self.len == self.room {
+    #[inline(always)]
+    pub fn allocate(
+        &mut self,
+        hash: u32,
+        kind: Kind,
+        grows_fast: bool,
+    ) -> (u32, SlotMut<'_, Kind>) {
+        if self.len == self.room {
             self.grow(grows_fast);
         }
-        let slot = self.vacant.pop().unwrap_or(self.len);
         self.len += 1;
-        self.index.insert(hash, slot);
-        slot
+        let reused = self.vacant.pop();
+        let number = reused.unwrap_or(self.slots.len());
+        self.index.insert(hash, number);
+        let mut slot = match reused {
+            Some(number) => self.slots.slot_mut(number),
+            None => self.slots.push(kind),
+        };
+        slot.set_label(kind);
+        slot.set_hash(hash);
+        (number, slot)
+    }
+
+    #[inline(always)]
+    pub fn set_kind(&mut self, slot: u32, kind: Kind) {
+        self.slots.slot_mut(slot).set_label(kind);
     }
 
     #[cold]
     fn grow(&mut self, fast: bool) {
         let len = self.len;
-        if len == self.room {
+        if len == self.slots.capacity() {
             let spare = match fast {
-                true if len < 1 << 12 => len.max(16),
-                true => len / 2,
+                true if len < 1 << 12 => (len * 3).max(32),
+                true => len,
                 false => len.clamp(1, 4).max(len / 8),
             };
-            self.slots.resize(len, spare);
-            self.room = len.saturating_add(spare);
+            self.slots.set_capacity(len.saturating_add(spare));
         }
         if len as usize == self.index.room() {
             let len = len as usize;
             self.rebuild_index(match fast {
-                true if len < 1 << 14 => len * 4,
+                true if len < 1 << 14 => (len * 4).max(32),
                 true => len * 2,
                 false => len + len / 2,
             });
         }
+        self.note_room();
+    }
+
+    fn note_room(&mut self) {
+        self.room = (self.slots.capacity() as usize).min(self.index.room()) as u32;
     }
 
     fn rebuild_index(&mut self, room: usize) {
-        self.index = Index::with_room_for(room + 1);
-        self.slots.add_to(&mut self.index);
+        // Freed first, so that the two are never held together.
+        self.index = Index::default();
+        let mut index = Index::with_room_for(room + 1);
+        for slot in 0..self.slots.len() {
+            let head = self.slots.head(slot);
+            if !matches!(head.label, Kind::Vacant) {
+                index.insert(head.hash, slot);
+            }
+        }
+        self.index = index;
     }
 
     pub fn shrink_to_fit(&mut self) {
-        self.room = self.slots.count();
-        self.slots.resize(self.room, 0);
+        self.slots.set_capacity(self.slots.len());
+        self.note_room();
     }
 
-    /// Moves what a slot holds into `vacant`, which is a vacant [`Slot`].
-    #[inline]
-    pub fn remove(&mut self, slot: u32, vacant: &mut dyn Any) -> Kind {
-        let (hash, kind) = self.slots.exchange(slot, vacant);
-        self.index.remove(hash, slot);
+    /// Frees a slot whose contents the caller has taken.
+    #[inline(always)]
+    pub fn free(&mut self, slot: u32) {
+        self.index.remove(self.hash(slot), slot);
+        self.set_kind(slot, Kind::Vacant);
         self.len -= 1;
         self.vacant.push(slot);
-        if let Some(deadlines) = &mut self.deadlines {
-            deadlines.take(slot);
-        }
-        kind
-    }
-
-    pub fn take_all(&mut self) -> Box<dyn AnySlots> {
-        (self.vacant, self.len, self.room) = (Vec::new(), 0, 0);
-        (self.deadlines, self.index) = (None, Index::default());
-        self.slots.take_all()
+        self.clear_times(slot);
     }
 
     /// Closes the gaps between slots, and frees their memory. Returns each slot's new number.
     pub fn compact(&mut self, lifetimes: &Lifetimes) -> Vec<u32> {
-        let mut deadlines = self.deadlines.take();
-        let mut next = 0;
-        let mut renumber = |slot| {
-            let new = next;
-            if self.slots.head(slot).1 != Kind::Vacant {
-                self.slots.move_within(slot, new);
-                if let Some(times) = deadlines.as_mut().and_then(|old| old.take(slot)) {
-                    Deadlines::add(&mut self.deadlines, new, times, lifetimes);
-                }
-                next += 1;
+        let empty = Self::new(self.slots.empty());
+        let mut old = mem::replace(self, empty);
+        self.slots.set_capacity(old.len);
+        self.len = old.len;
+        let count = old.slots.len();
+        let renumber = |slot| {
+            if old.kind(slot) == Kind::Vacant {
+                return 0;
+            }
+            let new = old.slots.move_to(slot, &mut self.slots);
+            if let Some(times) = old.deadlines.as_mut().and_then(|old| old.take(slot)) {
+                self.set_times(new, times, lifetimes);
+            }
+            if let Some(attachment) = old.detach(slot) {
+                self.attach(new, attachment);
             }
             new
         };
-        let numbers = (0..self.len + self.vacant.len() as u32)
-            .map(&mut renumber)
-            .collect();
-        self.slots.resize(self.len, 0);
-        (self.vacant, self.room) = (Vec::new(), self.len);
+        let numbers = (0..count).map(renumber).collect();
         self.rebuild_index(self.len as usize);
+        self.note_room();
         numbers
+    }
+
+    #[inline]
+    pub fn clear_times(&mut self, slot: u32) {
+        if let Some(deadlines) = &mut self.deadlines {
+            deadlines.take(slot);
+        }
     }
 
     #[inline]

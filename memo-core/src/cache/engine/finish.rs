@@ -1,0 +1,193 @@
+//! The end of a run: store its result or do not, and tell the waiters.
+
+use std::any::Any;
+
+use super::admit::Admission;
+use super::commit::Source;
+use super::lookup::Purpose;
+use super::miss::Frame;
+use super::removed::Removed;
+use super::{Engine, Miss};
+use crate::cache::erased::{NewValue, Receiver};
+use crate::cache::expiry::Times;
+use crate::cache::load::Ending;
+use crate::cache::outcome::{Answer, SharedError};
+use crate::cache::telemetry::event;
+use crate::cache::{Cause, heap};
+use crate::raw::Lease;
+
+impl Miss<'_> {
+    /// What the result of a body that has just returned asks of the cache.
+    #[inline(always)]
+    fn conclude(&self, engine: &Engine) -> Admission {
+        let frame = self.frame;
+        let (nanos, misses, hits) = engine.meter.count(
+            #[inline(always)]
+            |tally| {
+                let nanos = (frame == Frame::Root).then(|| tally.stop()).flatten();
+                (nanos, tally.misses.get(), tally.take_hits(frame))
+            },
+        );
+        if let Some(nanos) = nanos {
+            engine.run_time.record(nanos);
+            engine.meter.telemetry.record_run(nanos);
+        }
+        if engine.is_sweep_due(misses) {
+            engine.sweep();
+        }
+        let mut admission = Admission::new(nanos.unwrap_or(0), true);
+        admission.hits = hits.or_else(|| engine.recurses_in_tasks().then_some(0));
+        admission
+    }
+
+    /// Says whether the body's value is to be kept. If not, the run has ended.
+    #[inline(always)]
+    pub(super) fn accepts(&mut self, value: &dyn Any) -> bool {
+        let is_untested = |engine: &Engine| engine.hooks.cache_if.get().is_none();
+        self.is_reserved && self.engine.is_some_and(is_untested) || self.test(value)
+    }
+
+    #[inline(never)]
+    fn test(&mut self, value: &dyn Any) -> bool {
+        let Some(engine) = self.engine else {
+            return false;
+        };
+        if self.is_reserved && engine.hooks.cache_if.get().is_none_or(|test| test(value)) {
+            return true;
+        }
+        self.conclude(engine);
+        if self.is_reserved {
+            // The old value is known to be out of date, though the new one is not kept.
+            let (load, mut removed) = (self.load(), Removed::new(engine));
+            if let Some(mut shard) = engine.write(engine.shard(load.shard.into()))
+                && shard.holds(load)
+                && let Some(slot) = engine.find_beside(&shard, load.slot).entry
+            {
+                removed.supersede(&mut shard, slot, Cause::Replaced);
+            }
+            self.give_up(engine, Ending::NotKept);
+        }
+        self.end(engine);
+        false
+    }
+
+    #[inline(always)]
+    pub(super) fn may_keep_at_once(&self) -> bool {
+        let is_plain =
+            |engine: &Engine| !engine.checks_hits && engine.hooks.cache_if.get().is_none();
+        matches!(self.frame, Frame::Inner) && self.engine.is_some_and(is_plain)
+    }
+
+    /// Says whether it could. If so, the run has ended.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn keep_at_once(&mut self, value: &mut dyn NewValue, owns_memory: bool) -> bool {
+        let Some(engine) = self.engine else {
+            return false;
+        };
+        let heap = if owns_memory {
+            engine.heap_of(value.get())
+        } else {
+            0
+        };
+        let is_kept = engine.commit_at_once(self.load(), u64::from(self.key_bytes) + heap, value);
+        if is_kept {
+            self.engine = None;
+        }
+        is_kept
+    }
+
+    /// The call must be a runner of a load.
+    pub(super) fn keep(&mut self, value: &mut dyn NewValue) {
+        let Some(engine) = self.engine else { return };
+        let admission = &mut self.conclude(engine);
+        let is_plain = !engine.checks_hits && self.extra.is_none();
+        if !is_plain {
+            self.ask_hooks(engine, value.get(), admission);
+        }
+        admission.heap = self.key_bytes.into();
+        if admission.hits.is_some() && engine.types.values_own_memory {
+            admission.heap += engine.heap_of(value.get());
+        }
+        let is_quick = is_plain && admission.hits.is_some();
+        if !(is_quick && engine.commit_at_once(self.load(), admission.heap, value)) {
+            engine.commit(Source::Load(self.load()), admission, Answer::Value(value));
+        }
+        self.is_reserved = false;
+        self.end(engine);
+    }
+
+    fn ask_hooks(&mut self, engine: &Engine, value: &dyn Any, admission: &mut Admission) {
+        let ttl = engine.ttl_of(value);
+        engine.set_times(admission, ttl);
+        if let Some(extra) = &mut *self.extra {
+            extra.accepted_ttl = Some(ttl);
+            if let Some(key) = &extra.key_to_weigh {
+                admission.weight = engine.weigh(key.get(), value);
+            }
+        }
+    }
+
+    /// Gives `stale` the last good value, if that may take the error's place.
+    pub(super) fn fail(&mut self, error: Option<SharedError>, stale: &mut dyn Receiver) {
+        let Some(engine) = self.engine else { return };
+        let admission = &mut self.conclude(engine);
+        if self.is_reserved {
+            let error = error.filter(|_| engine.settings.error_ttl > 0);
+            let has_good = self.fall_back(engine, error.is_some(), stale);
+            match error {
+                Some(error) if !has_good => {
+                    admission.hits = None;
+                    let times = Times::of_error(engine.clock.now(), engine.settings.error_ttl);
+                    admission.set_times(times);
+                    engine.commit_rarely(
+                        Source::Load(self.load()),
+                        admission,
+                        Answer::Error(error),
+                    );
+                    self.is_reserved = false;
+                }
+                _ => self.give_up(engine, Ending::NotKept),
+            }
+        }
+        self.end(engine);
+    }
+
+    /// Says whether the key has a last good value, which then stays.
+    fn fall_back(&self, engine: &Engine, rests: bool, stale: &mut dyn Receiver) -> bool {
+        let (load, _lease) = (self.load(), Lease::new());
+        let shard = engine.shard(load.shard.into()).read();
+        let Some(shard) = shard.filter(|shard| shard.holds(load)) else {
+            return false;
+        };
+        let found = engine.find_beside(&shard, load.slot);
+        let status = engine.status_of(&shard, found, Purpose::Fallback);
+        let (Some(slot), Some(_)) = (found.entry, status) else {
+            return false;
+        };
+        if let Some(times) = shard.table.times(slot).filter(|_| rests) {
+            times.rest_until(engine.clock.now().saturating_add(engine.settings.error_ttl));
+        }
+        if self.extra.as_ref().is_none_or(|extra| !extra.is_forced)
+            && let Some(value) = shard.table.slots.value(slot)
+        {
+            engine.record_use(&shard, slot, Purpose::Fallback);
+            stale.receive(value);
+            drop(shard);
+            event!(
+                debug,
+                engine.meter.telemetry,
+                "served the last good value for an error"
+            );
+        }
+        true
+    }
+}
+
+impl Engine {
+    fn heap_of(&self, value: &dyn Any) -> u64 {
+        match &self.hooks.heap {
+            Some(heap) => heap(value) as u64,
+            None => heap::guess_any(value) as u64,
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The typed face of the engine. This is what each pair of types compiles, so it only hashes,
+//! compares and clones.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::any::Any;
+use std::mem::needs_drop;
+use std::task::{Poll, Waker};
+
+use super::lookup::Purpose;
+use super::{Engine, Hash, Manner, Miss, NoHit};
+use crate::cache::erased::{Copies, NewKey, Same, cast, same};
+use crate::cache::outcome::{Outcome, Status, deliver};
+use crate::key::query::{Lookup, Query};
+
+pub enum Start<'a, R> {
+    Done((R, Status)),
+    Miss(Miss<'a>),
+}
+
+#[inline(always)]
+fn matcher<Q: Lookup>(query: &Q) -> impl Fn(&dyn Any) -> bool {
+    move |key| query.matches(cast(key))
+}
+
+impl Engine {
+    /// A value that has not expired, counted as a hit or a miss.
+    #[inline(always)]
+    pub(crate) fn get<Q: Lookup, V: Clone + 'static>(&self, query: &Q) -> Option<V> {
+        let value = match self.try_hit::<true, Q, V>(query) {
+            Ok(value) => return Some(value),
+            Err(no_hit) => self.value(no_hit, query, Purpose::Get),
+        };
+        if value.is_none() {
+            self.count_empty_get();
+        }
+        value
+    }
+
+    /// A value that has not expired. Looking does not count as a use.
+    #[inline]
+    pub(crate) fn peek<Q: Lookup, V: Clone + 'static>(&self, query: &Q) -> Option<V> {
+        match self.try_hit::<false, Q, V>(query) {
+            Ok(value) => Some(value),
+            Err(no_hit) => self.value(no_hit, query, Purpose::Peek),
+        }
+    }
+
+    #[inline]
+    fn value<Q: Lookup, V: Clone + 'static>(
+        &self,
+        no_hit: NoHit,
+        query: &Q,
+        purpose: Purpose,
+    ) -> Option<V> {
+        let mut value = None;
+        if !no_hit.is_absent {
+            self.lookup(no_hit.hash, &matcher(query), purpose, &mut value);
+        }
+        value
+    }
+
+    /// Says whether the key had a value.
+    pub(crate) fn invalidate(&self, query: &impl Lookup) -> bool {
+        self.invalidate_key(self.hash(query), &matcher(query))
+    }
+
+    pub(crate) fn insert<K: Send + Sync + 'static, V: 'static>(
+        &self,
+        hash: Hash,
+        key: K,
+        value: V,
+        same: Same,
+    ) {
+        self.insert_entry(hash, &mut Some(key), same, &mut Some(value));
+    }
+
+    /// Starts a run whatever the cache holds.
+    pub(crate) fn start_refresh<R, Q: Query, O: Outcome<R>>(
+        &self,
+        query: &Q,
+        outcome: &O,
+    ) -> Start<'_, R> {
+        let (hash, is_absent) = (self.hash(query), false);
+        self.start(Manner::Supersede, NoHit { hash, is_absent }, query, outcome)
+    }
+
+    /// [`start`](Self::start) for a function that calls itself on its own thread.
+    #[inline(never)]
+    pub(crate) fn start_nested<R, Q: Query, O: Outcome<R>>(
+        &self,
+        no_hit: NoHit,
+        query: &Q,
+        outcome: &O,
+    ) -> Start<'_, R> {
+        let mut key = None;
+        if no_hit.is_absent && !query.brings_an_input() {
+            key = Some(query.store());
+            if let Some(miss) = Miss::begin_at_once(self, no_hit.hash, &mut key, query.heap()) {
+                return Start::Miss(miss);
+            }
+        }
+        self.start_with(Manner::WaitOnThread, no_hit, query, outcome, key)
+    }
+
+    /// Goes on from a fast lookup that found nothing.
+    #[inline(always)]
+    pub(crate) fn start<R, Q: Query, O: Outcome<R>>(
+        &self,
+        manner: Manner,
+        no_hit: NoHit,
+        query: &Q,
+        outcome: &O,
+    ) -> Start<'_, R> {
+        self.start_with(manner, no_hit, query, outcome, None)
+    }
+
+    #[inline(never)]
+    fn start_with<R, Q: Query, O: Outcome<R>>(
+        &self,
+        manner: Manner,
+        NoHit { hash, is_absent }: NoHit,
+        query: &Q,
+        outcome: &O,
+        mut key: Option<Q::Stored>,
+    ) -> Start<'_, R> {
+        let error_type = outcome.error_type();
+        if !is_absent {
+            let (mut value, purpose) = (None, Purpose::Call(error_type));
+            if !matches!(manner, Manner::Supersede)
+                && let Some((status, error)) =
+                    self.lookup(hash, &matcher(query), purpose, &mut value)
+            {
+                return Start::Done((deliver(outcome, value, error), status));
+            }
+            if Self::is_called_under_a_lock() {
+                return Start::Miss(Miss::bypass());
+            }
+        }
+        if key.is_none() {
+            key = Some(query.store());
+        }
+        let mut start = Start::Miss(Miss::new(self, query.heap()));
+        if let (Start::Miss(miss), Some(stored)) = (&mut start, &key) {
+            if self.hooks.weigh.is_some() {
+                miss.extra().key_to_weigh = Some(Some(query.store()).boxed());
+            }
+            if query.brings_an_input() {
+                miss.open_inputs();
+                query.pass_down(stored);
+            }
+            miss.begin(hash, &mut key, same::<Q>, manner);
+        }
+        start
+    }
+}
+
+/// This frame stays on the stack through a recursion, so it does little itself.
+#[inline]
+pub fn run<const RECURSES: bool, R, O: Outcome<R>>(
+    miss: &mut Miss<'_>,
+    outcome: &O,
+    body: impl FnOnce() -> R,
+) -> (R, Status) {
+    if !miss.is_entered()
+        && let Some(joined) = miss.join_or_enter(outcome)
+    {
+        return joined;
+    }
+    let _span = miss.enter_span();
+    let result = body();
+    match const { RECURSES } {
+        true => miss.finish_nested(outcome, result),
+        false => miss.finish(outcome, result),
+    }
+}
+
+impl<R> Start<'_, R> {
+    #[inline]
+    pub(crate) fn or_run(
+        mut self,
+        outcome: &impl Outcome<R>,
+        body: impl FnOnce() -> R,
+    ) -> (R, Status) {
+        match self {
+            Self::Done(done) => done,
+            Self::Miss(ref mut miss) => run::<false, _, _>(miss, outcome, body),
+        }
+    }
+}
+
+impl Miss<'_> {
+    #[cold]
+    #[inline(never)]
+    fn join_or_enter<R, O: Outcome<R>>(&mut self, outcome: &O) -> Option<(R, Status)> {
+        if let Poll::Ready(Some(joined)) = self.join(outcome, None) {
+            return Some(joined);
+        }
+        self.enter(true, true);
+        None
+    }
+
+    /// Ready with an answer, or with none when the call is to run the body. Without a task's waker it
+    /// blocks.
+    pub(crate) fn join<R, O: Outcome<R>>(
+        &mut self,
+        outcome: &O,
+        task: Option<&Waker>,
+    ) -> Poll<Option<(R, Status)>> {
+        let mut value = None;
+        match self.poll_wait(task, outcome.error_type(), &mut value) {
+            Poll::Ready(Some((status, error))) => {
+                Poll::Ready(Some((deliver(outcome, value, error), status)))
+            }
+            Poll::Ready(None) => Poll::Ready(None),
+            Poll::Pending => Poll::Pending,
+        }
+    }
+
+    #[inline(never)]
+    fn finish_nested<R, O: Outcome<R>>(&mut self, outcome: &O, result: R) -> (R, Status) {
+        let Some(original) = outcome.value(&result).filter(|_| self.may_keep_at_once()) else {
+            return self.finish(outcome, result);
+        };
+        let mut first = Some(original.clone());
+        if !self.keep_at_once(&mut first, needs_drop::<O::Value>()) {
+            self.keep(&mut Copies { original, first });
+        }
+        (result, Status::Computed)
+    }
+
+    /// The run stays on the thread's stack meanwhile, so that a call back from `Clone` or a hook is
+    /// seen as re-entry.
+    #[inline(never)]
+    pub(super) fn finish<R, O: Outcome<R>>(&mut self, outcome: &O, result: R) -> (R, Status) {
+        match outcome.value(&result) {
+            Some(original) => {
+                if self.accepts(original) {
+                    let first = Some(original.clone());
+                    self.keep(&mut Copies { original, first });
+                }
+            }
+            None => {
+                let mut stale = None;
+                self.fail(outcome.share_error(&result), &mut stale);
+                if let Some(stale) = stale {
+                    return (outcome.wrap(stale), Status::Stale);
+                }
+            }
+        }
+        (result, Status::Computed)
+    }
+}
