@@ -242,3 +242,7 @@ fn a_span_covers_each_poll_of_the_body_and_holds_no_argument() {
     ];
     assert_eq!(lines, expected);
 }
+
+#[cfg(feature = "store")]
+#[path = "telemetry/records.rs"]
+mod records;

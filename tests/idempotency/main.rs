@@ -5,6 +5,7 @@ mod support;
 
 mod attribute;
 mod bad_input;
+mod call_options;
 mod corrections;
 mod custom_backend;
 #[cfg(all(unix, feature = "sqlite", feature = "tower"))]
@@ -22,6 +23,7 @@ mod postgres_savepoints;
 #[cfg(all(unix, any(feature = "sqlite", feature = "postgres", feature = "redis")))]
 mod processes;
 mod records;
+mod recovery;
 mod releases;
 mod replays;
 #[cfg(any(feature = "postgres", feature = "redis"))]

@@ -80,12 +80,16 @@ impl Gathered {
         }
     }
 
-    pub(super) fn into_body(self) -> Body {
-        let bytes = match self.joined.is_empty() {
+    pub(super) fn into_bytes(self) -> Bytes {
+        match self.joined.is_empty() {
             true => self.first,
             false => self.joined.into(),
-        };
-        let Some(trailers) = self.trailers else {
+        }
+    }
+
+    pub(super) fn into_body(mut self) -> Body {
+        let (trailers, bytes) = (self.trailers.take(), self.into_bytes());
+        let Some(trailers) = trailers else {
             return bytes.into();
         };
         let (feed, body) = relay();

@@ -8,13 +8,13 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, Method, Uri};
 use serde::Serialize;
 
-use super::fingerprint;
 use super::key::{KeySource, ScopeSource};
 use super::layer::{IdempotencyLayer, Settings};
 use super::runs::Runs;
+use super::{IdempotencyKey, Recorded, fingerprint};
 use crate::idempotency::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, lease_millis};
-use crate::idempotency::{Error, Tickets};
-use crate::store::backend::{RecordId, millis};
+use crate::idempotency::{Error, Recovery, Tickets};
+use crate::store::backend::{RecordId, millis, note};
 use crate::store::{Kind, Store};
 
 const DEFAULT_MAX_BYTES: usize = 1 << 20;
@@ -84,6 +84,11 @@ impl NeedsScope {
             key: KeySource::Header(HeaderName::from_static("idempotency-key")),
             requires_key: false,
             fingerprint: Box::new(fingerprint::standard),
+            label: Box::new(|request, _| {
+                let (method, path) = fingerprint::route(request);
+                note::label(format_args!("{method} {path}"))
+            }),
+            recover: None,
             max_request_bytes: DEFAULT_MAX_BYTES,
             max_response_bytes: DEFAULT_MAX_BYTES,
             lease: 0,
@@ -167,6 +172,49 @@ impl Builder {
     ) -> Builder {
         self.settings.fingerprint =
             Box::new(move |request, body| fingerprint::described(request, describe(request, body)));
+        self
+    }
+
+    /// Tells an operator what a request was for, in place of its method and path. The first 1,024
+    /// bytes are stored, with spaces for control characters.
+    pub fn label<L: Display>(
+        mut self,
+        describe: impl Fn(&Parts, &[u8]) -> L + Send + Sync + 'static,
+    ) -> Builder {
+        self.settings.label = Box::new(move |request, body| note::label(describe(request, body)));
+        self
+    }
+
+    /// When a repeat of the same request meets an unknown record, asks `recover` what became of the
+    /// key. It gives a [`Recovery`] or a future of one, and one request asks at a time.
+    ///
+    /// ```
+    /// use axum::http::Response;
+    /// use memo_core::http::IdempotencyLayer;
+    /// use memo_core::{idempotency::Recovery, store::Store};
+    ///
+    /// # async fn find_receipt(_: &str) -> Option<String> { None }
+    /// let layer = IdempotencyLayer::builder(&Store::open("memory://")?, "orders")
+    ///     .scope_from_header("x-user")
+    ///     .recover(|key, _request| async move {
+    ///         match find_receipt(key.as_str()).await {
+    ///             Some(receipt) => Recovery::Done(Response::new(receipt).into()),
+    ///             None => Recovery::Unknown,
+    ///         }
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn recover<F>(
+        mut self,
+        recover: impl Fn(IdempotencyKey, &Parts) -> F + Send + Sync + 'static,
+    ) -> Builder
+    where
+        F: IntoFuture<Output = Recovery<Recorded>, IntoFuture: Send + 'static>,
+    {
+        self.settings.recover = Some(Box::new(move |key, request| {
+            Box::pin(recover(key, request).into_future())
+        }));
         self
     }
 

@@ -19,7 +19,8 @@ use crate::idempotency::Error;
 use crate::idempotency::terms::require_answer;
 use crate::store::backend::{RecordId, Stored};
 use crate::store::lease::{AlsoMatches, Attempt, Ending, Lease};
-use crate::store::{EventKind, Kind, State};
+use crate::store::telemetry::{self, Span};
+use crate::store::{EventKind, Kind, State, codec};
 
 /// A body this short is parsed in far less time than a store takes to say that it need not be.
 const PARSED_UNSEEN_BYTES: usize = 4096;
@@ -54,8 +55,14 @@ where
     };
     let mut gathered = Gathered::default();
     let run = match decide(&settings, &mut head, &mut body, &mut gathered, search).await {
-        Err(problem) => return Ok(problem.into_response(&settings, if_refused)),
-        Ok(Decision::Replay(response)) => return Ok(response),
+        Err(problem) => {
+            telemetry::count_by_name(Kind::Request, &settings.name, problem.outcome());
+            return Ok(problem.into_response(&settings, if_refused));
+        }
+        Ok(Decision::Replay(response)) => {
+            telemetry::count_by_name(Kind::Request, &settings.name, "replayed");
+            return Ok(response);
+        }
         Ok(Decision::PassOn) => None,
         Ok(Decision::Run(run)) => Some(run),
     };
@@ -63,6 +70,7 @@ where
     let Some(mut run) = run else {
         return Ok(Box::pin(handler).await?.map(Body::new));
     };
+    let handler = Span::new(&run.lease.attempt.id).instrument(handler);
     ToTheEnd::new(async move {
         match handler.await.map(|response| response.map(Body::new)) {
             Ok(response) => Ok(run.record(response).await),
@@ -104,7 +112,7 @@ async fn decide(
         ..Attempt::new(id, owner, settings.lease)
     };
     let mut lease = Lease::new(settings.store.clone(), attempt);
-    match claim(settings, head, gathered.bytes(), &mut lease).await {
+    match claim(settings, &key, head, gathered.bytes(), &mut lease).await {
         Ok(None) => {}
         Ok(Some(record)) => {
             require_answer(&lease.attempt, &record)?;
@@ -121,7 +129,7 @@ async fn decide(
         }
     }
     let Some(admission) = Admission::new(settings) else {
-        lease.end(Ending::Released).await;
+        lease.write(Ending::Released).await;
         return Err(Problem::Overloaded);
     };
     head.extensions.insert(IdempotencyKey(key));
@@ -131,6 +139,7 @@ async fn decide(
 /// Gives the attempt its fingerprint, and takes the key or returns the record that is in the way.
 async fn claim(
     settings: &Settings,
+    key: &str,
     head: &Parts,
     body: &[u8],
     lease: &mut Lease,
@@ -150,10 +159,18 @@ async fn claim(
             .complete(head, body)
             .map_err(Error::invalid_call)?,
     };
-    match same_bytes {
-        Some(record) if record.state == State::Done => Ok(Some(record)),
-        _ => terms.claim(lease).await,
+    if let Some(record) = same_bytes.filter(|record| record.state == State::Done) {
+        return Ok(Some(record));
     }
+    lease.attempt.label = (settings.label)(head, body);
+    let Some(recover) = &settings.recover else {
+        return terms.claim(lease).await;
+    };
+    let ask = |_| async {
+        let answer = recover(IdempotencyKey(key.into()), head).await;
+        answer.map(|response| codec::encode(&response))
+    };
+    Box::pin(terms.claim_or_recover(lease, ask)).await
 }
 
 fn record_id(settings: &Settings, head: &Parts, key: &str) -> Result<RecordId, Problem> {

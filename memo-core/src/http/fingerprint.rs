@@ -66,7 +66,7 @@ fn whole_uri(request: &Parts) -> &Uri {
     original.map_or(&request.uri, |original| &original.0)
 }
 
-fn route(request: &Parts) -> (&str, &str) {
+pub(super) fn route(request: &Parts) -> (&str, &str) {
     (request.method.as_str(), whole_uri(request).path())
 }
 

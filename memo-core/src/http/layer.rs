@@ -1,14 +1,17 @@
 //! The layer, and what its services share.
 
 use std::fmt::{self, Debug};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method};
 
-use super::fingerprint;
 use super::key::{KeySource, ScopeSource};
 use super::runs::Runs;
+use super::{IdempotencyKey, Recorded, fingerprint};
+use crate::idempotency::Recovery;
 use crate::idempotency::terms::Terms;
 use crate::store::{self, Store};
 
@@ -54,6 +57,11 @@ use crate::store::{self, Store};
 #[derive(Clone)]
 pub struct IdempotencyLayer(pub(super) Arc<Settings>);
 
+/// Gives the start of a request's notes.
+type Describe = dyn Fn(&Parts, &[u8]) -> Box<str> + Send + Sync;
+type Recover = dyn Fn(IdempotencyKey, &Parts) -> Answer + Send + Sync;
+type Answer = Pin<Box<dyn Future<Output = Recovery<Recorded>> + Send>>;
+
 pub(super) struct Settings {
     pub store: Store,
     pub name: String,
@@ -62,6 +70,8 @@ pub(super) struct Settings {
     pub key: KeySource,
     pub requires_key: bool,
     pub fingerprint: Box<fingerprint::Source>,
+    pub label: Box<Describe>,
+    pub recover: Option<Box<Recover>>,
     pub max_request_bytes: usize,
     pub max_response_bytes: usize,
     pub lease: i64,

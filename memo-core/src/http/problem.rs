@@ -36,6 +36,15 @@ impl From<Error> for Problem {
 }
 
 impl Problem {
+    /// What metrics call this refusal.
+    pub(super) fn outcome(&self) -> &'static str {
+        match self {
+            Problem::Refused(error) => error.outcome(),
+            Problem::Overloaded => "overloaded",
+            _ => "invalid",
+        }
+    }
+
     #[cold]
     pub(super) fn into_response(self, settings: &Settings, outcome: Outcome) -> Response<Body> {
         let description = match self {

@@ -16,7 +16,7 @@ use crate::store::codec::{self, Blob};
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
-/// A response in the form that records hold, to resolve an unknown request with.
+/// A response in the form that records hold, to resolve or recover an unknown request with.
 ///
 /// ```
 /// use axum::http::Response;
@@ -50,18 +50,44 @@ impl<B: Into<Bytes>> From<Response<B>> for Recorded {
     }
 }
 
+/// Without its trailers.
+impl From<Recorded> for Response<Bytes> {
+    fn from(recorded: Recorded) -> Response<Bytes> {
+        recorded.into_response(Gathered::into_bytes)
+    }
+}
+
+impl Recorded {
+    fn new(
+        (status, Fields(headers), body, trailers): StoredForm<Bytes>,
+    ) -> Result<Recorded, &'static str> {
+        Ok(Recorded {
+            status: StatusCode::from_u16(status).map_err(|_| "it has no valid status")?,
+            headers,
+            body: Gathered::whole(body, trailers.map(|Fields(fields)| fields)),
+        })
+    }
+
+    fn into_response<B>(self, body: impl FnOnce(Gathered) -> B) -> Response<B> {
+        let mut response = Response::new(body(self.body));
+        *response.status_mut() = self.status;
+        *response.headers_mut() = self.headers;
+        response
+    }
+}
+
+type StoredForm<B> = (u16, Fields<HeaderMap>, B, Option<Fields<HeaderMap>>);
+
 /// The response in a record's value, which then serves as its body without a copy.
 pub(super) fn replay(value: Vec<u8>) -> Result<Response<Body>, idempotency::Error> {
     let value = Bytes::from(value);
-    let (status, Fields(mut headers), body, trailers): (u16, Fields<HeaderMap>, _, Option<_>) =
+    let (status, headers, body, trailers): StoredForm<&[u8]> =
         codec::decode_own(&value).map_err(idempotency::Error::result_unavailable)?;
-    headers.insert(REPLAYED, HeaderValue::from_static("true"));
-    let body = Gathered::whole(value.slice_ref(body), trailers.map(|Fields(fields)| fields));
-    let mut response = Response::new(body.into_body());
-    let damaged = |_| idempotency::Error::ResultUnavailable("it has no valid status".into());
-    *response.status_mut() = StatusCode::from_u16(status).map_err(damaged)?;
-    *response.headers_mut() = headers;
-    Ok(response)
+    let mut recorded = Recorded::new((status, headers, value.slice_ref(body), trailers))
+        .map_err(|cause| idempotency::Error::ResultUnavailable(cause.into()))?;
+    let replayed = HeaderValue::from_static("true");
+    recorded.headers.insert(REPLAYED, replayed);
+    Ok(recorded.into_response(Gathered::into_body))
 }
 
 /// What [`Recorded`] encodes as, from a response that goes on to its caller.
@@ -90,6 +116,14 @@ fn stored_form<'a>(
 impl Serialize for Recorded {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         stored_form(self.status, &self.headers, &self.body).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Recorded {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Recorded, D::Error> {
+        let (status, headers, Blob(body), trailers) =
+            StoredForm::<Blob<Vec<u8>>>::deserialize(deserializer)?;
+        Recorded::new((status, headers, body.into(), trailers)).map_err(de::Error::custom)
     }
 }
 

@@ -6,14 +6,13 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::replayable::Codec;
-use super::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, ending, lease_millis, replay};
-use super::{Error, Tickets};
-use crate::store::backend::{RecordId, millis};
-use crate::store::background::block_on;
+use super::run::Run;
+use super::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, lease_millis};
+use super::{CallKey, Error, Tickets};
+use crate::store::backend::{RecordId, millis, note};
 use crate::store::codec::Likeness;
 use crate::store::codec::fingerprint::{self, Argument, Digests};
-use crate::store::lease::{AlsoMatches, Attempt, Lease};
+use crate::store::lease::{AlsoMatches, Attempt};
 use crate::store::{self, Kind, Store};
 
 /// What [`#[idempotent]`](super::idempotent) does, by hand.
@@ -41,8 +40,8 @@ use crate::store::{self, Kind, Store};
 #[must_use = "a call does nothing until it is run"]
 pub struct Call {
     pub(super) store: Store,
-    /// The first mistake in building the call is kept for when it is run.
-    pub(super) attempt: Result<Attempt, Error>,
+    /// The first mistake in building the call is kept for when it is run. `None` if it has no key.
+    pub(super) attempt: Result<Option<Attempt>, Error>,
     pub(super) terms: Terms,
 }
 
@@ -50,16 +49,18 @@ pub struct Call {
 impl Call {
     /// A call of the operation `name` under the caller's `key`. Both are part of the record's
     /// address, so they must stay the same across releases. A name has 1 to 255 bytes, and the
-    /// text of a key 1 to 1,024.
+    /// text of a key 1 to 1,024. A key that is `None` makes the body just run.
     #[inline(always)]
-    pub fn new(store: &Store, name: &str, key: impl Display) -> Call {
-        let id = RecordId::new(store.namespace(), Kind::Call, name, key);
-        let attempt = id.map_err(Error::invalid_key).and_then(|id| {
+    pub fn new<Form>(store: &Store, name: &str, key: impl CallKey<Form>) -> Call {
+        let attempt = |key| {
+            let id = RecordId::new(store.namespace(), Kind::Call, name, key);
+            let id = id.map_err(Error::invalid_key)?;
             Ok(Attempt {
                 retain: Some(millis(DEFAULT_RETAIN)),
                 ..Attempt::new(id, store.new_owner()?, millis(DEFAULT_LEASE))
             })
-        });
+        };
+        let attempt = key.text().map(attempt).transpose();
         Call {
             store: store.clone(),
             attempt,
@@ -89,6 +90,15 @@ impl Call {
     pub fn __arguments(self, arguments: &mut [(&str, &dyn Argument)]) -> Call {
         let digests = fingerprint::of_arguments(arguments, self.store.outlives_process());
         self.fingerprint(digests)
+    }
+
+    /// Tells an operator what the call was for; see [`Record::label`](crate::store::Record::label).
+    /// The first 1,024 bytes are stored, with spaces for control characters.
+    pub fn label(self, label: impl Display) -> Call {
+        self.change(|attempt| {
+            attempt.label = note::label(label);
+            Ok(())
+        })
     }
 
     /// How long after completion a repeat is recognised. The default is 24 hours.
@@ -123,8 +133,11 @@ impl Call {
         self
     }
 
-    /// Accepts as the key only a ticket that `tickets` issued for this call's scope.
+    /// Accepts as the key only a ticket that `tickets` issued for this call's scope, so not `None`.
     pub fn tickets(mut self, tickets: &Tickets) -> Call {
+        if let Ok(None) = self.attempt {
+            self.attempt = Err(Error::InvalidTicket);
+        }
         self.terms.tickets = Some(tickets.clone());
         self
     }
@@ -146,7 +159,11 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
-        run(self, Likeness::BY_DEBUG, retry_if, body)
+        let mut run = Run::new(self, Likeness::BY_DEBUG);
+        match run.claim()? {
+            Some(value) => Ok(value),
+            None => run.finish(retry_if, body),
+        }
     }
 
     /// [`Call::run`] for an async body, on any runtime. Dropping the future while the body runs
@@ -161,7 +178,11 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
-        run_async(self, Likeness::BY_DEBUG, retry_if, body).await
+        let mut run = Run::new(self, Likeness::BY_DEBUG);
+        match run.claim_async().await? {
+            Some(value) => Ok(value),
+            None => run.finish_async(retry_if, body).await,
+        }
     }
 
     #[inline(always)]
@@ -184,7 +205,7 @@ impl Call {
 
     #[inline(always)]
     fn change(mut self, change: impl FnOnce(&mut Attempt) -> Result<(), Error>) -> Call {
-        if let Ok(attempt) = &mut self.attempt
+        if let Ok(Some(attempt)) = &mut self.attempt
             && let Err(error) = change(attempt)
         {
             self.attempt = Err(error);
@@ -193,49 +214,10 @@ impl Call {
     }
 }
 
-/// [`Call::run`], with what the attribute knows of the result's type.
-#[inline]
-pub fn run<T, E>(
-    call: Call,
-    codec: impl Codec<T>,
-    retry_if: impl FnOnce(&E) -> bool,
-    body: impl FnOnce() -> Result<T, E>,
-) -> Result<T, E>
-where
-    E: From<Error> + Debug,
-{
-    let mut lease = Lease::new(call.store, call.attempt?);
-    if let Some(record) = block_on(call.terms.claim(&mut lease))? {
-        return Ok(replay(&lease.attempt, &record, &codec)?);
-    }
-    let result = body();
-    block_on(lease.end(ending(&result, &codec, retry_if)));
-    result
-}
-
-/// The same for [`Call::run_async`].
-pub async fn run_async<T, E, F>(
-    call: Call,
-    codec: impl Codec<T>,
-    retry_if: impl FnOnce(&E) -> bool,
-    body: impl FnOnce() -> F,
-) -> Result<T, E>
-where
-    F: Future<Output = Result<T, E>>,
-    E: From<Error> + Debug,
-{
-    let mut lease = Lease::new(call.store, call.attempt?);
-    if let Some(record) = call.terms.claim(&mut lease).await? {
-        return Ok(replay(&lease.attempt, &record, &codec)?);
-    }
-    let result = body().await;
-    lease.end(ending(&result, &codec, retry_if)).await;
-    result
-}
-
 impl Debug for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let id = self.attempt.as_ref().map(|attempt| &attempt.id);
+        let id = self.attempt.as_ref().map(Option::as_ref);
+        let id = id.map(|attempt| attempt.map(|attempt| &attempt.id));
         f.debug_tuple("Call").field(&id).finish()
     }
 }

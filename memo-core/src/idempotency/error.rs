@@ -68,6 +68,21 @@ impl From<store::Error> for Error {
 }
 
 impl Error {
+    /// What metrics call this refusal.
+    pub(crate) fn outcome(&self) -> &'static str {
+        match self {
+            Error::InProgress => "in_progress",
+            Error::Mismatch => "mismatch",
+            Error::OutcomeUnknown => "unresolved",
+            Error::ResultUnavailable(_) => "result_unavailable",
+            Error::InvalidKey(_) | Error::InvalidCall(_) => "invalid",
+            Error::InvalidTicket | Error::TicketExpired => "ticket_refused",
+            Error::JobEnded => "job_ended",
+            Error::RetryTransaction(_) => "retry_transaction",
+            Error::Store(_) => "store_error",
+        }
+    }
+
     #[cold]
     pub(crate) fn invalid_key(error: store::Error) -> Error {
         Error::InvalidKey(error.to_string())

@@ -4,7 +4,10 @@
 mod call;
 mod error;
 mod job;
+mod key;
+mod recovery;
 mod replayable;
+mod run;
 pub(crate) mod terms;
 mod tickets;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -13,9 +16,11 @@ mod transaction;
 pub use self::call::Call;
 pub use self::error::Error;
 pub use self::job::Job;
+pub use self::key::CallKey;
+pub use self::recovery::{Recovering, Recovery};
 pub use self::tickets::Tickets;
 #[cfg(feature = "sqlite")]
-pub use self::transaction::sqlite::SqliteTransaction;
+pub use self::transaction::rusqlite::SqliteTransaction;
 
 /// A repeat of a call gets the first result, and the body does not run again.
 ///
@@ -57,15 +62,18 @@ pub use self::transaction::sqlite::SqliteTransaction;
 /// |---|---|
 /// | `name = "..."` | required: names the records, so that renaming the function forgets none |
 /// | `store = EXPR` | required: the [`Store`](crate::store::Store) |
-/// | `key = EXPR` | required: the caller's key, of any type with `Display` |
+/// | `key = EXPR` | required: the caller's key, of any type with `Display`, or an `Option` of one: with `None` the body just runs |
 /// | `scope = EXPR` | whose key it is, of any type with `Display` |
 /// | `retry_if = \|error\| EXPR` | required without `transaction`: the errors which prove that nothing happened |
-/// | `transaction = ARGUMENT` | commit the record with a `rusqlite` transaction or, if async, a `sqlx` PostgreSQL one |
+/// | `transaction = ARGUMENT` | commit the record with a transaction of `rusqlite`, of `sqlx`, or of any PostgreSQL driver that has `Transaction` |
 /// | `skip(a, b)` | leave arguments out of the fingerprint |
 /// | `fingerprint = EXPR` | compare a repeat by this `Serialize` value, in place of the arguments |
 /// | `retain = D`, `retain = forever` | how long after completion a repeat is recognised (24 hours) |
 /// | `lease = D` | how long after its process dies a call turns unknown (30 seconds) |
 /// | `max_wait = D` | how long a repeat waits for a running call (10 seconds) |
+/// | `label = EXPR` | tells an operator what the call was for, in up to 1 KiB of text |
+/// | `on_replay = \|value\| ...` | sees, and may change, a result that the body did not just produce |
+/// | `recover = \|key\| ...` | asks what became of an unknown call, and gives a [`Recovery`] or, if async, a future of one |
 /// | `rerun_unknown` | run again after an unknown outcome |
 /// | `tickets = EXPR` | the key must be a ticket from these [`Tickets`] |
 /// | `crate = PATH` | the path of this crate, if it is renamed |
@@ -84,17 +92,29 @@ pub use memo_macros::idempotent;
 /// What the attribute's expansion calls. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use super::call::{run, run_async};
     pub use super::replayable::replayable;
-    #[cfg(feature = "postgres")]
-    pub use super::transaction::postgres::run_in_savepoint;
-    #[cfg(feature = "sqlite")]
-    pub use super::transaction::sqlite::run_in;
+    pub use super::run::Run;
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub use super::transaction::run::Start;
     pub use crate::store::codec::{Probe, comparable};
 
     /// Gives a `retry_if` closure its parameter's type, which an `.await` hides from inference.
     #[inline]
     pub fn retry_if<T, E, F: FnOnce(&E) -> bool>(_: Option<Result<T, E>>, retry_if: F) -> F {
         retry_if
+    }
+
+    #[inline]
+    pub fn refuse<T, E: From<super::Error>>(
+        _: Option<Result<T, E>>,
+        error: super::Error,
+    ) -> Result<T, E> {
+        Err(error.into())
+    }
+
+    #[inline]
+    pub fn on_replay<T>(mut value: T, hook: impl FnOnce(&mut T)) -> T {
+        hook(&mut value);
+        value
     }
 }

@@ -125,7 +125,9 @@ impl Builder {
             #[cfg(feature = "postgres")]
             postgres_schema: opened.postgres_schema,
             generation: fork::generation(),
-            label,
+            label: label.into(),
+            #[cfg(feature = "metrics")]
+            watching: std::sync::Once::new(),
             namespace,
             in_process: self.in_process,
             on_event: self.on_event.unwrap_or(Box::new(event::print_to_stderr)),

@@ -43,7 +43,7 @@ pub fn check(store: &Store) {
     ];
     for check in checks {
         check(&Subject {
-            backend: store.backend(),
+            backend: store.backend().backend,
             namespace: format!("conformance-{}", owner()),
         });
     }
@@ -103,9 +103,13 @@ impl Subject<'_> {
             }
             scan.cursor = batch.next;
             if scan.cursor.is_none() {
-                return ids;
+                break;
             }
         }
+        if let Some(count) = answer(self.backend.count(&scan.prefix)).filter(|_| !unfinished_only) {
+            assert_eq!(count, ids.len() as u64, "a count must agree with a scan");
+        }
+        ids
     }
 }
 

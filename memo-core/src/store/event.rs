@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::backend::RecordId;
-use super::{Shared, background};
+use super::{Shared, background, telemetry};
 
 pub(super) type Hook = Box<dyn Fn(&Event) + Send + Sync>;
 
@@ -55,6 +55,7 @@ pub(super) fn print_to_stderr(event: &Event) {
 
 impl Shared {
     pub(super) fn report(self: &Arc<Self>, kind: EventKind, id: &RecordId, cause: impl ToString) {
+        telemetry::count_event(id, kind);
         let event = Event {
             kind,
             id: id.clone(),

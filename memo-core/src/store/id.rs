@@ -49,12 +49,31 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn from_code(code: u8) -> Option<Kind> {
+    /// Every kind.
+    pub const ALL: [Kind; 9] = {
         use Kind::*;
-        let all = [
+        [
             Call, Request, Job, Step, Recap, Lock, Ticket, Memoized, Bulletin,
-        ];
-        all.into_iter().find(|&kind| kind as u8 == code)
+        ]
+    };
+
+    /// Its name in lowercase.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Kind::Call => "call",
+            Kind::Request => "request",
+            Kind::Job => "job",
+            Kind::Step => "step",
+            Kind::Recap => "recap",
+            Kind::Lock => "lock",
+            Kind::Ticket => "ticket",
+            Kind::Memoized => "memoized",
+            Kind::Bulletin => "bulletin",
+        }
+    }
+
+    fn from_code(code: u8) -> Option<Kind> {
+        Kind::ALL.into_iter().find(|&kind| kind as u8 == code)
     }
 }
 
@@ -168,6 +187,11 @@ impl RecordId {
         part.and_then(|part| str::from_utf8(part).ok())
             .unwrap_or_default()
     }
+}
+
+/// How all the ids of a namespace begin.
+pub(super) fn namespace_prefix(namespace: &str) -> Vec<u8> {
+    [namespace.as_bytes(), &[SEPARATOR]].concat()
 }
 
 /// How the ids of one kind, or of one name in it, begin.

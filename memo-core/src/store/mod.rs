@@ -18,6 +18,7 @@ pub mod conformance;
 mod error;
 mod event;
 pub(crate) mod fork;
+mod health;
 pub(crate) mod id;
 pub(crate) mod lease;
 mod location;
@@ -31,6 +32,7 @@ mod records;
 mod redis;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
+pub(crate) mod telemetry;
 
 use std::fmt;
 use std::sync::Arc;
@@ -44,11 +46,12 @@ pub use self::error::{Error, ErrorKind};
 pub use self::event::{Event, EventKind};
 pub use self::id::Kind;
 pub use self::lock::{Lock, LockToken};
-pub use self::records::{Pages, Record, Records};
+pub use self::records::{Pages, Record, Records, Summary};
 
 use self::backend::{Backend, Draft, Insertion, RecordId, Stored};
 use self::backlog::Backlog;
 use self::quota::Quota;
+use self::telemetry::Measured;
 
 pub(crate) const PURGE_BATCH: usize = 500;
 const PURGE_INTERVAL: Duration = Duration::from_secs(1);
@@ -75,7 +78,7 @@ struct Shared {
     /// Of the process that opened it; see [`fork::generation`].
     generation: u32,
     /// Names the store in messages, so it never holds a password.
-    label: String,
+    label: Arc<str>,
     namespace: String,
     /// Records end with this process, so no lease can be outlived, and writes purge by themselves.
     in_process: bool,
@@ -83,6 +86,8 @@ struct Shared {
     backlog: Backlog,
     next_purge: Mutex<Instant>,
     quota: Quota,
+    #[cfg(feature = "metrics")]
+    watching: std::sync::Once,
     /// Where a call in the caller's transaction writes its record.
     #[cfg(feature = "postgres")]
     postgres_schema: Arc<postgres::Schema>,
@@ -211,6 +216,13 @@ impl Store {
         self.shared().report(kind, id, cause);
     }
 
+    /// Starts the gauges of unknown records. A store that holds only memoized results has none.
+    #[inline]
+    pub(crate) fn watch_unknown_records(&self) {
+        #[cfg(feature = "metrics")]
+        telemetry::unknown::watch(self.shared());
+    }
+
     /// Follows a write: starts removing expired records, unless that was done a moment ago.
     pub(crate) fn purge_if_due(&self) {
         let shared = self.shared();
@@ -242,7 +254,7 @@ impl Store {
     }
 
     #[inline]
-    pub(crate) fn backend(&self) -> &dyn Backend {
+    pub(crate) fn backend(&self) -> Measured<'_> {
         self.shared().backend()
     }
 }
@@ -254,10 +266,14 @@ impl Shared {
     }
 
     #[inline]
-    fn backend(&self) -> &dyn Backend {
-        match self.is_inherited() {
-            true => &fork::Inherited,
-            false => &*self.backend,
+    fn backend(&self) -> Measured<'_> {
+        Measured {
+            backend: match self.is_inherited() {
+                true => &fork::Inherited,
+                false => &*self.backend,
+            },
+            #[cfg(feature = "metrics")]
+            store: &self.label,
         }
     }
 }

@@ -5,12 +5,17 @@
 //!
 //! fn pay(store: &Store, id: &str, cents: u64) -> R {
 //!     let call = Call::new(&store, "pay", &id).__arguments(&mut [("id", &id), ("cents", &cents)]);
-//!     run(call, CODEC, RETRY_IF, || -> R { BODY })
+//!     let mut run = Run::new(call, CODEC);
+//!     match run.claim() {
+//!         Ok(Some(first)) => Ok(first),
+//!         Ok(None) => run.finish(RETRY_IF, || -> R { BODY }),
+//!         Err(error) => Err(error.into()),
+//!     }
 //! }
 //! ```
 
-use proc_macro2::{Group, TokenStream, TokenTree};
-use quote::{ToTokens, quote, quote_spanned};
+use proc_macro2::TokenStream;
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Expr, Ident, Stmt};
@@ -35,6 +40,7 @@ fn call(function: &Function, settings: &Settings) -> TokenStream {
     let (store, key) = (borrowed(&settings.store), borrowed(&settings.key));
     let scope = settings.scope.iter().map(borrowed);
     let tickets = settings.tickets.iter().map(borrowed);
+    let label = settings.label.iter().map(borrowed);
     let fingerprint = fingerprint(function, settings);
     let retain = settings.retain.as_ref().map(|retain| match retain {
         Retain::For(span) => quote!(.retain(#span)),
@@ -46,6 +52,7 @@ fn call(function: &Function, settings: &Settings) -> TokenStream {
         #runtime::idempotency::Call::new(#store, #name, #key)
             #(.scope(#scope))*
             #(.tickets(#tickets))*
+            #(.label(#label))*
             #fingerprint
             #retain #(.lease(#lease))* #(.max_wait(#max_wait))* #rerun_unknown
     }
@@ -72,7 +79,7 @@ fn fingerprint(function: &Function, settings: &Settings) -> TokenStream {
 
 fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
     let (runtime, output) = (&settings.runtime, &function.output);
-    let [held, result] = ["transaction", "result"].map(hidden);
+    let [run, held, result] = ["run", "transaction", "result"].map(hidden);
     let statements = &function.item.block.stmts;
     let body = match &function.kind {
         Kind::Plain => quote!(#(#statements)*),
@@ -101,57 +108,86 @@ fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
         quote_spanned!(span=> #private::comparable(#likeness)),
     );
     let call = quote!(#call, #runtime::idempotency::__private::replayable(#likeness));
+    let replay = match &settings.on_replay {
+        Some(hook) => quote_spanned!(span=> #private::on_replay(#result, #hook)),
+        None => quote!(#result),
+    };
+    // A step of the runtime, in its blocking or its async form.
+    let step = |name: &str, arguments: TokenStream| match is_async {
+        true => {
+            let name = format_ident!("{name}_async", span = span);
+            quote_spanned!(span=> #name(#arguments).await)
+        }
+        false => {
+            let name = Ident::new(name, span);
+            quote_spanned!(span=> #name(#arguments))
+        }
+    };
+    let (ok, some) = (
+        quote!(::core::result::Result::Ok),
+        quote!(::core::option::Option::Some),
+    );
+    let refusal = quote_spanned! {span=>
+        ::core::result::Result::Err(#result) => #private::refuse(#no_output, #result),
+    };
     match &settings.safety {
         Safety::RetryIf(retry_if) => {
+            let claim = match &settings.recover {
+                Some(recover) => step(
+                    "recover",
+                    quote!(&mut ::std::string::String::new(), #recover),
+                ),
+                None => step("claim", quote!()),
+            };
             let retry_if = quote_spanned!(span=> #private::retry_if(#no_output, #retry_if));
-            match is_async {
-                true => quote_spanned! {span=>
-                    #private::run_async(#call, #retry_if, || async move { #body }).await
-                },
-                false => quote_spanned! {span=>
-                    #private::run(#call, #retry_if, || -> #output { #body })
-                },
-            }
-        }
-        Safety::Transaction(name, ty) if is_async => {
-            let ty = without_lifetimes(ty.to_token_stream());
+            let finish = match is_async {
+                true => step(
+                    "finish",
+                    quote_spanned!(span=> #retry_if, || async move { #body }),
+                ),
+                false => step(
+                    "finish",
+                    quote_spanned!(span=> #retry_if, || -> #output { #body }),
+                ),
+            };
             quote_spanned! {span=>
-                #private::run_in_savepoint(#call, #name, |mut #held| async move {
-                    #[allow(unused_variables)]
-                    let #name: #ty = &mut #held;
-                    let #result = async move { #body }.await;
-                    (#held, #result)
-                }).await
+                let mut #run = #private::Run::new(#call);
+                let #result = #run.#claim;
+                match #result {
+                    #ok(#some(#result)) => #ok(#replay),
+                    #ok(::core::option::Option::None) => #run.#finish,
+                    #refusal
+                }
             }
         }
         Safety::Transaction(name, ty) => {
-            let mutability = &ty.mutability;
+            let (start, mutability) = (step("new", quote!(#call, #name)), &ty.mutability);
+            let finish = match is_async {
+                true => quote_spanned! {span=>
+                    let mut #run = #run;
+                    let #result = #run.span().instrument({
+                        #[allow(unused_variables)]
+                        let #name = &#mutability **#run.holder();
+                        async move { #body }
+                    }).await;
+                    #run.finish(#result).await
+                },
+                false => quote_spanned! {span=>
+                    #run.run(|#held| -> #output {
+                        #[allow(unused_variables)]
+                        let #name = &#mutability **#held;
+                        #body
+                    })
+                },
+            };
             quote_spanned! {span=>
-                #private::run_in(#call, #name, |#held| -> #output {
-                    #[allow(unused_variables)]
-                    let #name = &#mutability **#held;
-                    #body
-                })
+                let #result = #private::Start::#start;
+                match #result {
+                    #ok(#private::Start::Replay(#result)) => #ok(#replay),
+                    #ok(#private::Start::Claimed(#run)) => { #finish }
+                    #refusal
+                }
             }
         }
     }
-}
-
-/// The body gets a savepoint, which lives less long than the argument's type says.
-fn without_lifetimes(ty: TokenStream) -> TokenStream {
-    let mut follows_apostrophe = false;
-    let erase = |token: TokenTree| {
-        let is_apostrophe = matches!(&token, TokenTree::Punct(punct) if punct.as_char() == '\'');
-        match (
-            std::mem::replace(&mut follows_apostrophe, is_apostrophe),
-            token,
-        ) {
-            (true, name) => Ident::new("_", name.span()).into(),
-            (_, TokenTree::Group(group)) => {
-                Group::new(group.delimiter(), without_lifetimes(group.stream())).into()
-            }
-            (_, other) => other,
-        }
-    };
-    ty.into_iter().map::<TokenTree, _>(erase).collect()
 }

@@ -24,6 +24,13 @@ const GRAMMAR: Grammar = Grammar {
         Spec("lease", Value, r#"lease = "30s""#),
         Spec("max_wait", Value, r#"max_wait = "10s""#),
         Spec("rerun_unknown", Flag, "rerun_unknown"),
+        Spec("recover", Value, "recover = |key| gateway.find(key)"),
+        Spec("label", Value, r#"label = format!("{cents} to {payee}")"#),
+        Spec(
+            "on_replay",
+            Value,
+            "on_replay = |receipt| receipt.is_replay = true",
+        ),
         Spec("tickets", Value, "tickets = self.tickets"),
         Spec("crate", Value, "crate = memo"),
     ],
@@ -40,6 +47,9 @@ pub struct Settings {
     pub key: Expr,
     pub scope: Option<Expr>,
     pub tickets: Option<Expr>,
+    pub label: Option<Expr>,
+    pub recover: Option<Expr>,
+    pub on_replay: Option<Expr>,
     pub safety: Safety,
     /// The arguments that are not part of the fingerprint.
     pub left_out: Vec<Ident>,
@@ -76,10 +86,12 @@ impl Settings {
 
         let advice = "`fingerprint` takes the place of every argument";
         options.refuse_together("fingerprint", "skip", advice)?;
-        let fingerprint = options.expr("fingerprint");
-        if let Some(closure @ Expr::Closure(_)) = fingerprint.map(ungrouped) {
-            let message = "`fingerprint` sees the arguments by name; write it without `|...|`";
-            return Err(Error::new_spanned(closure, message));
+        for name in ["fingerprint", "label"] {
+            if let Some(closure @ Expr::Closure(_)) = options.expr(name).map(ungrouped) {
+                let message =
+                    format!("`{name}` sees the arguments by name; write it without `|...|`");
+                return Err(Error::new_spanned(closure, message));
+            }
         }
         let mut left_out = options.names("skip").to_vec();
         for name in &left_out {
@@ -103,9 +115,12 @@ impl Settings {
             key: key.clone(),
             scope: options.expr("scope").cloned(),
             tickets: tickets.cloned(),
+            label: options.expr("label").cloned(),
+            recover: options.expr("recover").cloned(),
+            on_replay: options.expr("on_replay").cloned(),
             safety,
             left_out,
-            fingerprint: fingerprint.cloned(),
+            fingerprint: options.expr("fingerprint").cloned(),
             retain: match options.expr("retain") {
                 Some(value) if is_forever(value) => Some(Retain::Forever),
                 _ => span("retain")?.map(Retain::For),
@@ -144,7 +159,7 @@ fn safety(options: &Options, function: &Function) -> Result<Safety> {
             .cloned()
             .map(Safety::RetryIf);
     };
-    for needless in ["retry_if", "lease", "rerun_unknown"] {
+    for needless in ["retry_if", "lease", "rerun_unknown", "recover"] {
         let advice = "any failure is rolled back, so no outcome is unknown";
         options.refuse_together("transaction", needless, advice)?;
     }

@@ -9,4 +9,5 @@ mod options;
 mod outcomes;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
 mod processes;
+mod recovery;
 mod responses;

@@ -8,7 +8,7 @@ use crate::idempotency::Error;
 use crate::store::backend::{Draft, Expect, LONGEST_SPAN, RecordId, Stored};
 use crate::store::background::Retries;
 use crate::store::lease::{Attempt, Ending};
-use crate::store::{EventKind, Kind, Owner, State, Store, id};
+use crate::store::{EventKind, Kind, Owner, State, Store, id, telemetry};
 
 const CLEAR_BATCH: usize = 2000;
 pub(super) const FINISHING: &str = "it is being finished";
@@ -40,10 +40,12 @@ impl Run {
             let fresh = Run::new(store, id, owner.0)?;
             let Some(record) = store.insert(id, &fresh.attempt(owner).running()).await? else {
                 store.purge_if_due();
+                telemetry::count(id, "started");
                 return Ok((fresh, false));
             };
             let run = Run::new(store, id, record.fingerprint)?;
             if is_open(&record) {
+                telemetry::count(id, "resumed");
                 return Ok((run, false));
             }
             if record.state == State::Done {
@@ -83,11 +85,11 @@ impl Run {
                 return Ok(record.note == FINISHING);
             }
             // With a new owner, only one of two rival endings applies.
-            let running = self.attempt(Owner::random()?).running();
+            let attempt = self.attempt(Owner::random()?);
             let noted = Draft {
                 note,
                 retain,
-                ..running
+                ..attempt.running()
             };
             let held = Expect::held_by(record.owner);
             Retries::run(|| self.store.backend().replace(&self.id, held, &noted)).await?;
@@ -110,7 +112,10 @@ impl Run {
             Some(done) => backend.replace(&self.id, held, &done),
             None => backend.remove(&self.id, held),
         };
-        Retries::run(write).await?;
+        if Retries::run(write).await? {
+            let is_finished = record.note == FINISHING;
+            telemetry::count(&self.id, if is_finished { "finished" } else { "abandoned" });
+        }
         Ok(())
     }
 

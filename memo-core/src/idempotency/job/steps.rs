@@ -8,12 +8,13 @@ use serde::de::DeserializeOwned;
 
 use super::Job;
 use crate::idempotency::Error;
-use crate::idempotency::terms::{decode, ending, lease_millis, replay};
+use crate::idempotency::terms::{count_refusal, decode, ending, lease_millis, replay};
 use crate::store::EventKind;
 use crate::store::backend::{RecordId, Stored};
 use crate::store::background::block_on;
 use crate::store::codec::Likeness;
 use crate::store::lease::{Attempt, Ending, Lease};
+use crate::store::telemetry::{self, Span};
 
 impl Job {
     /// Runs `body` at most once in this job, and otherwise gives its first result. The text of `id`
@@ -72,15 +73,19 @@ impl Job {
     {
         let id = self.step_id(id)?;
         if let Some(value) = self.recapped(&id) {
-            return Ok(decode(&value, &Likeness::BY_DEBUG)?);
+            let result = count_refusal(&id, decode(&value, &Likeness::BY_DEBUG))?;
+            telemetry::count(&id, "replayed");
+            return Ok(result);
         }
         let mut lease = Lease::new(self.run.store.clone(), self.attempt(id).await?);
-        if let Some(record) = self.terms.claim(&mut lease).await? {
+        let found = self.terms.claim(&mut lease).await;
+        if let Some(record) = count_refusal(&lease.attempt.id, found)? {
             return Ok(self.replay(&lease.attempt, &record).await?);
         }
         // The step may be missing only because another runner has ended the job.
-        lease.keep_if(self.run.require_open()).await?;
-        let result = body().await;
+        let is_open = lease.keep_if(self.run.require_open()).await;
+        count_refusal(&lease.attempt.id, is_open)?;
+        let result = Span::new(&lease.attempt.id).instrument(body()).await;
         let ending = ending(&result, &Likeness::BY_DEBUG, retry_if);
         let value = lease.attempt.ended(&ending).map(|end| end.value.to_vec());
         if lease.end(ending).await {
@@ -127,6 +132,7 @@ impl Job {
             .recapped(&id)
             .map(|value| decode(&value, &Likeness::BY_DEBUG))
         {
+            telemetry::count(&id, "replayed");
             return Ok(result);
         }
         let attempt = self.attempt(id).await?;
@@ -138,11 +144,14 @@ impl Job {
             }
         }
         self.run.require_open().await?;
+        let result = Span::new(&attempt.id).instrument(body()).await;
+        let outcome = if result.is_ok() { "done" } else { "not_done" };
+        telemetry::count(&attempt.id, outcome);
         // A record that is done cannot be written again.
         if found.is_some() {
-            return body().await;
+            return result;
         }
-        let result = body().await?;
+        let result = result?;
         let value = match Likeness::BY_DEBUG.encode(&result) {
             Ok(value) => value,
             Err(error) => {

@@ -2,30 +2,70 @@
 //!
 //! The claim, the body's writes and the result share a savepoint. Nobody else sees the record until
 //! it is done and committed, so there is no lease and no unknown outcome.
+#![allow(
+    missing_docs,
+    async_fn_in_trait,
+    reason = "public for the macro's output alone"
+)]
 
-#[cfg(feature = "postgres")]
-pub(super) mod postgres;
-#[cfg(feature = "postgres")]
-mod savepoint;
+pub(super) mod run;
 #[cfg(feature = "sqlite")]
-pub(super) mod sqlite;
+pub(super) mod rusqlite;
+#[cfg(feature = "postgres")]
+mod sqlx;
+#[cfg(feature = "postgres")]
+mod sqlx_savepoint;
+
+use std::time::Duration;
 
 use super::Error;
-use crate::store::lease::{Attempt, Ending};
+use crate::store::backend::{Draft, Expect, RecordId, Stored};
 use crate::store::{self, ErrorKind, Store};
 
-/// The ending for a body that succeeded.
-fn done(store: &Store, attempt: &Attempt, value: Result<Vec<u8>, store::Error>) -> Ending {
-    let ending = Ending::done(value);
-    store.announce(&attempt.id, &ending);
-    ending
+/// A reference to a transaction that a call can join. `Marker` only keeps the implementations apart.
+#[diagnostic::on_unimplemented(
+    message = "an idempotent call cannot join `{Self}`",
+    label = "not a reference to a transaction of a known driver",
+    note = "turn on the feature `sqlite`, `postgres` (for sqlx), `tokio-postgres` or `diesel`, \
+            or implement `idempotency::Transaction` for another PostgreSQL driver"
+)]
+pub trait Driver<Marker>: Sized {
+    type Savepoint: Savepoint<Holder = Self>;
+
+    async fn begin(self) -> Result<Self::Savepoint, Error>;
 }
 
-fn require_recorded(replaced: Result<bool, store::Error>) -> Result<(), Error> {
-    let message = "the function rolled back or removed its own record";
-    match replaced.map_err(Error::in_transaction)? {
-        true => Ok(()),
-        false => Err(store::Error::new(ErrorKind::Other, message).into()),
+/// Dropping it undoes its writes, or else keeps the transaction from committing.
+pub trait Savepoint: Sized {
+    type Holder;
+
+    fn holder(&mut self) -> &mut Self::Holder;
+
+    /// Inserts the draft, or returns the record that is in the way.
+    async fn claim(
+        &mut self,
+        store: &Store,
+        id: &RecordId,
+        draft: &Draft<'_>,
+        max_wait: Duration,
+    ) -> Result<Option<Stored>, Error>;
+
+    async fn replace(
+        &mut self,
+        store: &Store,
+        id: &RecordId,
+        expect: Expect,
+        draft: &Draft<'_>,
+    ) -> Result<bool, store::Error>;
+
+    async fn release(self) -> Result<(), Error>;
+
+    async fn roll_back(self);
+
+    /// Ends one in which nothing was written.
+    async fn discard(self) -> Result<(), Error> {
+        self.roll_back().await;
+        Ok(())
     }
 }
 

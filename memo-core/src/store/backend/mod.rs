@@ -6,6 +6,7 @@
 //!
 //! Times are milliseconds since the Unix epoch by the backend's clock, never the caller's.
 
+pub(crate) mod note;
 mod owner;
 mod record;
 mod reply;
@@ -59,6 +60,19 @@ pub trait Backend: Send + Sync + 'static {
 
     /// A number greater than every one that this operation has answered before, to any process.
     fn next_number(&self) -> Reply<u64>;
+
+    /// How many records have an id that begins with `prefix`, if the backend can tell faster than by
+    /// a scan.
+    fn count(&self, prefix: &[u8]) -> Reply<Option<u64>> {
+        let _ = prefix;
+        Reply::ready(Ok(None))
+    }
+
+    /// Fails with [`NotDurable`](super::ErrorKind::NotDurable) if the backend's settings would let a
+    /// crash lose an acknowledged write. It must not write.
+    fn check_durability(&self) -> Reply<()> {
+        Reply::ready(Ok(()))
+    }
 
     /// The bytes past which the backend refuses writes, if it knows. Memoized results then take a
     /// quarter of that at most, so that they never crowd out other records.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Owner;
+use super::{Owner, note};
 use crate::store::{Error, ErrorKind};
 
 /// The newest version of the stored format. A backend keeps [`RecordId::format`] with each record
@@ -21,6 +21,17 @@ pub enum State {
     Done = 1,
     /// Its effect may or may not have happened.
     Unknown = 2,
+}
+
+impl State {
+    /// Its name in lowercase.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            State::Running => "running",
+            State::Done => "done",
+            State::Unknown => "unknown",
+        }
+    }
 }
 
 impl TryFrom<i16> for State {
@@ -53,7 +64,7 @@ pub struct Draft<'a> {
     pub retain: Option<i64>,
     /// Stored as it is; at most 16 MiB.
     pub value: &'a [u8],
-    /// Stored as it is; short, and free of control characters.
+    /// Stored as it is; at most 4 KiB, and free of control characters.
     pub note: &'a str,
 }
 
@@ -131,7 +142,7 @@ pub struct Stored {
     pub retain: Option<i64>,
     /// The encoded result; empty if there is none.
     pub value: Vec<u8>,
-    /// Why the outcome is unknown, or why there is no result.
+    /// The call's label, and why the outcome is unknown or there is no result.
     pub note: String,
     /// The time of this read.
     pub read_at: i64,
@@ -151,7 +162,15 @@ impl Stored {
         if self.current_state() != self.state {
             return Some("the lease ran out: its process died, stalled or lost the store");
         }
-        Some(self.note.as_str()).filter(|note| !note.is_empty())
+        Some(self.remark()).filter(|remark| !remark.is_empty())
+    }
+
+    pub(crate) fn label(&self) -> &str {
+        note::split(&self.note).0
+    }
+
+    pub(crate) fn remark(&self) -> &str {
+        note::split(&self.note).1
     }
 }
 

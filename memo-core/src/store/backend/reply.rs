@@ -6,12 +6,18 @@ use std::task::{Context, Poll, ready};
 use tokio::sync::oneshot;
 
 use crate::store::background::{in_time, spawn};
+#[cfg(feature = "metrics")]
+use crate::store::telemetry::Timer;
 use crate::store::{Error, ErrorKind};
 
 /// The answer to a backend operation, now or later. The operation goes on if this is dropped.
 #[derive(Debug)]
 #[must_use]
-pub struct Reply<T>(Answer<T>);
+pub struct Reply<T> {
+    answer: Answer<T>,
+    #[cfg(feature = "metrics")]
+    timer: Option<Timer>,
+}
 
 #[derive(Debug)]
 enum Answer<T> {
@@ -23,7 +29,7 @@ impl<T> Reply<T> {
     /// An answer that is known already.
     #[inline]
     pub fn ready(answer: Result<T, Error>) -> Reply<T> {
-        Reply(Answer::Now(Some(answer)))
+        Reply::new(Answer::Now(Some(answer)))
     }
 
     /// Runs `operation` on the stores' own Tokio runtime, where it must not block. After five
@@ -39,7 +45,22 @@ impl<T> Reply<T> {
 
     pub(in crate::store) fn channel() -> (oneshot::Sender<Result<T, Error>>, Reply<T>) {
         let (sender, receiver) = oneshot::channel();
-        (sender, Reply(Answer::Later(receiver)))
+        (sender, Reply::new(Answer::Later(receiver)))
+    }
+
+    #[inline]
+    fn new(answer: Answer<T>) -> Reply<T> {
+        Reply {
+            answer,
+            #[cfg(feature = "metrics")]
+            timer: None,
+        }
+    }
+
+    #[cfg(feature = "metrics")]
+    pub(in crate::store) fn timed(mut self, timer: Timer) -> Reply<T> {
+        self.timer = Some(timer);
+        self
     }
 }
 
@@ -50,11 +71,16 @@ impl<T> Future for Reply<T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let answer = match &mut self.0 {
+        let answer = match &mut self.answer {
             Answer::Now(answer) => answer.take(),
             Answer::Later(receiver) => ready!(Pin::new(receiver).poll(cx)).ok(),
         };
         let panicked = || Err(Error::new(ErrorKind::NoReply, "the backend panicked"));
-        Poll::Ready(answer.unwrap_or_else(panicked))
+        let answer = answer.unwrap_or_else(panicked);
+        #[cfg(feature = "metrics")]
+        if let Some(timer) = self.timer.take() {
+            timer.stop(answer.as_ref().err());
+        }
+        Poll::Ready(answer)
     }
 }

@@ -1,13 +1,12 @@
 //! An attempt, its endings, and the records that they leave.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::store::backend::{Backend, Draft, Expect, RecordId, Reply, Stored};
-use crate::store::{Error, EventKind, Owner, Shared, State};
-
-const MAX_NOTE_CHARS: usize = 500;
+use crate::store::backend::{Draft, Expect, RecordId, Reply, Stored, note};
+use crate::store::telemetry::{self, Measured};
+use crate::store::{Error, EventKind, Owner, Shared, State, Store};
 
 /// One try at owning a record. Spans are in milliseconds.
 #[derive(Clone)]
@@ -18,6 +17,8 @@ pub(crate) struct Attempt {
     pub also_matches: AlsoMatches,
     pub lease: i64,
     pub retain: Option<i64>,
+    /// How each of its notes begins; see [`note::label`].
+    pub label: Box<str>,
     /// A lock's record expires with its lease, and is released however the attempt ends.
     pub is_lock: bool,
     /// The unknown record that this attempt takes over. A release puts it back, since a run that
@@ -73,32 +74,15 @@ impl Ending {
         Ending::Recorded { state, value, note }
     }
 
-    fn noted(state: State, cause: &dyn Display) -> Ending {
-        let mut note = Note {
-            text: String::new(),
-            room: MAX_NOTE_CHARS,
-        };
-        // It fails when the note is full.
-        let _ = write!(note, "{cause}");
-        let (value, note) = (Vec::new(), note.text);
+    /// Done on the word of an operator or of `recover`, which `remark` names.
+    pub(crate) fn done_by(remark: &str, value: Vec<u8>) -> Ending {
+        let (state, note) = (State::Done, remark.into());
         Ending::Recorded { state, value, note }
     }
-}
 
-/// Stops its writer at the limit, so that a huge error is never formatted whole.
-struct Note {
-    text: String,
-    room: usize,
-}
-
-impl Write for Note {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        for c in text.chars() {
-            self.room = self.room.checked_sub(1).ok_or(fmt::Error)?;
-            // PostgreSQL refuses NUL in text, and a line end would forge a line in a log.
-            self.text.push(if c.is_control() { ' ' } else { c });
-        }
-        Ok(())
+    fn noted(state: State, cause: &dyn Display) -> Ending {
+        let (value, note) = (Vec::new(), note::remark(cause));
+        Ending::Recorded { state, value, note }
     }
 }
 
@@ -113,6 +97,7 @@ impl Attempt {
             also_matches: AlsoMatches::Nothing,
             lease,
             retain: None,
+            label: Box::default(),
             is_lock: false,
             displaced: None,
         }
@@ -132,7 +117,7 @@ impl Attempt {
     }
 
     #[inline]
-    pub(crate) fn running(&self) -> Draft<'static> {
+    pub(crate) fn running(&self) -> Draft<'_> {
         // A record that is taken over keeps its format, and so its fingerprint.
         let displaced = self.displaced.as_ref();
         Draft {
@@ -143,13 +128,13 @@ impl Attempt {
             expires_in: self.is_lock.then_some(self.lease),
             retain: self.retain,
             value: &[],
-            note: "",
+            note: &self.label,
         }
     }
 
     /// The record that `ending` leaves, if any. Only one that is done expires.
     #[inline]
-    pub(crate) fn ended<'a>(&self, ending: &'a Ending) -> Option<Draft<'a>> {
+    pub(crate) fn ended<'a>(&'a self, ending: &'a Ending) -> Option<Draft<'a>> {
         let Ending::Recorded { state, value, note } = ending else {
             return None;
         };
@@ -158,9 +143,35 @@ impl Attempt {
             lease: 0,
             expires_in: self.retain.filter(|_| *state == State::Done),
             value,
-            note,
+            note: if note.is_empty() { &self.label } else { note },
             ..self.running()
         })
+    }
+
+    /// Counts an ending, reports it if repeats cannot replay it, and makes it ready to be written.
+    #[inline]
+    pub(crate) fn conclude(&self, store: &Store, ending: Ending) -> Ending {
+        let Ending::Recorded { state, value, note } = &ending else {
+            telemetry::count(&self.id, "not_done");
+            return ending;
+        };
+        telemetry::count(&self.id, state.as_str());
+        if *state != State::Done {
+            store.report(EventKind::OutcomeUnknown, &self.id, note);
+        } else if value.is_empty() && !note.is_empty() {
+            store.report(EventKind::ResultNotStored, &self.id, note);
+        }
+        self.labelled(ending)
+    }
+
+    #[inline]
+    pub(crate) fn labelled(&self, mut ending: Ending) -> Ending {
+        if let Ending::Recorded { note, .. } = &mut ending
+            && !note.is_empty()
+        {
+            note.insert_str(0, &self.label);
+        }
+        ending
     }
 
     /// Nobody need look into the claim of a cache, which soon expires.
@@ -174,7 +185,7 @@ impl Attempt {
         Duration::from_millis(self.lease.unsigned_abs())
     }
 
-    pub(super) fn release(&self, backend: &dyn Backend) -> Reply<bool> {
+    pub(in crate::store) fn release(&self, backend: Measured<'_>) -> Reply<bool> {
         let Some(record) = &self.displaced else {
             return backend.remove(&self.id, self.held());
         };

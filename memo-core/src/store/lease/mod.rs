@@ -15,9 +15,9 @@ use tokio::task::JoinHandle;
 
 pub(crate) use self::attempt::{AlsoMatches, Attempt, Ending};
 use self::writes::{keep_renewing, repeat_ending, write_ending};
-use super::backend::{Expect, Insertion, LONGEST_SPAN, RecordId, Reply, Stored};
+use super::backend::{Expect, Insertion, LONGEST_SPAN, Reply, Stored};
 use super::background::{self, Retries};
-use super::{Error, ErrorKind, EventKind, State, Store};
+use super::{Error, ErrorKind, EventKind, State, Store, telemetry};
 
 /// How long a call holds back its result while the store refuses to record it.
 const WAIT_FOR_BACKLOG: Duration = Duration::from_secs(2);
@@ -195,13 +195,19 @@ impl Lease {
         &mut self,
         check: impl Future<Output = Result<(), E>>,
     ) -> Result<(), E> {
-        self.stage = Stage::Ending(Ending::Released);
-        let verdict = check.await;
-        match verdict {
-            Ok(()) => self.stage = Stage::Held,
-            Err(_) => _ = self.end(Ending::Released).await,
+        let verdict = self.before_work(check).await;
+        if verdict.is_err() {
+            self.write(Ending::Released).await;
         }
         verdict
+    }
+
+    /// Waits for something that has no effect. If it panics or is dropped, the record is released.
+    pub(crate) async fn before_work<T>(&mut self, step: impl Future<Output = T>) -> T {
+        self.stage = Stage::Ending(Ending::Released);
+        let answer = step.await;
+        self.stage = Stage::Held;
+        answer
     }
 
     /// Stops renewing and writes nothing more, because the record is no longer this attempt's.
@@ -209,10 +215,16 @@ impl Lease {
         (self.stage, self.renewal) = (Stage::Idle, None);
     }
 
+    /// [`Lease::write`] for the ending of a run, which is counted and reported.
+    #[inline]
+    pub(crate) fn end(&mut self, ending: Ending) -> impl Future<Output = bool> {
+        let ending = self.attempt.conclude(&self.store, ending);
+        self.write(ending)
+    }
+
     /// Writes the ending, and says whether it is known to have replaced this attempt's claim. If
     /// the store is away, the backlog goes on trying after this returns.
-    pub(crate) async fn end(&mut self, ending: Ending) -> bool {
-        self.store.announce(&self.attempt.id, &ending);
+    pub(crate) async fn write(&mut self, ending: Ending) -> bool {
         self.stage = Stage::Ending(ending);
         let Stage::Ending(ending) = &self.stage else {
             unreachable!("the stage was just set")
@@ -245,14 +257,16 @@ impl Lease {
             Stage::Idle => (None, Ending::Released),
             Stage::Claiming(reply) => (Some(reply), Ending::Released),
             Stage::Ending(ending) => (None, ending),
-            Stage::Held if self.attempt.is_lock => (None, Ending::Released),
+            Stage::Held if self.attempt.is_lock => {
+                telemetry::count(&self.attempt.id, "released");
+                (None, Ending::Released)
+            }
             Stage::Held => {
                 let ending = Ending::unknown(match std::thread::panicking() {
                     true => "the function panicked",
                     false => "the call was dropped before it finished",
                 });
-                self.store.announce(&self.attempt.id, &ending);
-                (None, ending)
+                (None, self.attempt.conclude(&self.store, ending))
             }
         };
         let value_bytes = self.attempt.ended(&ending).map_or(0, |end| end.value.len());
@@ -287,22 +301,6 @@ impl Drop for Lease {
     fn drop(&mut self) {
         if self.claim_in_doubt || !matches!(self.stage, Stage::Idle) {
             self.leave_to_backlog();
-        }
-    }
-}
-
-impl Store {
-    /// Reports an ending that repeats cannot replay.
-    #[inline]
-    pub(crate) fn announce(&self, id: &RecordId, ending: &Ending) {
-        if let Ending::Recorded { state, note, .. } = ending
-            && !note.is_empty()
-        {
-            let kind = match state {
-                State::Done => EventKind::ResultNotStored,
-                _ => EventKind::OutcomeUnknown,
-            };
-            self.shared().report(kind, id, note);
         }
     }
 }

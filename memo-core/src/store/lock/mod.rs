@@ -11,7 +11,10 @@ pub use self::token::LockToken;
 use super::backend::{RecordId, millis};
 use super::background::{self, Retries, block_on};
 use super::lease::{Attempt, Lease};
-use super::{Error, ErrorKind, EventKind, Kind, Owner, Store};
+use super::{Error, ErrorKind, EventKind, Kind, Owner, Store, telemetry};
+
+/// The name in every lock's id, whose key is the lock's own.
+const NAME: &str = "lock";
 
 /// A lock that is held. It renews its lease until it is released, dropped or turned into a token.
 ///
@@ -91,6 +94,17 @@ impl Store {
         max_wait: Duration,
     ) -> Result<Option<Lock>, Error> {
         let attempt = attempt(id(self, name)?, self.new_owner()?, lease)?;
+        let taken = self.take_lock(attempt, max_wait).await;
+        let outcome = match &taken {
+            Ok(Some(_)) => "acquired",
+            Ok(None) => "busy",
+            Err(_) => "store_error",
+        };
+        telemetry::count_by_name(Kind::Lock, NAME, outcome);
+        taken
+    }
+
+    async fn take_lock(&self, attempt: Attempt, max_wait: Duration) -> Result<Option<Lock>, Error> {
         let held_until = watch::Sender::new(Instant::now());
         let mut lease = Lease::new(self.clone(), attempt);
         lease.held_until = Some(held_until.clone());
@@ -219,7 +233,7 @@ impl Debug for Lock {
 }
 
 fn id(store: &Store, name: impl Display) -> Result<RecordId, Error> {
-    let id = RecordId::new(store.namespace(), Kind::Lock, "lock", name);
+    let id = RecordId::new(store.namespace(), Kind::Lock, NAME, name);
     id.map_err(|error| error.context("cannot name a lock so"))
 }
 
@@ -244,7 +258,11 @@ async fn remove(store: &Store, attempt: &Attempt) -> Result<bool, Error> {
     let (mut retries, mut may_be_applied) = (Retries::default(), false);
     loop {
         match store.backend().remove(&attempt.id, attempt.held()).await {
-            Ok(was_held) => return Ok(was_held || may_be_applied),
+            Ok(is_removed) => {
+                let was_held = is_removed || may_be_applied;
+                telemetry::count(&attempt.id, if was_held { "released" } else { "lost" });
+                return Ok(was_held);
+            }
             Err(error) => {
                 may_be_applied |= error.kind() == ErrorKind::NoReply;
                 retries.after(error).await?;

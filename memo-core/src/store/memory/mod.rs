@@ -186,6 +186,11 @@ impl Backend for Memory {
         Reply::ready(Ok(cleared))
     }
 
+    fn check_durability(&self) -> Reply<()> {
+        let message = "records in memory end with the process";
+        Reply::ready(Err(Error::new(ErrorKind::NotDurable, message)))
+    }
+
     fn capacity(&self) -> Option<u64> {
         Some(MAX_BYTES as u64)
     }

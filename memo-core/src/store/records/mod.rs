@@ -2,6 +2,7 @@
 
 mod pages;
 mod record;
+mod summary;
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -11,7 +12,9 @@ use serde::Serialize;
 pub use self::pages::Pages;
 use self::pages::SCAN_SIZE;
 pub use self::record::Record;
-use super::backend::{Expect, RecordId};
+pub use self::summary::Summary;
+use super::backend::note::{self, RECOVERED, RESOLVED, SUPPLIED};
+use super::backend::{Expect, RecordId, Stored};
 use super::background::block_on;
 use super::id::Kind;
 use super::lease::{Attempt, Ending};
@@ -19,9 +22,6 @@ use super::{Error, ErrorKind, Owner, State, Store, codec};
 
 /// The kinds that stand for an effect, and so have an outcome to resolve.
 const EFFECTS: [Kind; 3] = [Kind::Call, Kind::Request, Kind::Step];
-/// The notes of a record that is done on an operator's word, and of one that only got its value so.
-const RESOLVED: &str = "resolved as done";
-const SUPPLIED: &str = "its result was supplied later";
 
 /// The records of idempotent calls, HTTP requests and job steps in a store, with filters for
 /// counting and listing them.
@@ -145,19 +145,32 @@ impl Records {
         key: impl Display,
     ) -> Result<Option<Record>, Error> {
         if let Some(group) = &self.group {
-            let id = RecordId::in_group(group, key)?;
-            let stored = self.store.get(&id).await?;
-            let stored = stored.filter(|_| (id.name(), id.scope()) == (name, scope));
-            return Ok(stored.map(|stored| Record { id, stored }));
+            let record = self.read(RecordId::in_group(group, key)?).await?;
+            return Ok(record.filter(|Record { id, .. }| (id.name(), id.scope()) == (name, scope)));
         }
         for &kind in self.kinds.iter().filter(|&&kind| kind != Kind::Step) {
             let mut id = RecordId::new(self.store.namespace(), kind, name, &key)?;
             scope.map_or(Ok(()), |scope| id.set_scope(scope))?;
-            if let Some(stored) = self.store.get(&id).await? {
-                return Ok(Some(Record { id, stored }));
+            if let Some(record) = self.read(id).await? {
+                return Ok(Some(record));
             }
         }
         Ok(None)
+    }
+
+    /// Reads a record that was listed, as it is now and with its [value](Record::value).
+    pub fn reload(&self, record: &Record) -> Result<Option<Record>, Error> {
+        block_on(self.reload_async(record))
+    }
+
+    /// [`Records::reload`] without blocking the thread.
+    pub async fn reload_async(&self, record: &Record) -> Result<Option<Record>, Error> {
+        self.read(record.id.clone()).await
+    }
+
+    async fn read(&self, id: RecordId) -> Result<Option<Record>, Error> {
+        let stored = self.store.get(&id).await?;
+        Ok(stored.map(|stored| Record { id, stored }))
     }
 
     /// Declares that an unknown call took effect. Repeats get `value`, which must have the type of
@@ -185,12 +198,9 @@ impl Records {
         record: &Record,
         value: &(impl Serialize + ?Sized),
     ) -> Result<(), Error> {
-        let has_succeeded = record.state() == State::Done && record.stored.note != RESOLVED;
-        let ending = Ending::Recorded {
-            state: State::Done,
-            value: codec::encode(value)?,
-            note: if has_succeeded { SUPPLIED } else { RESOLVED }.into(),
-        };
+        let has_succeeded = record.state() == State::Done && !is_resolution(&record.stored);
+        let remark = if has_succeeded { SUPPLIED } else { RESOLVED };
+        let ending = Ending::done_by(remark, codec::encode(value)?);
         self.resolve(record, ending).await
     }
 
@@ -210,17 +220,38 @@ impl Records {
         self.resolve(record, Ending::Released).await
     }
 
+    /// Removes the record of a call or a request even though it is done, so that a repeat takes effect
+    /// again. For any other record this is [`resolve_not_done`](Self::resolve_not_done).
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Changed`] if the record has changed since it was read, or is running.
+    pub fn forget(&self, record: &Record) -> Result<(), Error> {
+        block_on(self.forget_async(record))
+    }
+
+    /// [`Records::forget`] without blocking the thread.
+    pub async fn forget_async(&self, record: &Record) -> Result<(), Error> {
+        let Record { id, stored } = record;
+        // A step that succeeded has a copy in its job's recap.
+        if stored.state != State::Done || !matches!(id.kind(), Some(Kind::Call | Kind::Request)) {
+            return self.resolve_not_done_async(record).await;
+        }
+        let removal = self.store.backend().remove(id, Expect::unchanged(stored));
+        require_applied(removal.await?, id)
+    }
+
     /// Not repeated after a lost reply, since a repeat could not tell its own work from another's.
     async fn resolve(&self, Record { id, stored }: &Record, ending: Ending) -> Result<(), Error> {
         if !id.kind().is_some_and(|kind| EFFECTS.contains(&kind)) {
             let message = "only a call, a request or a step can be resolved";
             return Err(Error::new(ErrorKind::InvalidInput, message).context(id));
         }
-        // A record that is done has a note only if it holds no result of the call's own.
+        // A record that is done has a remark only if it holds no result of the call's own.
         let is_correction = stored.state == State::Done
             && match ending {
-                Ending::Released => stored.note == RESOLVED,
-                Ending::Recorded { .. } => !stored.note.is_empty(),
+                Ending::Released => is_resolution(stored),
+                Ending::Recorded { .. } => !stored.remark().is_empty(),
             };
         let (expect, owner) = match is_correction {
             // With a new owner, only one of two rival corrections applies.
@@ -230,20 +261,30 @@ impl Records {
         let attempt = Attempt {
             fingerprint: stored.fingerprint,
             retain: stored.retain,
+            label: note::label(stored.label()),
             ..Attempt::new(id.clone(), owner, 0)
         };
-        let backend = self.store.backend();
+        let (backend, ending) = (self.store.backend(), attempt.labelled(ending));
         let is_applied = match attempt.ended(&ending) {
             Some(draft) => backend.replace(id, expect, &draft).await?,
             None => backend.remove(id, expect).await?,
         };
-        is_applied.then_some(()).ok_or_else(|| {
-            let message = "this attempt is running, finished or replaced, so it was left alone";
-            Error::new(ErrorKind::Changed, message).context(id)
-        })
+        require_applied(is_applied, id)
     }
 
     fn admits(&self, record: &Record) -> bool {
         self.states.contains(&record.state()) && record.age() >= self.older_than
     }
+}
+
+/// Whether a record is done on someone's word, and not because its body succeeded.
+fn is_resolution(record: &Stored) -> bool {
+    [RESOLVED, RECOVERED].contains(&record.remark())
+}
+
+fn require_applied(is_applied: bool, id: &RecordId) -> Result<(), Error> {
+    is_applied.then_some(()).ok_or_else(|| {
+        let message = "this attempt is running, finished or replaced, so it was left alone";
+        Error::new(ErrorKind::Changed, message).context(id)
+    })
 }

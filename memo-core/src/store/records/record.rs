@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use serde::de::DeserializeOwned;
+
 use crate::store::backend::{RecordId, Stored};
-use crate::store::{Owner, State};
+use crate::store::{Error, Owner, State, codec};
 
 /// One record, as it was when it was read.
 #[derive(Clone, Debug)]
@@ -40,6 +42,27 @@ impl Record {
     /// How long before the read the call started.
     pub fn age(&self) -> Duration {
         span(self.stored.read_at.saturating_sub(self.stored.started_at))
+    }
+
+    /// What the call gave as its `label`.
+    pub fn label(&self) -> Option<&str> {
+        Some(self.stored.label()).filter(|label| !label.is_empty())
+    }
+
+    /// How much of a running record's lease was left at the read.
+    pub fn lease_left(&self) -> Duration {
+        span(self.stored.lease_until.saturating_sub(self.stored.read_at))
+    }
+
+    /// The recorded result, if there is one. Listings leave results out; see
+    /// [`Records::reload`](super::Records::reload).
+    ///
+    /// # Errors
+    ///
+    /// It does not decode as a `T`.
+    pub fn value<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        let value = Some(&self.stored.value).filter(|value| !value.is_empty());
+        value.map(|value| codec::decode_own(value)).transpose()
     }
 
     /// Why the outcome is unknown. For a record that is done: why it has no result, or that it was

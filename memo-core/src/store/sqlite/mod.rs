@@ -126,6 +126,12 @@ impl Backend for Sqlite {
             .run(move |group| statements::scan(group.for_reading()?, &scan))
     }
 
+    fn count(&self, prefix: &[u8]) -> Reply<Option<u64>> {
+        let prefix = prefix.to_vec();
+        self.upkeep()
+            .run(move |group| statements::count(group.for_reading()?, &prefix).map(Some))
+    }
+
     fn purge(&self, limit: usize) -> Reply<usize> {
         self.upkeep().run(move |group| {
             if !statements::has_expired_records(group.for_reading()?)? {

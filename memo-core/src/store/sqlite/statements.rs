@@ -160,6 +160,19 @@ pub(super) fn scan(connection: &Connection, scan: &Scan) -> Result<Batch, Error>
     Ok(scan.batch(records))
 }
 
+/// The first count reads only an index, and the second only what is waiting to be purged.
+pub(super) fn count(connection: &Connection, prefix: &[u8]) -> Result<u64, Error> {
+    const SQL: &str = concat!(
+        "SELECT (SELECT count(*) FROM memo_records WHERE id > ?2 AND id < ?3)
+            - (SELECT count(*) FROM memo_records WHERE +id > ?2 AND +id < ?3 AND ",
+        expired!(),
+        ")"
+    );
+    let values = params![system_time(), prefix, backend::end_of_prefix(prefix)];
+    let count = prepare(connection, SQL)?.query_row(values, |row| row.get(0));
+    count.map(i64::unsigned_abs).map_err(failure)
+}
+
 pub(super) fn has_expired_records(connection: &Connection) -> Result<bool, Error> {
     const SQL: &str = concat!("SELECT 1 FROM memo_records WHERE ", expired!());
     let found = prepare(connection, SQL)?.exists([system_time()]);

@@ -22,16 +22,16 @@ use crate::store::postgres::statements::failure;
 
 /// A level above the caller's on the connection that `C` holds: a savepoint, or a transaction if the
 /// caller has none. Dropping it queues its rollback ahead of whatever the caller sends next.
-pub struct Savepoint<C: AsMut<PgConnection>> {
-    /// `None` once [`Savepoint::nest`] has taken it.
+pub struct Level<C: AsMut<PgConnection>> {
+    /// `None` once [`Level::nest`] has taken it.
     holder: Option<C>,
     callers_depth: usize,
 }
 
-/// A `sqlx` transaction whose level is ended by the [`Savepoint`] that holds it. It owns nothing.
+/// A `sqlx` transaction whose level is ended by the [`Level`] that holds it. It owns nothing.
 pub(super) struct Nested<'c>(ManuallyDrop<PgTransaction<'c>>);
 
-impl<C: AsMut<PgConnection>> Savepoint<C> {
+impl<C: AsMut<PgConnection>> Level<C> {
     pub(super) async fn begin(mut holder: C) -> Result<Self, Error> {
         let connection = holder.as_mut();
         let callers_depth = Manager::get_transaction_depth(connection);
@@ -40,7 +40,7 @@ impl<C: AsMut<PgConnection>> Savepoint<C> {
         }
         // Unlike `Connection::begin`, it rolls back only its own level if it is dropped.
         Manager::begin(connection, None).await.map_err(sql_error)?;
-        Ok(Savepoint {
+        Ok(Level {
             holder: Some(holder),
             callers_depth,
         })
@@ -92,20 +92,20 @@ impl<C: AsMut<PgConnection>> Savepoint<C> {
     }
 }
 
-impl<'c> Savepoint<&'c mut PgConnection> {
+impl<'c> Level<&'c mut PgConnection> {
     /// Adds a level that is a `sqlx` transaction. If this fails or is dropped, that transaction's
     /// two rollbacks end its own level and this one.
-    pub(super) async fn nest(mut self) -> Result<Savepoint<Nested<'c>>, Error> {
+    pub(super) async fn nest(mut self) -> Result<Level<Nested<'c>>, Error> {
         let connection = self.holder.take().expect("a savepoint is nested once");
         let transaction = connection.begin().await.map_err(sql_error)?;
-        Ok(Savepoint {
+        Ok(Level {
             holder: Some(Nested(ManuallyDrop::new(transaction))),
             callers_depth: self.callers_depth,
         })
     }
 }
 
-impl<'c> Savepoint<Nested<'c>> {
+impl<'c> Level<Nested<'c>> {
     pub(super) fn transaction(&mut self) -> &mut PgTransaction<'c> {
         &mut self.0
     }
@@ -117,7 +117,7 @@ impl AsMut<PgConnection> for Nested<'_> {
     }
 }
 
-impl<C: AsMut<PgConnection>> Deref for Savepoint<C> {
+impl<C: AsMut<PgConnection>> Deref for Level<C> {
     type Target = C;
 
     fn deref(&self) -> &C {
@@ -125,13 +125,13 @@ impl<C: AsMut<PgConnection>> Deref for Savepoint<C> {
     }
 }
 
-impl<C: AsMut<PgConnection>> DerefMut for Savepoint<C> {
+impl<C: AsMut<PgConnection>> DerefMut for Level<C> {
     fn deref_mut(&mut self) -> &mut C {
         self.holder.as_mut().expect("only `nest` takes the holder")
     }
 }
 
-impl<C: AsMut<PgConnection>> Drop for Savepoint<C> {
+impl<C: AsMut<PgConnection>> Drop for Level<C> {
     fn drop(&mut self) {
         if let Some(holder) = &mut self.holder {
             unwind(holder.as_mut(), self.callers_depth);

@@ -1,0 +1,116 @@
+//! A call in two steps: claim the key, then run the body. The attribute's closures for the first are
+//! gone before the body takes the arguments.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::fmt::Debug;
+use std::marker::PhantomData;
+
+use super::replayable::Codec;
+use super::terms::{Terms, count_refusal, ending, replay};
+use super::{Call, Error, Recovery};
+use crate::store::backend::{RecordId, Stored};
+use crate::store::background::block_on;
+use crate::store::lease::Lease;
+use crate::store::telemetry::Span;
+
+pub struct Run<T, C> {
+    /// `None` for a call without a key.
+    lease: Result<Option<Lease>, Error>,
+    terms: Terms,
+    codec: C,
+    result: PhantomData<fn() -> T>,
+}
+
+impl<T, C: Codec<T>> Run<T, C> {
+    #[inline(always)]
+    pub fn new(call: Call, codec: C) -> Self {
+        let lease = |attempt| Lease::new(call.store, attempt);
+        Run {
+            lease: call.attempt.map(|attempt| attempt.map(lease)),
+            terms: call.terms,
+            codec,
+            result: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub fn claim(&mut self) -> Result<Option<T>, Error> {
+        block_on(self.claim_async())
+    }
+
+    /// Gives the first result, or `None` if the body is to run.
+    #[inline]
+    pub async fn claim_async(&mut self) -> Result<Option<T>, Error> {
+        let Some(lease) = self.lease.as_mut().map_err(|error| error.clone())? else {
+            return Ok(None);
+        };
+        let found = self.terms.claim(lease).await;
+        answer(lease, found, &self.codec)
+    }
+
+    pub fn recover<'k>(
+        &mut self,
+        key: &'k mut String,
+        recover: impl FnOnce(&'k str) -> Recovery<T>,
+    ) -> Result<Option<T>, Error> {
+        block_on(self.recover_async(key, recover))
+    }
+
+    /// [`Run::claim_async`] with `recover`. The key is lent from the caller's buffer, so that a plain
+    /// closure can return a future that borrows it.
+    pub async fn recover_async<'k, F: IntoFuture<Output = Recovery<T>>>(
+        &mut self,
+        key: &'k mut String,
+        recover: impl FnOnce(&'k str) -> F,
+    ) -> Result<Option<T>, Error> {
+        let Some(lease) = self.lease.as_mut().map_err(|error| error.clone())? else {
+            return Ok(None);
+        };
+        let codec = &self.codec;
+        let ask = |id: RecordId| async move {
+            key.push_str(id.key());
+            recover(key).await.map(|value| codec.encode(&value))
+        };
+        let found = self.terms.claim_or_recover(lease, ask).await;
+        answer(lease, found, codec)
+    }
+
+    #[inline]
+    pub fn finish<E: Debug>(
+        &mut self,
+        retry_if: impl FnOnce(&E) -> bool,
+        body: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let Ok(Some(lease)) = &mut self.lease else {
+            return body();
+        };
+        let result = Span::new(&lease.attempt.id).in_scope(body);
+        block_on(lease.end(ending(&result, &self.codec, retry_if)));
+        result
+    }
+
+    pub async fn finish_async<E: Debug, F: Future<Output = Result<T, E>>>(
+        &mut self,
+        retry_if: impl FnOnce(&E) -> bool,
+        body: impl FnOnce() -> F,
+    ) -> Result<T, E> {
+        let Ok(Some(lease)) = &mut self.lease else {
+            return body().await;
+        };
+        let result = Span::new(&lease.attempt.id).instrument(body()).await;
+        lease.end(ending(&result, &self.codec, retry_if)).await;
+        result
+    }
+}
+
+#[inline(always)]
+fn answer<T>(
+    lease: &Lease,
+    found: Result<Option<Stored>, Error>,
+    codec: &impl Codec<T>,
+) -> Result<Option<T>, Error> {
+    match count_refusal(&lease.attempt.id, found)? {
+        Some(record) => replay(&lease.attempt, &record, codec).map(Some),
+        None => Ok(None),
+    }
+}

@@ -1,0 +1,229 @@
+//! A call in a transaction, on any driver: claim the key, run the body, record its result.
+
+use std::fmt::Debug;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Driver, Savepoint};
+use crate::idempotency::replayable::Codec;
+use crate::idempotency::terms::{Terms, count_refusal, replay};
+use crate::idempotency::tickets::Ticket;
+use crate::idempotency::{Call, Error};
+use crate::store::backend::Stored;
+use crate::store::background::block_on;
+use crate::store::codec::Likeness;
+use crate::store::lease::{Attempt, Ending};
+use crate::store::telemetry::Span;
+use crate::store::{self, ErrorKind, Store};
+
+impl Call {
+    /// Runs `body` unless the key has been used, with the record in the caller's transaction: both
+    /// commit or neither does, and an error or panic undoes the body's writes. The store must be
+    /// open on the same database.
+    ///
+    /// It takes a reference to a `rusqlite` transaction, or to one of a blocking PostgreSQL driver.
+    ///
+    #[cfg_attr(feature = "sqlite", doc = "```")]
+    #[cfg_attr(not(feature = "sqlite"), doc = "```ignore")]
+    /// use memo_core::{idempotency::Call, store::Store};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("shop.db").display().to_string();
+    /// let store = Store::open(format!("sqlite://{path}"))?;
+    /// let mut shop = rusqlite::Connection::open(&path)?;
+    /// shop.execute("CREATE TABLE orders (meal TEXT)", [])?;
+    /// for _ in 0..2 {
+    ///     let tx = shop.transaction()?;
+    ///     let order = Call::new(&store, "order", "request-1").run_in(&tx, |tx| {
+    ///         tx.execute("INSERT INTO orders VALUES ('ramen')", [])?;
+    ///         Ok::<_, Box<dyn std::error::Error>>(tx.last_insert_rowid())
+    ///     })?;
+    ///     tx.commit()?;
+    ///     assert_eq!(order, 1);
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn run_in<R: Driver<M>, T, E, M>(
+        self,
+        transaction: R,
+        body: impl FnOnce(&mut R) -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned + Debug,
+        E: From<Error>,
+    {
+        match Start::new(self, Likeness::BY_DEBUG, transaction)? {
+            Start::Replay(value) => Ok(value),
+            Start::Claimed(claimed) => claimed.run(body),
+        }
+    }
+
+    /// [`Call::run_in`] for an async body and driver, such as `tokio-postgres`.
+    pub async fn run_in_transaction<R: Driver<M>, T, E, M>(
+        self,
+        transaction: R,
+        body: impl AsyncFnOnce(&mut R) -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned + Debug,
+        E: From<Error>,
+    {
+        let mut claimed = match Start::new_async(self, Likeness::BY_DEBUG, transaction).await? {
+            Start::Replay(value) => return Ok(value),
+            Start::Claimed(claimed) => claimed,
+        };
+        let result = claimed.span().instrument(body(claimed.holder())).await;
+        claimed.finish(result).await
+    }
+}
+
+pub enum Start<T, S, C> {
+    Replay(T),
+    Claimed(Claimed<S, C>),
+}
+
+/// A call whose body is to run.
+pub struct Claimed<S, C> {
+    pub(super) savepoint: S,
+    pub(super) claim: Claim<C>,
+}
+
+pub(super) struct Claim<C> {
+    store: Store,
+    /// `None` for a call without a key, which has only the savepoint.
+    attempt: Option<Attempt>,
+    codec: C,
+}
+
+impl<T, S: Savepoint, C: Codec<T>> Start<T, S, C> {
+    pub fn new<M>(
+        call: Call,
+        codec: C,
+        transaction: impl Driver<M, Savepoint = S>,
+    ) -> Result<Self, Error> {
+        block_on(Start::new_async(call, codec, transaction))
+    }
+
+    pub async fn new_async<M>(
+        call: Call,
+        codec: C,
+        transaction: impl Driver<M, Savepoint = S>,
+    ) -> Result<Self, Error> {
+        let (store, terms, mut attempt) = (call.store, call.terms, call.attempt?);
+        let savepoint = match &mut attempt {
+            None => transaction.begin().await?,
+            Some(attempt) => {
+                let found = claim(&store, &terms, attempt, transaction).await;
+                match count_refusal(&attempt.id, found)? {
+                    Ok(savepoint) => savepoint,
+                    Err(record) => return replay(attempt, &record, &codec).map(Start::Replay),
+                }
+            }
+        };
+        let claim = Claim {
+            store,
+            attempt,
+            codec,
+        };
+        Ok(Start::Claimed(Claimed { savepoint, claim }))
+    }
+}
+
+/// The savepoint that holds the claim, or the record that is in the way.
+async fn claim<S: Savepoint, M>(
+    store: &Store,
+    terms: &Terms,
+    attempt: &mut Attempt,
+    transaction: impl Driver<M, Savepoint = S>,
+) -> Result<Result<S, Stored>, Error> {
+    let ticket = terms.check_ticket(store, attempt)?;
+    let mut savepoint = transaction.begin().await?;
+    match insert(&mut savepoint, store, terms, attempt, ticket.as_deref()).await {
+        Ok(None) => Ok(Ok(savepoint)),
+        Ok(Some(record)) => savepoint.discard().await.map(|()| Err(record)),
+        Err(error) => {
+            savepoint.roll_back().await;
+            Err(error)
+        }
+    }
+}
+
+async fn insert(
+    savepoint: &mut impl Savepoint,
+    store: &Store,
+    &Terms { max_wait, .. }: &Terms,
+    attempt: &Attempt,
+    ticket: Option<&Ticket>,
+) -> Result<Option<Stored>, Error> {
+    let draft = attempt.running();
+    let found = savepoint
+        .claim(store, &attempt.id, &draft, max_wait)
+        .await?;
+    if let (None, Some(ticket)) = (&found, ticket) {
+        let stub = ticket.stub()?;
+        ticket.admit(savepoint.claim(store, &ticket.id, &stub, max_wait).await?)?;
+    }
+    Ok(found)
+}
+
+impl<S: Savepoint, C> Claimed<S, C> {
+    pub fn holder(&mut self) -> &mut S::Holder {
+        self.savepoint.holder()
+    }
+
+    pub fn span(&self) -> Span {
+        let attempt = self.claim.attempt.as_ref();
+        attempt.map_or_else(Span::none, |attempt| Span::new(&attempt.id))
+    }
+
+    pub fn run<T, E: From<Error>>(
+        mut self,
+        body: impl FnOnce(&mut S::Holder) -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        C: Codec<T>,
+    {
+        let result = self.span().in_scope(|| body(self.holder()));
+        block_on(self.finish(result))
+    }
+
+    pub async fn finish<T, E: From<Error>>(self, result: Result<T, E>) -> Result<T, E>
+    where
+        C: Codec<T>,
+    {
+        let Claimed {
+            mut savepoint,
+            claim,
+        } = self;
+        let Claim {
+            store,
+            attempt,
+            codec,
+        } = claim;
+        if let Some(attempt) = attempt {
+            let ending = match &result {
+                Ok(value) => Ending::done(codec.encode(value)),
+                Err(_) => Ending::Released,
+            };
+            let ending = attempt.conclude(&store, ending);
+            if let Some(draft) = attempt.ended(&ending) {
+                let replaced = savepoint.replace(&store, &attempt.id, attempt.held(), &draft);
+                require_recorded(replaced.await)?;
+            }
+        }
+        match result.is_ok() {
+            true => savepoint.release().await?,
+            false => savepoint.roll_back().await,
+        }
+        result
+    }
+}
+
+fn require_recorded(replaced: Result<bool, store::Error>) -> Result<(), Error> {
+    let message = "the function rolled back or removed its own record";
+    match replaced.map_err(Error::in_transaction)? {
+        true => Ok(()),
+        false => Err(store::Error::new(ErrorKind::Other, message).into()),
+    }
+}

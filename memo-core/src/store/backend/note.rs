@@ -1,0 +1,68 @@
+//! A record's note: its label, if it has one, and then a remark on its outcome.
+//!
+//! The label shares the field so that no table or backend has to change. It is written as `[7]refunds`,
+//! with its length in bytes. No remark begins with a bracket.
+
+use std::fmt::{self, Display, Write};
+
+const MAX_LABEL_BYTES: usize = 1024;
+const MAX_REMARK_CHARS: usize = 500;
+
+/// The remarks on a record that is done on an operator's word, on that of `recover`, and on one that
+/// only got its value from an operator.
+pub(crate) const RESOLVED: &str = "resolved as done";
+pub(crate) const RECOVERED: &str = "recovered as done";
+pub(crate) const SUPPLIED: &str = "its result was supplied later";
+
+/// The start of a note with this label.
+pub(crate) fn label(text: impl Display) -> Box<str> {
+    let text = Line::of(text, MAX_LABEL_BYTES, char::len_utf8);
+    match text.len() {
+        0 => Box::default(),
+        length => format!("[{length}]{text}").into(),
+    }
+}
+
+pub(crate) fn remark(text: impl Display) -> String {
+    Line::of(text, MAX_REMARK_CHARS, |_| 1)
+}
+
+/// The label and the remark, either of which may be empty.
+pub(crate) fn split(note: &str) -> (&str, &str) {
+    let labelled = || {
+        let (length, rest) = note.strip_prefix('[')?.split_once(']')?;
+        rest.split_at_checked(length.parse().ok()?)
+    };
+    labelled().unwrap_or(("", note))
+}
+
+/// Stops its writer at the limit, so that a huge text is never formatted whole.
+struct Line<F> {
+    text: String,
+    room: usize,
+    size_of: F,
+}
+
+impl<F: Fn(char) -> usize> Line<F> {
+    fn of(text: impl Display, room: usize, size_of: F) -> String {
+        let mut line = Line {
+            text: String::with_capacity(64),
+            room,
+            size_of,
+        };
+        // It fails when the line is full.
+        let _ = write!(line, "{text}");
+        line.text
+    }
+}
+
+impl<F: Fn(char) -> usize> Write for Line<F> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for c in text.chars() {
+            self.room = self.room.checked_sub((self.size_of)(c)).ok_or(fmt::Error)?;
+            // PostgreSQL refuses NUL in text, and a line end would forge a line in a log.
+            self.text.push(if c.is_control() { ' ' } else { c });
+        }
+        Ok(())
+    }
+}
