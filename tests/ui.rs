@@ -6,7 +6,7 @@ fn memoize_errors() {
 }
 
 #[test]
-#[cfg(not(feature = "store"))]
+#[cfg(not(any(feature = "store", feature = "command")))]
 fn a_missing_feature_is_named() {
     trybuild::TestCases::new().compile_fail("tests/ui/without_features/*.rs");
 }

@@ -45,7 +45,12 @@ fn malformed_urls_are_explained_without_their_password() {
 }
 
 #[test]
-#[cfg(not(any(feature = "sqlite", feature = "postgres", feature = "redis")))]
+#[cfg(not(any(
+    feature = "sqlite",
+    feature = "postgres",
+    feature = "redis",
+    feature = "command"
+)))]
 fn a_scheme_without_its_feature_names_the_feature() {
     for scheme in ["sqlite", "postgres", "redis"] {
         let (url, cause) = (

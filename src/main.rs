@@ -1,0 +1,53 @@
+//! `memo`: looks into a store, and resolves what is unknown in it.
+
+mod arguments;
+mod confirm;
+mod jobs;
+mod locks;
+mod output;
+mod records;
+mod status;
+mod value;
+
+use std::io;
+use std::process::ExitCode;
+
+use memo_core::store::Store;
+
+use self::arguments::{Arguments, Options, Verb};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// As for a mistake in the arguments. One is left for `status`.
+const FAILED: u8 = 2;
+
+fn main() -> ExitCode {
+    let Arguments { options, verb } = Arguments::read();
+    run(&options, verb).unwrap_or_else(|error| {
+        // A reader such as `head` has all that it wants.
+        let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+        if error.downcast_ref().is_some_and(is_closed) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("memo: {}", output::escape(&error.to_string()));
+        FAILED.into()
+    })
+}
+
+fn run(options: &Options, verb: Verb) -> Result<ExitCode> {
+    match verb {
+        Verb::Status => return status::run(options),
+        Verb::Records(verb) => records::run(options, verb)?,
+        Verb::Jobs { verb } => jobs::run(options, verb)?,
+        Verb::Locks { .. } => locks::run(options)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Options {
+    fn open(&self) -> Result<Store> {
+        let url = self.store.as_deref().filter(|url| !url.trim().is_empty());
+        let url = url.ok_or("name the store with --store URL, or in MEMO_STORE")?;
+        Ok(Store::builder().open(url)?)
+    }
+}

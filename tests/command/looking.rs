@@ -1,0 +1,146 @@
+//! The verbs that change nothing.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use memo_core::idempotency::Call;
+use serde_json::json;
+
+use crate::support::*;
+use crate::{memo, run};
+
+on_durable_stores!(
+    status_counts_and_exits_with_one_if_something_is_unknown,
+    a_list_is_filtered,
+    text_is_escaped_in_tables_and_json,
+);
+
+fn status_counts_and_exits_with_one_if_something_is_unknown(place: &Place) {
+    let (store, ledger) = (place.open(), Ledger::default());
+    for key in ["a", "b"] {
+        ledger.pay(call(&store, key)).unwrap();
+    }
+    let _lock = store.lock("account-7", PATIENCE).unwrap();
+    ledger
+        .pay(call(&store, "gone").retain(Duration::from_millis(1)))
+        .unwrap();
+    eventually(|| state(&store, "gone").is_none());
+    let status = memo(place, "status").succeeds();
+    assert!(
+        status.out.contains("is durable.\nNo outcome is unknown."),
+        "{status:?}"
+    );
+
+    for key in ["older", "newer"] {
+        ledger
+            .time_out(call(&store, key).label("5 € to ann"))
+            .unwrap_err();
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let status = memo(place, "status");
+    assert!(
+        status.code == 1 && status.out.contains("5 € to ann"),
+        "{status:?}"
+    );
+    let status = memo(place, "status --json").json();
+    assert_eq!(
+        status["counts"]["call"],
+        json!({"running": 0, "done": 2, "unknown": 2})
+    );
+    assert_eq!(status["counts"]["lock"]["running"], 1);
+    assert_eq!(status["oldest_unknown"]["key"], "older");
+    assert_eq!(memo(place, "locks --json").column("name"), ["account-7"]);
+}
+
+fn a_list_is_filtered(place: &Place) {
+    let (store, ledger) = (place.open(), Ledger::default());
+    ledger.pay(call(&store, "a").scope("ann")).unwrap();
+    ledger.time_out(call(&store, "b")).unwrap_err();
+    ledger.pay(Call::new(&store, "refund", "c")).unwrap();
+    for (filter, keys) in [
+        ("--name pay", "ab"),
+        ("--state UNKNOWN", "b"),
+        ("--key c", "c"),
+        ("--scope ann", "a"),
+        ("--scope=", "bc"),
+        ("--kind Request", ""),
+        ("--older-than 1H", ""),
+        ("--newer-than 1h", "abc"),
+        ("--name refund --limit 0", ""),
+    ] {
+        let listed = memo(place, &format!("records list --json {filter}"));
+        assert_eq!(listed.column("key").concat(), keys, "{filter}");
+    }
+}
+
+fn text_is_escaped_in_tables_and_json(place: &Place) {
+    let key = "é\u{1b}[2J\t\n\u{9b}\u{202e}";
+    let echo = call(&place.open(), key).run(|_| false, || Ok::<_, Failure>(key.to_owned()));
+    assert_eq!(echo.unwrap(), key);
+    let show = ["records", "show", "pay", key, "--json"];
+    for arguments in [&["records", "list"], &show[..4], &show] {
+        let out = run(&place.url(), arguments, "").succeeds().out;
+        assert!(
+            out.contains("é\\u") && !out.contains(['\u{1b}', '\t', '\u{9b}', '\u{202e}']),
+            "{out}"
+        );
+    }
+    let shown = run(&place.url(), &show, "").json();
+    assert_eq!((&shown["key"], &shown["value"]), (&json!(key), &json!(key)));
+}
+
+#[test]
+fn a_list_of_several_pages_is_whole() {
+    let place = Place::sqlite();
+    let (store, mut file) = (
+        place.open(),
+        rusqlite::Connection::open(place.file()).unwrap(),
+    );
+    let transaction = file.transaction().unwrap();
+    for key in 0..2000 {
+        call(&store, key)
+            .run_in(&transaction, |_| Ok::<_, Failure>(()))
+            .unwrap();
+    }
+    transaction.commit().unwrap();
+    assert_eq!(
+        memo(&place, "records list --json").column("key").len(),
+        2000
+    );
+    assert_eq!(
+        memo(&place, "records list").out.matches("done").count(),
+        2000
+    );
+}
+
+#[test]
+fn values_that_json_lacks_are_shown() {
+    let place = Place::sqlite();
+    let value = || {
+        Ok::<_, Failure>((
+            u128::MAX,
+            f64::INFINITY,
+            BTreeMap::from([((1, 2), Some(3))]),
+        ))
+    };
+    call(&place.open(), "a").run(|_| false, value).unwrap();
+    let expected = json!([u128::MAX.to_string(), "inf", {"[1,2]": 3}]);
+    assert_eq!(
+        memo(&place, "records show pay a --json").json()["value"],
+        expected
+    );
+}
+
+#[test]
+fn mistakes_are_named_and_passwords_are_not() {
+    let url = "postgres://ann:hunter2@localhost/shop?sslmod=require";
+    run("", &["status"], "").fails_with("MEMO_STORE");
+    run(url, &["records", "list", "--older-than", "soon"], "").fails_with("--older-than");
+    for ran in [
+        run(url, &["status"], "").fails_with("sslmod"),
+        run("", &["status", url], "").fails_with("unexpected argument"),
+        run(url, &["status", "--help"], "").succeeds(),
+    ] {
+        assert!(!format!("{ran:?}").contains("hunter2"), "{ran:?}");
+    }
+}
