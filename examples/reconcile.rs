@@ -1,11 +1,12 @@
-//! Two charges time out, one after the card was charged and one before. Neither is run again until
-//! an operator has compared the unknown records with the gateway's statement.
+//! Three charges time out. When they are retried, `recover` asks the gateway what became of each: one
+//! was charged, one was not, and about the third it cannot say, so an operator resolves that.
 //!
 //! `cargo run --example reconcile --features sqlite [-- --store URL]`
 
 mod support;
 
 use clap::Parser;
+use memo_core::idempotency::Recovery;
 use memo_core::idempotent;
 use memo_core::store::{State, Store};
 use support::Failure;
@@ -16,46 +17,61 @@ enum Network {
     LosesReply,
 }
 
-/// The orders that the gateway has charged. A receipt is a line number.
-type Statement = Vec<String>;
+struct Gateway {
+    /// The orders that it has charged. A receipt is a line number.
+    statement: Vec<String>,
+    answers_questions: bool,
+}
 
-#[idempotent(name = "reconcile_example", store = store, key = order, skip(statement, network),
-             retry_if = |_| false)]
+impl Gateway {
+    fn receipt(&self, order: &str) -> Option<usize> {
+        let line = self.statement.iter().position(|charged| charged == order);
+        line.map(|line| line + 1)
+    }
+
+    /// A real gateway must also cancel the order before this says `NotDone`, since the first request
+    /// may still be on its way.
+    fn ask(&self, order: &str) -> Recovery<usize> {
+        match self.receipt(order) {
+            _ if !self.answers_questions => Recovery::Unknown,
+            Some(receipt) => Recovery::Done(receipt),
+            None => Recovery::NotDone,
+        }
+    }
+}
+
+#[idempotent(name = "reconcile_example", store = store, key = order, skip(gateway, network),
+             label = format!("{cents} cents"), retry_if = |_| false,
+             recover = |order| gateway.ask(order))]
 fn charge(
     store: &Store,
-    statement: &mut Statement,
+    gateway: &mut Gateway,
     network: Network,
     order: &str,
+    cents: u64,
 ) -> Result<usize, Failure> {
     if !matches!(network, Network::LosesRequest) {
-        statement.push(order.to_owned());
+        gateway.statement.push(order.to_owned());
     }
     match network {
-        Network::Fine => Ok(statement.len()),
+        Network::Fine => Ok(gateway.statement.len()),
         _ => Err("the gateway timed out".into()),
     }
 }
 
-fn reconcile(store: &Store, statement: &Statement) -> Result<(), Failure> {
+/// What an operator does with `memo records list` and `memo records resolve`.
+fn reconcile(store: &Store, gateway: &Gateway) -> Result<(), Failure> {
     let unknown = store
         .records()
         .name("reconcile_example")
         .state(State::Unknown);
-    println!("{} unknown outcomes", unknown.count()?);
     for page in unknown.pages(100) {
         for record in page? {
-            let (order, cause) = (record.id().key(), record.cause().unwrap_or_default());
-            println!(
-                "  {order}, {:?} old, by {}: {cause}",
-                record.age(),
-                record.owner()
-            );
-            if let Some(line) = statement.iter().position(|charged| charged == order) {
-                println!("    on the statement: resolved as done");
-                unknown.resolve_done(&record, &(line + 1))?;
-            } else {
-                println!("    not on the statement: resolved as not done");
-                unknown.resolve_not_done(&record)?;
+            let (order, label) = (record.id().key(), record.label().unwrap_or_default());
+            println!("resolving {order} ({label}) from the gateway's statement");
+            match gateway.receipt(order) {
+                Some(receipt) => unknown.resolve_done(&record, &receipt)?,
+                None => unknown.resolve_not_done(&record)?,
             }
         }
     }
@@ -64,25 +80,31 @@ fn reconcile(store: &Store, statement: &Statement) -> Result<(), Failure> {
 
 fn main() -> Result<(), Failure> {
     let setting = support::StoreOption::parse().open();
-    let (store, mut statement) = (&setting.store, Statement::new());
-    let orders = [support::new_id("order"), support::new_id("order")];
-
-    for (order, fault) in orders
-        .iter()
-        .zip([Network::LosesReply, Network::LosesRequest])
-    {
-        for (attempt, network) in [("charge", fault), ("retry", Network::Fine)] {
-            if let Err(error) = charge(store, &mut statement, network, order) {
-                println!("{attempt} {order}: {error}");
-            }
-        }
+    let store = &setting.store;
+    let mut gateway = Gateway {
+        statement: Vec::new(),
+        answers_questions: true,
+    };
+    let attempt = |what, gateway: &mut Gateway, network, order: &str| match charge(
+        store, gateway, network, order, 2500,
+    ) {
+        Ok(receipt) => println!("{what} {order}: receipt {receipt}"),
+        Err(error) => println!("{what} {order}: {error}"),
+    };
+    let orders = [(); 3].map(|()| support::new_id("order"));
+    let faults = [
+        (Network::LosesReply, true),
+        (Network::LosesRequest, true),
+        (Network::LosesReply, false),
+    ];
+    for (order, (fault, answers_questions)) in orders.iter().zip(faults) {
+        gateway.answers_questions = answers_questions;
+        attempt("charge", &mut gateway, fault, order);
+        attempt("retry", &mut gateway, Network::Fine, order);
     }
-    reconcile(store, &statement)?;
-    for order in &orders {
-        let receipt = charge(store, &mut statement, Network::Fine, order)?;
-        println!("retry {order}: receipt {receipt}");
-    }
-    assert_eq!(statement, orders);
+    reconcile(store, &gateway)?;
+    attempt("retry", &mut gateway, Network::Fine, &orders[2]);
+    assert_eq!(gateway.statement, orders);
     println!("Each order was charged once.");
     Ok(())
 }

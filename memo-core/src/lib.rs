@@ -20,12 +20,13 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `metrics` | counters, gauges and a histogram for each named cache |
+//! | `metrics` | counters, gauges and histograms for each named cache, and for calls and stores |
 //! | `tracing` | a span around each run of a body, and events |
 //! | `test-util` | `test_util::Sandbox`: empty caches and a manual clock for one test |
 //! | `js` | on `wasm32-unknown-unknown`, JavaScript's clock and timers, which expiry needs there |
 //! | `store` | `persist = STORE`, `#[idempotent]`, tickets, locks, jobs and the memory store |
 //! | `sqlite`, `postgres`, `redis` | those stores; `sqlite` also allows a bare `persist` |
+//! | `tokio-postgres`, `diesel` | `transaction =` on those drivers |
 //! | `tower` | `http::IdempotencyLayer` |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

@@ -1,10 +1,12 @@
 //! The time that the HTTP layer adds to a request, beside the peer's layer. Both use their memory
 //! store, which starts empty in each round, and take the scope from a header.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
 
-use axum::body::{Body, to_bytes};
-use axum::http::{HeaderName, Request, Response};
+use axum::body::{Body, Bytes, to_bytes};
+use axum::http::{HeaderName, HeaderValue, Request, Response};
 use memo_core::http::IdempotencyLayer;
 use memo_core::store::Store;
 use tokio::runtime::{Builder, Runtime};
@@ -74,6 +76,11 @@ fn race(title: &str, runtime: &Runtime, callers: usize, shape: Shape, keys: usiz
             keys,
         )
     };
+    let mut floor = |keys: &[String]| {
+        let kept = Arc::default();
+        let least = service_fn(move |request| hash_and_keep(Arc::clone(&kept), handler, request));
+        time(runtime, vec![least; callers], shape, keys)
+    };
     let medians = compare(
         title,
         31,
@@ -82,6 +89,7 @@ fn race(title: &str, runtime: &Runtime, callers: usize, shape: Shape, keys: usiz
             ("idempotent", &mut peer),
             ("IdempotencyLayer", &mut ours),
             ("no layer", &mut bare),
+            ("only hashing and keeping", &mut floor),
         ],
     );
     for (phase, name) in ["first call", "replay"].into_iter().enumerate() {
@@ -89,6 +97,30 @@ fn race(title: &str, runtime: &Runtime, callers: usize, shape: Shape, keys: usiz
         let share = ours / peer;
         println!("  added to a {name}: {ours:.0} ns, {share:.2} of the peer's {peer:.0} ns");
     }
+}
+
+/// The least that any layer does: it hashes the request, and keeps the response's body without a copy.
+async fn hash_and_keep(
+    kept: Arc<Mutex<HashMap<HeaderValue, (u128, Bytes)>>>,
+    handler: impl Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
+    request: Request<Body>,
+) -> Result<Response<Body>, Infallible> {
+    let (head, body) = request.into_parts();
+    let body = to_bytes(body, usize::MAX).await.unwrap();
+    let key = head.headers["idempotency-key"].clone();
+    let hash = twox_hash::XxHash3_128::oneshot(&body);
+    let found = kept.lock().unwrap().get(&key).cloned();
+    let answer = match found.filter(|found| found.0 == hash) {
+        Some((_, answer)) => answer,
+        None => {
+            let request = Request::from_parts(head, body.into());
+            let response = handler.oneshot(request).await?;
+            let answer = to_bytes(response.into_body(), usize::MAX).await.unwrap();
+            kept.lock().unwrap().insert(key, (hash, answer.clone()));
+            answer
+        }
+    };
+    Ok(Response::builder().status(201).body(answer.into()).unwrap())
 }
 
 fn time<S>(runtime: &Runtime, mut callers: Vec<S>, shape: Shape, keys: &[String]) -> Timing

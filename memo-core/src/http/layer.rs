@@ -58,7 +58,7 @@ use crate::store::{self, Store};
 pub struct IdempotencyLayer(pub(super) Arc<Settings>);
 
 /// Gives the start of a request's notes.
-type Describe = dyn Fn(&Parts, &[u8]) -> Box<str> + Send + Sync;
+type Describe = dyn Fn(&Parts, &[u8]) -> String + Send + Sync;
 type Recover = dyn Fn(IdempotencyKey, &Parts) -> Answer + Send + Sync;
 type Answer = Pin<Box<dyn Future<Output = Recovery<Recorded>> + Send>>;
 

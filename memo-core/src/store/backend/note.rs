@@ -15,12 +15,18 @@ pub(crate) const RECOVERED: &str = "recovered as done";
 pub(crate) const SUPPLIED: &str = "its result was supplied later";
 
 /// The start of a note with this label.
-pub(crate) fn label(text: impl Display) -> Box<str> {
-    let text = Line::of(text, MAX_LABEL_BYTES, char::len_utf8);
-    match text.len() {
-        0 => Box::default(),
-        length => format!("[{length}]{text}").into(),
+pub(crate) fn label(text: impl Display) -> String {
+    let mut note = Line::of(text, MAX_LABEL_BYTES, char::len_utf8);
+    // In place, since every request has a label.
+    let mut length = note.len();
+    if length > 0 {
+        note.insert_str(0, "[]");
     }
+    while length > 0 {
+        note.insert(1, char::from(b'0' + (length % 10) as u8));
+        length /= 10;
+    }
+    note
 }
 
 pub(crate) fn remark(text: impl Display) -> String {
@@ -58,6 +64,10 @@ impl<F: Fn(char) -> usize> Line<F> {
 
 impl<F: Fn(char) -> usize> Write for Line<F> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
+        if text.len() <= self.room && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            self.room -= text.len();
+            return self.text.write_str(text);
+        }
         for c in text.chars() {
             self.room = self.room.checked_sub((self.size_of)(c)).ok_or(fmt::Error)?;
             // PostgreSQL refuses NUL in text, and a line end would forge a line in a log.

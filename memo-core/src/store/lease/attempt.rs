@@ -18,7 +18,7 @@ pub(crate) struct Attempt {
     pub lease: i64,
     pub retain: Option<i64>,
     /// How each of its notes begins; see [`note::label`].
-    pub label: Box<str>,
+    pub label: String,
     /// A lock's record expires with its lease, and is released however the attempt ends.
     pub is_lock: bool,
     /// The unknown record that this attempt takes over. A release puts it back, since a run that
@@ -97,7 +97,7 @@ impl Attempt {
             also_matches: AlsoMatches::Nothing,
             lease,
             retain: None,
-            label: Box::default(),
+            label: String::new(),
             is_lock: false,
             displaced: None,
         }
