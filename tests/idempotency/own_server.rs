@@ -1,13 +1,25 @@
 //! Tests that crash or reconfigure a server, and so start their own.
 
+#[cfg(all(feature = "postgres", feature = "redis"))]
+mod failover;
 #[cfg(feature = "postgres")]
 mod postgres_durability;
+#[cfg(feature = "postgres")]
+mod postgres_grants;
 #[cfg(feature = "postgres")]
 mod postgres_pool;
 #[cfg(feature = "postgres")]
 mod postgres_pooler;
 #[cfg(feature = "postgres")]
 mod postgres_schemas;
+#[cfg(feature = "redis")]
+mod redis_acl;
+#[cfg(feature = "redis")]
+mod redis_cluster;
+#[cfg(feature = "redis")]
+mod redis_jobs;
+#[cfg(feature = "redis")]
+mod redis_sentinel;
 #[cfg(feature = "redis")]
 mod redis_versions;
 
@@ -47,6 +59,24 @@ fn survives_crashes(kind: &str) {
     assert!(!place.events().contains(&EventKind::LeaseLost));
 }
 
+/// A call and its replay, a lock, a job and a count, with keys that begin with `name`.
+fn use_everything(store: &Store, name: &str) {
+    let (ledger, before) = (Ledger::default(), store.records().count().unwrap());
+    assert_eq!(
+        [(); 2].map(|()| ledger.pay(call(store, name))),
+        [Ok(1), Ok(1)]
+    );
+    let token = store.lock(name, PATIENCE).unwrap().into_token().unwrap();
+    token.release(store).unwrap();
+    let job = store.job("job", name).unwrap();
+    for step in 0..300 {
+        job.step(step, || Ok::<_, Failure>(step)).unwrap();
+    }
+    assert_eq!(job.records().count(), Ok(300));
+    job.finish().unwrap();
+    assert_eq!(store.records().count(), Ok(before + 1));
+}
+
 fn verifies_tls(kind: &str) {
     let server = Server::start(&[kind, "--tls"]);
     let (store, ledger) = (Place::at(&server.url).open(), Ledger::default());
@@ -78,10 +108,14 @@ mod redis {
     use super::*;
 
     pub fn send(server: &Server, command: &str) {
-        let mut connection = ::redis::Client::open(&*server.url).unwrap();
-        let words: Vec<_> = command.split(' ').collect();
+        ask::<()>(&server.url, command);
+    }
+
+    pub fn ask<T: ::redis::FromRedisValue>(url: &str, command: &str) -> T {
+        let mut connection = ::redis::Client::open(url).unwrap();
+        let words: Vec<_> = command.split_whitespace().collect();
         let mut command = ::redis::cmd(words[0]);
-        command.arg(&words[1..]).exec(&mut connection).unwrap();
+        command.arg(&words[1..]).query(&mut connection).unwrap()
     }
 
     #[test]

@@ -85,7 +85,7 @@ impl Location {
             }
             // What sqlx needs in order to create the file, so that one URL can serve both.
             ("mode", Place::Sqlite(_)) if value == "rwc" => {}
-            (name @ ("sslrootcert" | "protocol"), Place::Redis(url)) => {
+            (name, Place::Redis(url)) if is_redis_parameter(name) => {
                 url.query_pairs_mut().append_pair(name, value);
             }
             (name, Place::Postgres(url)) if is_postgres_parameter(name) => {
@@ -135,6 +135,12 @@ fn is_postgres_parameter(name: &str) -> bool {
         keepalives keepalives_count keepalives_idle keepalives_interval target_session_attrs";
     let mut known = USED.split(' ').chain(PASSED_OVER.split(' '));
     known.any(|known| known == name) || name.starts_with("options[")
+}
+
+fn is_redis_parameter(name: &str) -> bool {
+    const KNOWN: &str =
+        "node prefix primary protocol replicas sentinel_password sentinel_user sslrootcert";
+    KNOWN.split(' ').any(|known| known == name)
 }
 
 /// Quotes come along from `.env` files and pasted commands.

@@ -44,6 +44,8 @@ pub use self::error::{Error, ErrorKind};
 pub use self::event::{Event, EventKind};
 pub use self::id::Kind;
 pub use self::lock::{Lock, LockToken};
+#[cfg(feature = "postgres")]
+pub use self::postgres::postgres_schema;
 pub use self::records::{Pages, Record, Records};
 
 use self::backend::{Backend, Draft, Insertion, RecordId, Stored};

@@ -38,7 +38,9 @@ async fn pgbouncer_passes_nothing_of_ours_to_its_next_client() {
     let pooler = Server::start(&["pgbouncer", &server.url, TOLERANT, "default_pool_size=1"]);
     let session = "SELECT name || '=' || setting FROM pg_settings
         UNION ALL SELECT statement FROM pg_prepared_statements";
-    let before = sql(&pooler.url, session);
+    // PgBouncer leaves the last client's name in place for one that gives none.
+    let next_client = format!("{}?application_name=other", pooler.url);
+    let before = sql(&next_client, session);
     let on_pool = Store::builder().postgres_pool(pool_at(&pooler.url)).await;
     for store in [Store::open(&pooler.url).unwrap(), on_pool.unwrap()] {
         tokio::task::block_in_place(|| {
@@ -48,7 +50,7 @@ async fn pgbouncer_passes_nothing_of_ours_to_its_next_client() {
             token.release(&store).unwrap();
             assert_eq!(store.records().count(), Ok(1));
         });
-        let mut after = sql(&pooler.url, session);
+        let mut after = sql(&next_client, session);
         after.retain(|line| !before.contains(line));
         assert_eq!(after, [""; 0]);
     }

@@ -83,7 +83,13 @@ impl Server {
         Server { url, script }
     }
 
-    /// `crash` or `start`.
+    /// The address of one of a Redis deployment's nodes.
+    pub fn node(&self, node: u16) -> String {
+        let (host, port) = self.url.rsplit_once(':').unwrap();
+        format!("{host}:{}", port.parse::<u16>().unwrap() / 10 * 10 + node)
+    }
+
+    /// Such as `crash` or `start`; see `scripts/serve`.
     pub fn order(&mut self, order: &str) {
         self.script.tell(order);
         assert_eq!(self.script.hear(), order);

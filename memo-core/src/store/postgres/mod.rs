@@ -19,12 +19,14 @@ use self::connections::Connections;
 use self::pool::Pool;
 use self::queue::Queue;
 pub(crate) use self::schema::Schema;
+pub use self::schema::postgres_schema;
 pub(crate) use self::session::{Protocol, Session};
 use self::source::Source;
 use super::backend::{Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored};
 use super::{Error, location};
 
 const MAX_CONNECTIONS: usize = 10;
+const APPLICATION_NAME: &str = "memo";
 
 pub(super) struct Postgres {
     pub schema: Arc<Schema>,
@@ -51,7 +53,10 @@ macro_rules! start {
 
 impl Postgres {
     pub(super) async fn open(url: &Url) -> Result<Postgres, Error> {
-        let options = PgConnectOptions::from_url(url).map_err(location::invalid)?;
+        let mut options = PgConnectOptions::from_url(url).map_err(location::invalid)?;
+        if options.get_application_name().is_none() {
+            options = options.application_name(APPLICATION_NAME);
+        }
         let own = |max| Source::Own(Box::new(Connections::new(options.clone(), max)));
         Reply::spawn(Postgres::new(own(MAX_CONNECTIONS), own(1))).await
     }

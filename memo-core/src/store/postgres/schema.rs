@@ -14,28 +14,35 @@ use crate::store::{Error, ErrorKind};
 const BEGIN_CREATION: &str =
     "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1835363695)";
 
-const TABLES: &str = "
-    CREATE TABLE IF NOT EXISTS {schema}memo_records (
-        id bytea PRIMARY KEY,
-        format smallint NOT NULL,
-        state smallint NOT NULL,
-        owner bytea NOT NULL,
-        fingerprint bytea NOT NULL,
-        started_at bigint NOT NULL,
-        lease_until bigint NOT NULL,
-        expires_at bigint,
-        retain bigint,
-        note text NOT NULL,
-        value bytea NOT NULL
-    );
-    CREATE INDEX IF NOT EXISTS memo_records_expiry ON {schema}memo_records (expires_at)
-        WHERE expires_at IS NOT NULL;
-    CREATE INDEX IF NOT EXISTS memo_records_unfinished ON {schema}memo_records (id)
-        WHERE state <> 1;
-    CREATE TABLE IF NOT EXISTS {schema}memo_counter (
-        id smallint PRIMARY KEY,
-        value bigint NOT NULL
-    );";
+const TABLES: &str = "\
+CREATE TABLE IF NOT EXISTS {schema}memo_records (
+    id bytea PRIMARY KEY,
+    format smallint NOT NULL,
+    state smallint NOT NULL,
+    owner bytea NOT NULL,
+    fingerprint bytea NOT NULL,
+    started_at bigint NOT NULL,
+    lease_until bigint NOT NULL,
+    expires_at bigint,
+    retain bigint,
+    note text NOT NULL,
+    value bytea NOT NULL
+);
+CREATE INDEX IF NOT EXISTS memo_records_expiry ON {schema}memo_records (expires_at)
+    WHERE expires_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS memo_records_unfinished ON {schema}memo_records (id)
+    WHERE state <> 1;
+CREATE TABLE IF NOT EXISTS {schema}memo_counter (
+    id smallint PRIMARY KEY,
+    value bigint NOT NULL
+);
+";
+
+/// What the store needs on each table.
+const PRIVILEGES: [(&str, &[&str]); 2] = [
+    ("memo_records", &["SELECT", "INSERT", "UPDATE", "DELETE"]),
+    ("memo_counter", &["SELECT", "INSERT", "UPDATE"]),
+];
 
 /// The comment on a table that was created in a chosen schema. Others do not take it for theirs.
 const CHOSEN: &str = "memo: for connections that choose this schema";
@@ -47,8 +54,12 @@ const SURVEY: &str = "
         nspname = 'public' OR nspname IN (SELECT rolname FROM pg_catalog.pg_roles),
         has_schema_privilege(n.oid, 'CREATE'),
         records.oid IS NOT NULL, counter.oid IS NOT NULL,
-        has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(records.oid, 'SELECT') IS TRUE,
-        obj_description(records.oid, 'pg_class'), current_setting('search_path')
+        has_schema_privilege(n.oid, 'USAGE'),
+        obj_description(records.oid, 'pg_class'), current_setting('search_path'), current_user::text,
+        (SELECT string_agg(privilege || ' ' || relname, ',')
+            FROM (VALUES (records.oid, records.relname), (counter.oid, counter.relname)) t (oid, relname),
+                unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege
+            WHERE NOT has_table_privilege(t.oid, privilege))
     FROM pg_catalog.pg_namespace n
     CROSS JOIN array_position(current_schemas(false), nspname) AS place
     LEFT JOIN pg_catalog.pg_class records
@@ -57,6 +68,26 @@ const SURVEY: &str = "
         ON counter.relnamespace = n.oid AND counter.relname = 'memo_counter'
     WHERE place IS NOT NULL OR records.relpersistence <> 't'
     ORDER BY place, nspname";
+
+/// The SQL that creates a PostgreSQL store's tables, for a migration tool. It is safe to run again.
+///
+/// The tables go in `schema`, which must exist, or else in the first one on the search path. With a
+/// `role`, the SQL also grants it all that a store needs. Both names are quoted, so case counts.
+///
+/// ```
+/// let sql = memo_core::store::postgres_schema(Some("public"), Some("billing"));
+/// assert!(sql.contains(r#"ON "public".memo_records TO "billing";"#));
+/// ```
+pub fn postgres_schema(schema: Option<&str>, role: Option<&str>) -> String {
+    let schema = schema.map_or_else(Schema::default, Schema::named);
+    let grants = role.map(|role| schema.grants(role, true, |_, _| true));
+    let grants = grants.into_iter().flatten().map(|grant| grant + "\n");
+    schema.qualify(TABLES) + &grants.collect::<String>()
+}
+
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
 
 /// Where the store's tables are. The default leaves that to each connection's search path.
 #[derive(Clone, Default)]
@@ -67,7 +98,7 @@ pub(crate) struct Schema {
 
 impl Schema {
     fn named(name: &str) -> Schema {
-        let prefix = format!("\"{}\".", name.replace('"', "\"\""));
+        let prefix = quoted(name) + ".";
         Schema { prefix }
     }
 
@@ -81,19 +112,42 @@ impl Schema {
         self.qualify("{schema}memo_records")
     }
 
+    /// The statements that give `role` each privilege on each table that it `lacks`.
+    fn grants(
+        &self,
+        role: &str,
+        lacks_usage: bool,
+        lacks: impl Fn(&str, &str) -> bool,
+    ) -> Vec<String> {
+        let (prefix, role) = (&self.prefix, quoted(role));
+        let name = prefix.strip_suffix('.').filter(|_| lacks_usage);
+        let usage = name.map(|name| format!("GRANT USAGE ON SCHEMA {name} TO {role};"));
+        let on_table = |(table, privileges): (&str, &[&str])| {
+            let lacking = privileges
+                .iter()
+                .filter(|privilege| lacks(privilege, table));
+            let lacking = lacking.copied().collect::<Vec<_>>().join(", ");
+            (!lacking.is_empty()).then(|| format!("GRANT {lacking} ON {prefix}{table} TO {role};"))
+        };
+        usage
+            .into_iter()
+            .chain(PRIVILEGES.into_iter().filter_map(on_table))
+            .collect()
+    }
+
     pub(super) async fn find_or_create(connection: &mut PgConnection) -> Result<Schema, Error> {
         // Looking first lets a role that may not create tables use those that exist.
         if let Some(found) = Survey::take(connection).await?.store()?
             && found.has_counter
         {
-            return found.readable();
+            return found.usable();
         }
         let begin = connection.begin_with(BEGIN_CREATION);
         let mut transaction = begin.await.map_err(failure)?;
         let survey = Survey::take(&mut transaction).await?;
         let (schema, sql) = match survey.store()? {
-            Some(found) if found.has_counter => (found.readable()?, String::new()),
-            Some(found) => (found.readable()?, TABLES.into()),
+            Some(found) if found.has_counter => (found.usable()?, String::new()),
+            Some(found) => (found.usable().and(found.for_creating())?, TABLES.into()),
             None if survey.is_chosen => {
                 let mark = format!("COMMENT ON TABLE {{schema}}memo_records IS '{CHOSEN}'");
                 (survey.home()?, format!("{TABLES}{mark}"))
@@ -121,7 +175,10 @@ struct Candidate {
     may_create: bool,
     has_records: bool,
     has_counter: bool,
-    may_read: bool,
+    may_use: bool,
+    role: String,
+    /// Such as `UPDATE memo_records,DELETE memo_counter`.
+    lacking: String,
     was_chosen: bool,
 }
 
@@ -172,10 +229,11 @@ impl Survey {
         let path = || self.candidates.iter().filter(|schema| schema.is_on_path);
         let shared = path().find(|schema| !self.is_chosen && !schema.is_own && schema.may_create);
         let home = shared.or(path().next()).ok_or_else(|| {
-            let message = "search_path names no schema that this role may create the tables in";
+            let message = "the table memo_records is missing, and search_path names no schema \
+                that this role may create it in";
             Error::new(ErrorKind::Other, message)
         })?;
-        Ok(home.schema.clone())
+        home.for_creating()
     }
 }
 
@@ -189,19 +247,39 @@ impl Candidate {
             may_create: column(row, 4)?,
             has_records: column(row, 5)?,
             has_counter: column(row, 6)?,
-            may_read: column(row, 7)?,
+            may_use: column(row, 7)?,
+            role: column(row, 10)?,
+            lacking: column::<Option<_>>(row, 11)?.unwrap_or_default(),
             was_chosen: column::<Option<&str>>(row, 8)? == Some(CHOSEN),
         })
     }
 
-    fn readable(&self) -> Result<Schema, Error> {
-        if self.may_read {
+    /// A missing grant would otherwise show only after a body has run, or not at all.
+    fn usable(&self) -> Result<Schema, Error> {
+        let lacks =
+            |privilege: &str, table: &str| self.lacking.contains(&format!("{privilege} {table}"));
+        let grants = self.schema.grants(&self.role, !self.may_use, lacks);
+        if grants.is_empty() {
             return Ok(self.schema.clone());
         }
-        let message = self.schema.qualify(
-            "this role may not use the database's store; GRANT it USAGE on the schema, and SELECT, \
-             INSERT, UPDATE and DELETE on {schema}memo_records and {schema}memo_counter, \
+        let message = format_args!(
+            "this role may not use the database's store; have its owner run {} \
              or set search_path to a schema for a store of its own",
+            grants.join(" ")
+        );
+        Err(Error::new(ErrorKind::Other, message))
+    }
+
+    fn for_creating(&self) -> Result<Schema, Error> {
+        if self.may_create {
+            return Ok(self.schema.clone());
+        }
+        let (table, _) = PRIVILEGES[usize::from(self.has_records)];
+        let message = format_args!(
+            "the table {}{table} is missing, and the role {} may not create it; \
+             have a migration run the SQL of memo_core::store::postgres_schema",
+            self.schema.prefix,
+            quoted(&self.role)
         );
         Err(Error::new(ErrorKind::Other, message))
     }

@@ -20,8 +20,8 @@ macro_rules! now {
 
 /// Joins pieces of SQL. A record of a newer format never counts as `expired`.
 ///
-/// Every write returns `durably`, which makes its own transaction wait for the disk whatever the
-/// session's default is, and leaves a stronger setting alone.
+/// Every write returns `durably`, which makes its own transaction wait for the disk and for any
+/// synchronous standby, whatever the session's default is. It leaves a stronger setting alone.
 macro_rules! sql {
     (@ now) => { now!() };
     (@ expired) => {
@@ -31,8 +31,8 @@ macro_rules! sql {
         sql!("format, state, owner, fingerprint, started_at, lease_until, retain, note, " now)
     };
     (@ durably) => {
-        "CASE current_setting('synchronous_commit')
-            WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+        "CASE WHEN current_setting('synchronous_commit') IN ('off', 'local')
+            THEN set_config('synchronous_commit', 'on', true) END"
     };
     (@ live) => { sql!(" FROM {schema}memo_records r WHERE NOT " expired) };
     (@ draft) => { sql!("$2, $3, $4, " now " + $5, " now " + $6, $7, $8, $9") };

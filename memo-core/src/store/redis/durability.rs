@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use redis::{Cmd, InfoDict, Pipeline};
+use redis::{InfoDict, Pipeline};
 
 use crate::store::{Error, ErrorKind};
 
@@ -23,25 +23,20 @@ pub(super) fn config_request() -> Pipeline {
     commands
 }
 
-pub(super) fn info_request() -> Cmd {
-    let mut command = redis::cmd("INFO");
-    command.arg("memory");
-    command
-}
-
-/// Judges the answers to the two requests, either of which a host may hide.
+/// Judges the answers to [`config_request`] and `INFO`, either of which a host may hide.
 pub(super) fn check(
     config: Result<Vec<HashMap<String, String>>, Error>,
-    info: Result<InfoDict, Error>,
+    info: Option<&InfoDict>,
     assume_durable: bool,
 ) -> Result<(), Error> {
-    let failures = [config.as_ref().err(), info.as_ref().err()];
-    if let Some(error) = failures.into_iter().flatten().find(|e| e.is_transient()) {
+    if let Err(error) = &config
+        && error.is_transient()
+    {
         return Err(error.clone());
     }
     let setting = |name: &str| {
         let configured = config.iter().flatten().find_map(|reply| reply.get(name));
-        let reported = || info.as_ref().ok()?.get(&name.replace('-', "_"));
+        let reported = || info?.get(&name.replace('-', "_"));
         configured.cloned().or_else(reported)
     };
     // Eviction loses records while all is well, so it is no risk to accept.
@@ -80,8 +75,15 @@ fn not_durable(cause: &str) -> Error {
 }
 
 /// Without an append-only file, each run of a server begins from its last snapshot.
-pub(super) fn epoch(info: InfoDict) -> Option<u128> {
+pub(super) fn epoch(info: &InfoDict) -> Option<u128> {
     let run: String = info.get("run_id")?;
     let has_log = info.get::<u8>("aof_enabled")? == 1;
     (!has_log).then(|| twox_hash::XxHash3_128::oneshot(run.as_bytes()))
+}
+
+/// The bytes past which the server refuses writes.
+pub(super) fn capacity(info: &InfoDict) -> Option<u64> {
+    let refuses_writes = info.get::<String>("maxmemory_policy")? == "noeviction";
+    info.get("maxmemory")
+        .filter(|&bytes| refuses_writes && bytes > 0)
 }

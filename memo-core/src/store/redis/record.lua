@@ -1,7 +1,8 @@
--- An insert, replace or remove of the record in the hash KEYS[1]. Redis expires the key.
--- ARGV: the operation; the expected owner and state, or for an insert the format and nothing;
--- then the draft's state, owner, fingerprint, lease, expiry, retention, note and value.
--- An empty span means none. Answers 1 if it wrote, 0 if it did not, or the record and the time.
+-- A read, insert, replace or remove of the record in the hash KEYS[1]. Redis expires the key.
+-- ARGV: the operation; the expected owner and state, or for an insert the format and whether to
+-- touch a record that exists; then the draft's state, owner, fingerprint, lease, expiry, retention,
+-- note and value. An empty span means none.
+-- Answers 1 if it wrote, 0 if it did not, or the record and the time.
 local key, operation = KEYS[1], ARGV[1]
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -26,9 +27,15 @@ if operation == 'replace' or operation == 'remove' then
 elseif exists then
   local record = redis.call('HMGET', key, 'format', 'state', 'owner', 'fingerprint', 'started_at',
     'lease_until', 'retain', 'note')
-  record[9] = redis.call('HGET', key, 'value')
+  record[9] = operation == 'head' and '' or redis.call('HGET', key, 'value')
   record[10] = now
+  if ARGV[3] == '1' then
+    -- WAIT covers only what its own connection has written.
+    redis.call('HSET', key, 'format', record[1])
+  end
   return record
+elseif operation ~= 'insert' then
+  return 0
 else
   redis.call('HSET', key, 'format', ARGV[2], 'started_at', digits(now))
 end

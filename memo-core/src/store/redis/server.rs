@@ -1,168 +1,157 @@
-//! One shared connection to a Redis server, made again when it breaks.
+//! The connection that all of a store's requests share, and what is known of the servers behind it.
 
-use std::sync::{Arc, LazyLock};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use futures_lite::future::zip;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, FromRedisValue, Pipeline, RedisError, RedisResult, Script,
-    ServerError, TlsCertificates,
-};
-use url::Url;
+use redis::cluster_routing::Slot;
 
-use super::durability;
+use super::connection::Connection;
+use super::discovery::{Discovery, Driver};
+use super::failure::failure;
+use super::keys::Keys;
+use super::settings::Settings;
+use super::shard::{Node, Shard};
+use super::{durability, topology};
 use crate::store::background::connect_in_time;
-use crate::store::{Error, ErrorKind, location};
+use crate::store::{Error, ErrorKind};
 
-const SOURCE: &str = include_str!("record.lua");
-pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
-
-/// The driver's default, half a second, is less than one slow sync of the append-only file.
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(4);
-/// Settings can change while the server runs.
-const RECHECK_SETTINGS_AFTER: Duration = Duration::from_secs(60);
+/// Settings, replicas and primaries can change while the program runs.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
+const SURVEY_INTERVAL_IF_IMPAIRED: Duration = Duration::from_millis(100);
 
 pub(super) struct Server {
-    client: Client,
-    assume_durable: bool,
+    pub keys: Keys,
+    discovery: Discovery,
     link: tokio::sync::Mutex<Option<Arc<Link>>>,
-    /// That of the server behind the latest link.
+    /// As of the latest survey that every primary answered.
     pub epoch: Mutex<u128>,
 }
 
+/// A connection, and one survey of its primaries.
 pub(super) struct Link {
-    connection: MultiplexedConnection,
-    found_durable_at: Mutex<Option<Instant>>,
+    pub connection: Arc<Connection>,
+    /// In the order of their slots.
+    pub shards: Vec<Shard>,
+    /// Each slot's place among the shards. Empty outside a cluster.
+    owners: HashMap<Slot, usize>,
+    surveyed_at: Instant,
 }
 
 impl Server {
-    pub(super) fn new(url: Url, assume_durable: bool) -> Result<Server, Error> {
-        if url.scheme() == "rediss" {
-            // The driver panics unless the process has a provider. One that it has is kept.
-            #[allow(deprecated, reason = "sqlx uses ring too, and it builds without CMake")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-        }
-        let client = match url.query_pairs().find(|(name, _)| name == "sslrootcert") {
-            None => Client::open(url),
-            Some((_, path)) => {
-                let root_cert = std::fs::read(&*path).map_err(|error| {
-                    location::invalid(format_args!("cannot read sslrootcert {path:?}: {error}"))
-                })?;
-                let certificates = TlsCertificates {
-                    client_tls: None,
-                    root_cert: Some(root_cert),
-                };
-                Client::build_with_tls(url, certificates)
-            }
-        };
-        Ok(Server {
-            client: client.map_err(location::invalid)?,
-            assume_durable,
+    pub(super) fn new(settings: Settings) -> Server {
+        Server {
+            keys: Keys::new(&settings.prefix),
+            discovery: Discovery::new(settings),
             link: Default::default(),
             epoch: Mutex::new(0),
-        })
+        }
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.discovery.settings
     }
 
     pub(super) async fn link(&self) -> Result<Arc<Link>, Error> {
         let mut link = self.link.lock().await;
-        if let Some(link) = &*link {
+        if let Some(link) = link.as_ref().filter(|link| link.is_current()) {
             return Ok(Arc::clone(link));
         }
-        let connect = async { self.connect().await.map_err(failure) };
-        let new = Box::pin(connect_in_time(connect)).await?;
-        Ok(Arc::clone(link.insert(Arc::new(new))))
+        let working = link.as_ref().map(|link| &link.connection);
+        let working = working.filter(|connection| !connection.is_broken());
+        let working = working.map(|connection| connection.driver.clone());
+        let renewed = Box::pin(connect_in_time(self.survey(working))).await;
+        // A cluster's client is kept, since it knows nodes that the URL does not.
+        link.take_if(|link| !link.connection.is_cluster());
+        let renewed = renewed?;
+        if renewed.shards.iter().all(|shard| shard.outage.is_none()) {
+            let epochs = renewed.infos().filter_map(durability::epoch);
+            *self.epoch.lock() = epochs.fold(0, |all, epoch| all ^ epoch);
+        }
+        Ok(Arc::clone(link.insert(Arc::new(renewed))))
     }
 
-    async fn connect(&self) -> RedisResult<Link> {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(Some(RESPONSE_TIMEOUT));
-        let client = &self.client;
-        let connecting = client.get_multiplexed_async_connection_with_config(&config);
-        let mut connection = connecting.await?;
-        let (mut other, info) = (connection.clone(), redis::cmd("INFO"));
-        let (loaded, info) = zip(
-            SCRIPT.load_async(&mut connection),
-            info.query_async(&mut other),
-        )
-        .await;
-        loaded?;
-        // Some hosts hide it.
-        *self.epoch.lock() = info.ok().and_then(durability::epoch).unwrap_or(0);
+    async fn survey(&self, working: Option<Driver>) -> Result<Link, Error> {
+        let connection = Connection::new(self.discovery.connect(working).await?);
+        let survey = |id, first_slot, replicas| {
+            let connection = Arc::clone(&connection);
+            let node = Node {
+                connection,
+                id,
+                first_slot,
+            };
+            Shard::survey(node, replicas, self.settings())
+        };
+        let (mut surveys, mut owners) = (Vec::new(), HashMap::new());
+        match &connection.driver {
+            Driver::Single(_) => surveys.push(survey(String::new(), 0, 0)),
+            Driver::Sentinel(primary) => surveys.push(survey(String::new(), 0, primary.replicas)),
+            Driver::Cluster(cluster) => {
+                let mut request = redis::cmd("CLUSTER");
+                let nodes = request.arg("NODES").query_async(&mut cluster.clone()).await;
+                let nodes: String = nodes.map_err(failure)?;
+                for primary in topology::cluster_primaries(&nodes) {
+                    let slots = primary
+                        .slots
+                        .iter()
+                        .cloned()
+                        .flatten()
+                        .filter_map(Slot::new);
+                    owners.extend(slots.map(|slot| (slot, surveys.len())));
+                    surveys.push(survey(
+                        primary.id,
+                        *primary.slots[0].start(),
+                        primary.replicas,
+                    ));
+                }
+            }
+        }
+        let shards = join_all(surveys).await;
+        if shards.iter().all(|shard| shard.outage.is_some()) {
+            let outage = shards.first().and_then(|shard| shard.outage.clone());
+            return Err(outage.unwrap_or_else(unserved));
+        }
         Ok(Link {
             connection,
-            found_durable_at: Mutex::new(None),
+            shards,
+            owners,
+            surveyed_at: Instant::now(),
         })
     }
+}
 
-    pub(super) async fn run<T: FromRedisValue>(
-        &self,
-        link: &Arc<Link>,
-        command: &Cmd,
-    ) -> Result<T, Error> {
-        let answer = command.query_async(&mut link.connection.clone()).await;
-        self.review(link, answer).await
+impl Link {
+    fn is_current(&self) -> bool {
+        let age = self.surveyed_at.elapsed();
+        let has_failed = self.connection.has_failed.load(Relaxed);
+        let is_impaired = || has_failed || self.shards.iter().any(Shard::is_impaired);
+        !self.connection.is_broken()
+            && (age < SURVEY_INTERVAL_IF_IMPAIRED || age < SURVEY_INTERVAL && !is_impaired())
     }
 
-    pub(super) async fn run_all<T: FromRedisValue>(
-        &self,
-        link: &Arc<Link>,
-        commands: &Pipeline,
-    ) -> Result<Vec<T>, Error> {
-        if commands.is_empty() {
-            return Ok(Vec::new());
-        }
-        let answer = commands.query_async(&mut link.connection.clone()).await;
-        self.review(link, answer).await
+    pub(super) fn shard(&self, key: &[u8]) -> Result<&Shard, Error> {
+        let place = match self.connection.is_cluster() {
+            true => *self.owners.get(&Slot::for_key(key)).ok_or_else(unserved)?,
+            false => 0,
+        };
+        Ok(&self.shards[place])
     }
 
-    /// Drops a link that has failed, unless another request has replaced it already.
-    async fn review<T>(&self, link: &Arc<Link>, answer: RedisResult<T>) -> Result<T, Error> {
-        let answer = answer.map_err(failure);
-        if answer.as_ref().is_err_and(Error::is_transient) {
-            let mut current = self.link.lock().await;
-            current.take_if(|current| Arc::ptr_eq(current, link));
-        }
-        answer
+    /// What the smallest primary holds, for each of them.
+    pub(super) fn capacity(&self) -> Option<u64> {
+        let smallest = self.infos().filter_map(durability::capacity).min()?;
+        Some(smallest.saturating_mul(self.shards.len() as u64))
     }
 
-    pub(super) async fn require_durable(&self, link: &Arc<Link>) -> Result<(), Error> {
-        let is_recent = |at: Instant| at.elapsed() < RECHECK_SETTINGS_AFTER;
-        if link.found_durable_at.lock().is_some_and(is_recent) {
-            return Ok(());
-        }
-        let (config, info) = (durability::config_request(), durability::info_request());
-        let (config, info) = zip(self.run_all(link, &config), self.run(link, &info)).await;
-        durability::check(config, info, self.assume_durable)?;
-        *link.found_durable_at.lock() = Some(Instant::now());
-        Ok(())
+    fn infos(&self) -> impl Iterator<Item = &redis::InfoDict> {
+        self.shards.iter().filter_map(|shard| shard.info.as_ref())
     }
 }
 
-fn failure(error: RedisError) -> Error {
-    let server_errors = error.clone().into_server_errors();
-    let first = server_errors.as_deref().and_then(<[_]>::first);
-    let kind = match first.map(|(_, refusal)| code(refusal)) {
-        Some("OOM") => ErrorKind::Full,
-        Some("WRONGTYPE") => ErrorKind::Unreadable,
-        // Nothing ran, and a new connection loads the script or finds the new primary.
-        Some("NOSCRIPT" | "LOADING" | "READONLY" | "MASTERDOWN" | "BUSY") => ErrorKind::Unreachable,
-        Some(_) => ErrorKind::Other,
-        None if error.kind() == redis::ErrorKind::AuthenticationFailed => ErrorKind::Other,
-        None if error.is_io_error() || error.is_unrecoverable_error() => ErrorKind::NoReply,
-        None => ErrorKind::Other,
-    };
-    Error::new(kind, error).context("Redis")
-}
-
-/// Before version 7, Redis reports a command that fails in a script as `ERR Error running script
-/// (call to f_...): @user_script:29: @user_script: 29: -READONLY You can't write ...`.
-fn code(refusal: &ServerError) -> &str {
-    let details = refusal.details().unwrap_or_default();
-    let is_code = |word: &&str| word.len() > 1 && word.bytes().all(|b| b.is_ascii_uppercase());
-    let wrapped = details.strip_prefix("Error running script");
-    let inner = wrapped.and_then(|text| text.split([' ', '-']).find(is_code));
-    inner.unwrap_or(refusal.code())
+fn unserved() -> Error {
+    let message = "Redis: some of the cluster's slots have no primary";
+    Error::new(ErrorKind::Unreachable, message)
 }
