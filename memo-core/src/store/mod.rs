@@ -175,7 +175,6 @@ impl Store {
         &self.shared().quota
     }
 
-    #[cfg(feature = "sqlite")]
     pub(crate) fn is_clone_of(&self, other: &Store) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

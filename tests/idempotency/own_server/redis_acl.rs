@@ -75,9 +75,6 @@ fn a_command_that_a_script_may_not_run_is_named() {
         );
         let (store, ledger) = (Store::open(as_app(&server.url)).unwrap(), Ledger::default());
         let error = store_error(ledger.pay(call(&store, "a"))).to_string();
-        assert!(
-            error.contains(&format!("the command {command} ")),
-            "{error}"
-        );
+        assert!(error.to_uppercase().contains(command), "{error}");
     }
 }

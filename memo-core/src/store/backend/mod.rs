@@ -46,6 +46,32 @@ pub trait Backend: Send + Sync + 'static {
     /// Reads a record.
     fn get(&self, id: &RecordId) -> Reply<Option<Stored>>;
 
+    /// [`get`](Self::get) for each id, in order. Override it if one request can do that: a process
+    /// reads a record for each of its persisted functions three times a second.
+    fn get_many(&self, ids: &[RecordId]) -> Reply<Vec<Option<Stored>>> {
+        let replies: Vec<_> = ids.iter().map(|id| self.get(id)).collect();
+        Reply::spawn(async move {
+            let mut records = Vec::with_capacity(replies.len());
+            for reply in replies {
+                records.push(reply.await?);
+            }
+            Ok(records)
+        })
+    }
+
+    /// Looks at up to `limit` records that were inserted after `id`'s, and reads those under
+    /// `prefix` whose value has at most `max_bytes`. It only saves time, so it may leave out any.
+    fn read_ahead(
+        &self,
+        id: &RecordId,
+        prefix: &[u8],
+        limit: usize,
+        max_bytes: usize,
+    ) -> Reply<Vec<(RecordId, Stored)>> {
+        let _ = (id, prefix, limit, max_bytes);
+        Reply::ready(Ok(Vec::new()))
+    }
+
     /// Reads some of the records that `scan` asks for, in any order, with their values left empty.
     fn scan(&self, scan: &Scan) -> Reply<Batch>;
 

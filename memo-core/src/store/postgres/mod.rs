@@ -112,6 +112,11 @@ impl Backend for Postgres {
         start!(self, get(&id))
     }
 
+    fn get_many(&self, ids: &[RecordId]) -> Reply<Vec<Option<Stored>>> {
+        let ids = ids.to_vec();
+        start!(self, get_many(&ids))
+    }
+
     fn scan(&self, scan: &Scan) -> Reply<Batch> {
         let scan = scan.clone();
         start!(self, scan(&scan))

@@ -241,6 +241,22 @@ pub(super) async fn get(session: &mut Session<'_>, id: &RecordId) -> Result<Opti
     rows.first().map(read).transpose()
 }
 
+pub(super) async fn get_many(
+    session: &mut Session<'_>,
+    ids: &[RecordId],
+) -> Result<Vec<Option<Stored>>, Error> {
+    const SQL: &str = sql!(
+        "SELECT found.*, place FROM unnest($1) WITH ORDINALITY AS w (w_id, place),
+            LATERAL (SELECT " head ", value" live " AND id = w_id LIMIT 1) found"
+    );
+    let wanted: Vec<_> = ids.iter().map(RecordId::as_bytes).collect();
+    let mut records = vec![None; ids.len()];
+    for row in session.run(Statement::new(SQL).bind(wanted)).await? {
+        records[column::<i64>(&row, 10)? as usize - 1] = Some(read(&row)?);
+    }
+    Ok(records)
+}
+
 pub(super) async fn scan(session: &mut Session<'_>, scan: &Scan) -> Result<Batch, Error> {
     let sql = match scan.unfinished_only {
         true => sql!("SELECT " head ", ''::bytea, id" live

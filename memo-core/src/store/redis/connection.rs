@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::try_join_all;
 use redis::cluster_routing::{Route, SingleNodeRoutingInfo, Slot, SlotAddr};
-use redis::{Cmd, FromRedisValue, Pipeline, RedisResult, Value};
+use redis::{Cmd, ConnectionLike, FromRedisValue, Pipeline, RedisResult, Value};
 
-use super::discovery::{Driver, Primary};
+use super::discovery::Driver;
 use super::failure::failure;
 use super::record::{self, Extent, parse};
 use super::script::Script;
@@ -130,11 +130,13 @@ impl Connection {
     async fn send_once(&self, slot: Slot, commands: &Pipeline) -> Result<Vec<Value>, Error> {
         let count = commands.len();
         self.review(match &self.driver {
-            Driver::Single(connection) | Driver::Sentinel(Primary { connection, .. }) => {
-                connection
-                    .clone()
-                    .send_packed_commands(commands, 0, count)
-                    .await
+            Driver::Single(primary) | Driver::Sentinel(primary) => {
+                let mut connection = primary.connection.clone();
+                connection.send_packed_commands(commands, 0, count).await
+            }
+            Driver::Blocking(connection) => {
+                let packed = commands.get_packed_pipeline();
+                connection.lock().req_packed_commands(&packed, 0, count)
             }
             Driver::Cluster(cluster) => {
                 let route = Route::with_slot(slot, SlotAddr::Master);

@@ -1,9 +1,10 @@
 //! Finding out what is behind an address, and connecting as that needs: a server, Sentinel or Cluster.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
@@ -13,6 +14,7 @@ use redis::{
     RedisResult, TlsMode, Value,
 };
 
+use super::blocking::Pool;
 use super::failure::failure;
 use super::settings::Settings;
 use super::topology;
@@ -26,17 +28,32 @@ const NEXT_SEED_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) enum Driver {
-    Single(MultiplexedConnection),
+    Single(Primary),
     Sentinel(Primary),
     Cluster(ClusterConnection),
+    /// One of a [`Pool`].
+    Blocking(Arc<Mutex<redis::Connection>>),
 }
 
-/// The server that a sentinel has named.
+/// A server that holds every key.
 #[derive(Clone)]
 pub(super) struct Primary {
     pub connection: MultiplexedConnection,
+    pub pool: Arc<Pool>,
     address: ConnectionAddr,
+    /// How many a sentinel lists.
     pub replicas: usize,
+}
+
+impl Primary {
+    fn new(client: Client, connection: MultiplexedConnection) -> Primary {
+        Primary {
+            connection,
+            address: client.get_connection_info().addr().clone(),
+            pool: Pool::new(client),
+            replicas: 0,
+        }
+    }
 }
 
 /// The first connection to one of the URL's addresses.
@@ -110,7 +127,7 @@ impl Discovery {
             _ if settings.seeds.len() > 1 => Err(location::invalid(
                 "node is for Sentinel and Cluster, and this server is neither",
             )),
-            _ => Ok(Driver::Single(seed.connection)),
+            _ => Ok(Driver::Single(Primary::new(seed.client, seed.connection))),
         }
     }
 
@@ -178,15 +195,15 @@ impl Discovery {
         let replicas = list.arg("REPLICAS").arg(name);
         let replicas: Vec<_> =
             (replicas.query_async(&mut seed.connection).await).map_err(failure)?;
-        let address = client.get_connection_info().addr().clone();
-        let connection = match known.filter(|known| known.address == address) {
-            Some(known) => known.connection.clone(),
-            None => open(&client).await?,
+        let address = client.get_connection_info().addr();
+        let primary = match known.filter(|known| known.address == *address) {
+            Some(known) => known.clone(),
+            None => Primary::new(client.clone(), open(&client).await?),
         };
+        let replicas = topology::count_sentinel_replicas(&replicas);
         Ok(Primary {
-            connection,
-            address,
-            replicas: topology::count_sentinel_replicas(&replicas),
+            replicas,
+            ..primary
         })
     }
 

@@ -4,6 +4,7 @@
 //! Every write but a cache's waits for the replicas. One that lets work begin or go on fails
 //! without them. One that ends work does not, since losing it leaves the outcome unknown.
 
+mod blocking;
 mod connection;
 mod discovery;
 mod durability;
@@ -20,15 +21,19 @@ mod shard;
 mod topology;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use redis::Cmd;
 use url::Url;
 
+use self::connection::Connection;
+use self::discovery::Driver;
 use self::group::Group;
 use self::record::{Extent, parse};
 use self::server::{Link, Server};
 use self::settings::Settings;
 use super::backend::{Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored};
+use super::background::{block_on, may_block};
 use super::{Error, Kind, State};
 
 pub(super) struct Redis {
@@ -61,6 +66,30 @@ impl Redis {
         })
     }
 
+    /// For work on a cache's records, which needs no survey and no replicas.
+    fn start_cached<T, F>(
+        &self,
+        work: impl FnOnce(Arc<Connection>) -> F + Send + 'static,
+    ) -> Reply<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Error>> + Send,
+    {
+        if may_block()
+            && let Some(link) = self.server.current_link()
+            && let Driver::Single(primary) | Driver::Sentinel(primary) = &link.connection.driver
+            && let Some(own) = primary.pool.borrow()
+        {
+            let answer = block_on(work(Arc::clone(&own)));
+            match own.is_broken() {
+                true => link.connection.has_failed.store(true, Relaxed),
+                false => primary.pool.give_back(own),
+            }
+            return Reply::ready(answer);
+        }
+        self.start(|_, link| work(Arc::clone(&link.connection)))
+    }
+
     fn key(&self, id: &RecordId) -> Vec<u8> {
         self.server.keys.record(id.as_bytes())
     }
@@ -73,15 +102,15 @@ impl Redis {
         next: Option<State>,
         command: Cmd,
     ) -> Reply<bool> {
-        let (key, is_cached) = (self.key(id), id.is_cached());
+        let key = self.key(id);
+        if id.is_cached() {
+            return self.start_cached(async move |to| to.query(&key, command).await);
+        }
         let reopened = id
             .group()
             .filter(|_| expect.state == State::Done)
             .map(Vec::from);
         self.start(async move |server, link| {
-            if is_cached {
-                return link.connection.query(&key, command).await;
-            }
             if let Some(group) = reopened {
                 Group::new(&server, &link, &group).reopen(&key).await?;
             }
@@ -101,15 +130,17 @@ impl Backend for Redis {
         let is_shared = matches!(id.kind(), Some(Kind::Job | Kind::Ticket));
         let (key, id, owner) = (self.key(id), id.clone(), draft.owner);
         let command = record::insert(&key, id.format(), is_shared, draft);
+        if id.is_cached() {
+            return self.start_cached(async move |to| {
+                record::read(to.query(&key, command).await?).map(insertion)
+            });
+        }
         self.start(async move |server, link| {
-            if id.is_cached() {
-                return record::read(link.connection.query(&key, command).await?).map(insertion);
-            }
             let shard = link.shard(&key)?;
             shard.require_durable(server.settings()).await?;
             let is_replay = |found: &Stored| !is_shared && found.owner != owner;
             if let Err(refusal) = shard.require_replicas() {
-                let found = get(&link, key).await?.filter(is_replay);
+                let found = get(&link.connection, key).await?.filter(is_replay);
                 return found.map(Insertion::Exists).ok_or(refusal);
             }
             let written = match id.group() {
@@ -139,7 +170,15 @@ impl Backend for Redis {
 
     fn get(&self, id: &RecordId) -> Reply<Option<Stored>> {
         let key = self.key(id);
-        self.start(async move |_, link| get(&link, key).await)
+        match id.is_cached() {
+            true => self.start_cached(async move |from| get(&from, key).await),
+            false => self.start(async move |_, link| get(&link.connection, key).await),
+        }
+    }
+
+    fn get_many(&self, ids: &[RecordId]) -> Reply<Vec<Option<Stored>>> {
+        let keys: Vec<_> = ids.iter().map(|id| self.key(id)).collect();
+        self.start(async move |_, link| link.connection.records(&keys, Extent::Whole).await)
     }
 
     fn scan(&self, scan: &Scan) -> Reply<Batch> {
@@ -174,7 +213,7 @@ impl Backend for Redis {
     }
 }
 
-async fn get(link: &Link, key: Vec<u8>) -> Result<Option<Stored>, Error> {
-    let mut found = link.connection.records(&[key], Extent::Whole).await?;
+async fn get(connection: &Connection, key: Vec<u8>) -> Result<Option<Stored>, Error> {
+    let mut found = connection.records(&[key], Extent::Whole).await?;
     Ok(found.pop().flatten())
 }

@@ -74,6 +74,15 @@ impl Server {
         Ok(Arc::clone(link.insert(Arc::new(renewed))))
     }
 
+    /// The link, if it can be had without waiting.
+    pub(super) fn current_link(&self) -> Option<Arc<Link>> {
+        self.link
+            .try_lock()
+            .ok()?
+            .clone()
+            .filter(|link| link.is_current())
+    }
+
     async fn survey(&self, working: Option<Driver>) -> Result<Link, Error> {
         let connection = Connection::new(self.discovery.connect(working).await?);
         let survey = |id, first_slot, replicas| {
@@ -87,8 +96,10 @@ impl Server {
         };
         let (mut surveys, mut owners) = (Vec::new(), HashMap::new());
         match &connection.driver {
-            Driver::Single(_) => surveys.push(survey(String::new(), 0, 0)),
-            Driver::Sentinel(primary) => surveys.push(survey(String::new(), 0, primary.replicas)),
+            Driver::Single(primary) | Driver::Sentinel(primary) => {
+                surveys.push(survey(String::new(), 0, primary.replicas));
+            }
+            Driver::Blocking(_) => unreachable!("a link has the shared connection"),
             Driver::Cluster(cluster) => {
                 let mut request = redis::cmd("CLUSTER");
                 let nodes = request.arg("NODES").query_async(&mut cluster.clone()).await;

@@ -84,9 +84,9 @@ impl Shard {
         let surveyed = node.info().await;
         let outage = surveyed.as_ref().err().cloned();
         let info = surveyed.ok().flatten();
-        let seen = info.as_ref().map(topology::connected_replicas);
-        let connected = seen.map_or(0, |(connected, _)| connected);
-        let required = settings.replicas.unwrap_or(listed.max(connected));
+        let seen = info.as_ref().map(topology::online_replicas);
+        let online = seen.map_or(0, |(online, _)| online);
+        let required = settings.replicas.unwrap_or(listed.max(online));
         let available = seen.map_or(required, |(_, keeping_up)| keeping_up);
         Shard {
             replication: (required > 0)

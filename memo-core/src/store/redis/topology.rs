@@ -91,18 +91,23 @@ pub(super) fn count_sentinel_replicas(replicas: &[HashMap<String, String>]) -> u
     counted - unseen_and_down.max(unseen.min(1))
 }
 
-/// How many replicas a primary's `INFO` lists, and how many of those are keeping up.
-pub(super) fn connected_replicas(info: &InfoDict) -> (usize, usize) {
-    let connected = info.get("connected_slaves").unwrap_or(0);
-    let keeps_up = |line: &String| {
-        let lag = line.split(',').find_map(|field| field.strip_prefix("lag="));
-        let lag = lag.and_then(|seconds| seconds.parse().ok());
-        line.contains("state=online") && lag.is_none_or(|lag: u64| lag <= MAX_LAG_SECONDS)
+/// How many replicas a primary's `INFO` shows online, and how many of those are keeping up. One
+/// that is still taking its first copy may be only a backup.
+pub(super) fn online_replicas(info: &InfoDict) -> (usize, usize) {
+    let lag = |index| {
+        // A proxy may give the number without the lines.
+        let Some(line) = info.get::<String>(&format!("slave{index}")) else {
+            return Some(0);
+        };
+        let lag = line
+            .split(',')
+            .find_map(|field| field.strip_prefix("lag=")?.parse().ok());
+        line.contains("state=online").then_some(lag.unwrap_or(0))
     };
-    // A proxy may give the number without the lines.
-    let lines = (0..connected).map(|index| info.get::<String>(&format!("slave{index}")));
-    let keeping_up = lines.filter(|line| line.as_ref().is_none_or(keeps_up));
-    (connected, keeping_up.count())
+    let connected: usize = info.get("connected_slaves").unwrap_or(0);
+    let lags: Vec<u64> = (0..connected).filter_map(lag).collect();
+    let keeping_up = lags.iter().filter(|&&lag| lag <= MAX_LAG_SECONDS);
+    (lags.len(), keeping_up.count())
 }
 
 #[cfg(test)]

@@ -120,6 +120,19 @@ impl Backend for Sqlite {
         })
     }
 
+    fn read_ahead(
+        &self,
+        id: &RecordId,
+        prefix: &[u8],
+        limit: usize,
+        max_bytes: usize,
+    ) -> Reply<Vec<(RecordId, Stored)>> {
+        let (id, prefix) = (id.clone(), prefix.to_vec());
+        self.run(id.is_cached(), move |group| {
+            statements::read_ahead(group.for_reading()?, &id, &prefix, limit, max_bytes)
+        })
+    }
+
     fn scan(&self, scan: &Scan) -> Reply<Batch> {
         let scan = scan.clone();
         self.upkeep()

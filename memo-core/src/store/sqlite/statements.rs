@@ -142,6 +142,32 @@ pub(super) fn get(connection: &Connection, id: &RecordId) -> Result<Option<Store
     found.optional().map_err(failure)?.transpose()
 }
 
+/// In the table's own order, which reads each page once. `+` keeps the index of ids out of it.
+pub(super) fn read_ahead(
+    connection: &Connection,
+    id: &RecordId,
+    prefix: &[u8],
+    limit: usize,
+    max_bytes: usize,
+) -> Result<Vec<(RecordId, Stored)>, Error> {
+    const SQL: &str = select!(
+        "value, id",
+        " AND rowid > (SELECT rowid FROM memo_records WHERE id = ?2)
+        AND rowid <= (SELECT rowid FROM memo_records WHERE id = ?2) + ?5
+        AND +id > ?3 AND +id < ?4 AND length(value) <= ?6"
+    );
+    let (now, end) = (system_time(), backend::end_of_prefix(prefix));
+    let values = params![
+        now,
+        id.as_bytes(),
+        prefix,
+        end,
+        limit as i64,
+        max_bytes as i64
+    ];
+    read_all(connection, SQL, values, now)
+}
+
 pub(super) fn scan(connection: &Connection, scan: &Scan) -> Result<Batch, Error> {
     let sql = match scan.unfinished_only {
         true => select!(
@@ -151,13 +177,23 @@ pub(super) fn scan(connection: &Connection, scan: &Scan) -> Result<Batch, Error>
         false => select!("x'', id", " AND id > ?2 AND id < ?3 ORDER BY id LIMIT ?4"),
     };
     let (now, (after, before)) = (system_time(), scan.range());
+    let values = params![now, after, before, scan.size as i64];
+    Ok(scan.batch(read_all(connection, sql, values, now)?))
+}
+
+fn read_all(
+    connection: &Connection,
+    sql: &str,
+    values: &[&dyn ToSql],
+    now: i64,
+) -> Result<Vec<(RecordId, Stored)>, Error> {
     let mut statement = prepare(connection, sql)?;
-    let rows = statement.query(params![now, after, before, scan.size as i64]);
+    let rows = statement.query(values);
     let (mut rows, mut records) = (rows.map_err(failure)?, Vec::new());
     while let Some(row) = rows.next().map_err(failure)? {
         records.push((RecordId::from_bytes(column(row, 9)?), read(row, now)?));
     }
-    Ok(scan.batch(records))
+    Ok(records)
 }
 
 pub(super) fn has_expired_records(connection: &Connection) -> Result<bool, Error> {
