@@ -12,10 +12,12 @@ mod encoding;
 mod file;
 mod fleet;
 mod generic_keys;
+mod idle;
 mod options;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod own_server;
 mod processes;
+mod requests;
 mod signatures;
 
 use std::sync::LazyLock;

@@ -46,6 +46,29 @@ fn unordered(map: &HashMap<(u8, String), f64>, set: HashSet<u32>) -> usize {
     map.len() + set.len()
 }
 
+/// One of fifty functions: how to call it, and how to invalidate it.
+type Numbered = (fn() -> Result<String, String>, fn());
+
+macro_rules! functions {
+    ($($name:literal)*) => {
+        [$({
+            #[memoize(persist = env::var("STORE"), version = 1, name = $name, handle)]
+            fn numbered() -> Result<String, String> {
+                body($name)
+            }
+            (numbered, || _ = numbered::invalidate().unwrap())
+        }),*]
+    };
+}
+
+fn fifty() -> [Numbered; 50] {
+    functions!(
+        "0" "1" "2" "3" "4" "5" "6" "7" "8" "9" "10" "11" "12" "13" "14" "15" "16"
+        "17" "18" "19" "20" "21" "22" "23" "24" "25" "26" "27" "28" "29" "30" "31" "32" "33"
+        "34" "35" "36" "37" "38" "39" "40" "41" "42" "43" "44" "45" "46" "47" "48" "49"
+    )
+}
+
 fn short(result: Result<String, String>) -> String {
     format!("{:.20}", result.unwrap_or_else(|error| error))
 }
@@ -91,6 +114,16 @@ fn main() {
                 .flat_map(|key| in_file(&key.to_string()))
                 .count()
                 .to_string(),
+            (_, ["fifty"]) => {
+                let answers: Vec<_> = fifty().iter().map(|(call, _)| short(call())).collect();
+                let alike = answers.iter().filter(|answer| **answer == answers[0]);
+                format!("{} {}", alike.count(), answers[0])
+            }
+            (_, ["invalidate_fifty"]) => {
+                fifty().iter().for_each(|(_, invalidate)| invalidate());
+                "done".into()
+            }
+            (_, ["threads"]) => fs::read_dir("/proc/self/task").unwrap().count().to_string(),
             (_, ["clear_file"]) => outcome(memo_core::clear_cache_file().map(|()| "done")),
             (_, ["file"]) => {
                 outcome(memo_core::cache_file().map(|path| path.display().to_string()))

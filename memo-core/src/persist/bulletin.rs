@@ -92,6 +92,27 @@ impl Bulletin {
     }
 }
 
+pub(super) fn id(store: &Store, identity: &Identity) -> Result<RecordId, Error> {
+    RecordId::new(
+        store.namespace(),
+        Kind::Bulletin,
+        "bulletin",
+        &identity.digest,
+    )
+}
+
+/// Whether a reader at `seen` has no need of an [`exchange`].
+pub(super) fn is_at(store: &Store, record: &Stored, seen: Position) -> bool {
+    !needs_rewrite(store, record)
+        && Bulletin::decode(record).is_some_and(|found| found.position == seen)
+}
+
+/// It must name the store's epoch, and outlast the results that depend on it.
+fn needs_rewrite(store: &Store, record: &Stored) -> bool {
+    record.fingerprint != store.backend().epoch().to_be_bytes()
+        || time_since_write(record) >= KEEP_UNUSED
+}
+
 /// Reads the function's bulletin, which is made if there is none, and adds `notices` to it. Returns
 /// it as it was, and the position after them.
 pub(super) async fn exchange(
@@ -99,27 +120,23 @@ pub(super) async fn exchange(
     identity: &Identity,
     notices: &[Notice],
 ) -> Result<(Bulletin, Position), Error> {
-    let id = RecordId::new(
-        store.namespace(),
-        Kind::Bulletin,
-        "bulletin",
-        &identity.digest,
-    )?;
+    let id = id(store, identity)?;
     let start = Instant::now();
     while start.elapsed() < PATIENCE {
         let record = in_time(store.get(&id)).await?;
         let epoch = store.backend().epoch().to_be_bytes();
         let written_in = record.as_ref().map(|record| record.fingerprint);
-        let is_of_this_epoch = written_in == Some(epoch);
-        let is_trusted = is_of_this_epoch || written_in == Some([0; 16]);
+        let is_trusted = written_in == Some(epoch) || written_in == Some([0; 16]);
         let found = record
             .as_ref()
             .filter(|_| is_trusted)
             .and_then(Bulletin::decode);
         let age = record.as_ref().map_or(Duration::ZERO, time_since_write);
+        let is_due = record
+            .as_ref()
+            .is_some_and(|record| needs_rewrite(store, record));
         let before = match found {
-            // It must outlast the results that depend on it.
-            Some(before) if notices.is_empty() && is_of_this_epoch && age < KEEP_UNUSED => {
+            Some(before) if notices.is_empty() && !is_due => {
                 let position = before.position;
                 return Ok((before, position));
             }

@@ -4,20 +4,17 @@ use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
-use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
 use super::bulletin::{self, MAX_NOTICES, Notice, Position};
 use super::function::Function;
-use super::health::{FIRST_PAUSE, PATIENCE, late};
+use super::health::{PATIENCE, late};
 use super::shelf::Shelf;
 use super::source::Source;
+use super::watch;
 use crate::store::background::{block_here, elsewhere, within};
-use crate::store::{Error, ErrorKind, Store};
-
-pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
+use crate::store::{Error, Store};
 
 pub(super) struct Contact {
     /// What the last exchange found. While that is an error, calls leave the store alone.
@@ -26,7 +23,9 @@ pub(super) struct Contact {
     /// Held for a whole exchange, so that an older bulletin is never applied after a newer one.
     line: Mutex<Line>,
     first: tokio::sync::OnceCell<()>,
-    is_watching: AtomicBool,
+    is_watched: AtomicBool,
+    /// Because a poll found a change.
+    pub is_catching_up: AtomicBool,
 }
 
 /// One exchange serves all who asked before it began. Notices stay here until one succeeds.
@@ -58,7 +57,8 @@ impl Contact {
                 requests_served: 0,
             }),
             first: tokio::sync::OnceCell::const_new(),
-            is_watching: AtomicBool::new(false),
+            is_watched: AtomicBool::new(false),
+            is_catching_up: AtomicBool::new(false),
         }
     }
 }
@@ -132,7 +132,9 @@ impl Function {
         }
         // The user's code runs from here on, and may call this function.
         drop(line);
-        self.watch();
+        if self.identity().is_ok() && !contact.is_watched.swap(true, Relaxed) {
+            watch::add(self);
+        }
         if let Some((error, memory)) = ruin.zip(self.memories().first()) {
             memory.fail(&error);
         }
@@ -165,7 +167,7 @@ impl Function {
             error.context(store.label())
         })?;
         line.requests_served = requests;
-        let shelf = Arc::new(Shelf::new(store, identity, after.generation)?);
+        let shelf = Arc::new(Shelf::new(store, identity, after)?);
         let earlier = self.contact.shelf.write().replace(Ok(shelf.clone()));
         let news = match (line.seen.replace(after), earlier) {
             _ if after.generation != before.position.generation => None,
@@ -175,30 +177,5 @@ impl Function {
             (None, Some(_)) => None,
         };
         Ok((shelf, news))
-    }
-
-    /// Keeps in contact from now on. It is also how calls learn that a store is back. A thread for
-    /// each function keeps one slow store, or the user's `on_evict`, from delaying the others.
-    fn watch(&'static self) {
-        if self.identity().is_err() || self.contact.is_watching.swap(true, Relaxed) {
-            return;
-        }
-        #[cfg(feature = "sqlite")]
-        if let Source::File = self.definition.source {
-            super::file::USERS.lock().push(self);
-        }
-        let watch = move || loop {
-            let is_well = matches!(self.known_shelf(), Some(Ok(_)));
-            thread::sleep(if is_well { POLL_INTERVAL } else { FIRST_PAUSE });
-            let poll = || self.catch_up().inspect_err(|error| self.report(error));
-            // A panic in the expression that gives the store must not end the watch.
-            let _ = catch_unwind(AssertUnwindSafe(poll));
-        };
-        let thread = thread::Builder::new().name("memo-watch".into());
-        if let Err(error) = thread.spawn(watch) {
-            self.contact.is_watching.store(false, Relaxed);
-            let error = Error::new(ErrorKind::Other, error);
-            self.report(&error.context("cannot listen for invalidations"));
-        }
     }
 }

@@ -53,7 +53,7 @@ impl Function {
             let changed = block_here(change(&shelf, &shelf.id(name)?));
             let changed = changed.map_err(|error| self.failed(&self.writes, &shelf, error))?;
             let current = self.post(Notice::Key(name.into()))?;
-            if current.generation == shelf.generation {
+            if current.position.generation == shelf.position.generation {
                 return Ok(changed);
             }
             // Another process had cleared the function, and this one had yet to hear.
@@ -251,8 +251,9 @@ impl Drop for Unfinished {
     fn drop(&mut self) {
         let function = self.0;
         spawn(unblock(|| {
+            let posted = function.post(Notice::Memory);
             function.forget(&None);
-            function.post(Notice::Memory)
+            posted
         }));
     }
 }

@@ -174,13 +174,11 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
             Ok(())
         });
         self.note(&shelf, settled);
+        let posted = instance.function.post(Notice::Key(self.name.clone()));
         // Another call may have read the old value meanwhile, and no notice comes to its author.
         if instance.inquiries.load(SeqCst) != inquiries + 1 {
             instance.forget(&self.name);
         }
-        let posted = instance
-            .function
-            .post(Notice::Key(std::mem::take(&mut self.name)));
         self.findings.failure = posted.err().or(self.findings.failure.take());
         self.account()
     }

@@ -11,8 +11,9 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::entry::KEEP_UNUSED;
-use super::function::Function;
 use super::identity::digest;
+use super::source::Source;
+use super::watch;
 use crate::store::fork::PerProcess;
 use crate::store::{Error, ErrorKind, Store, quota};
 
@@ -25,10 +26,6 @@ const DIGITS: usize = 16;
 
 static FOLDER: Lazy<Result<PathBuf, Error>> = Lazy::new(folder);
 static OPENED: PerProcess<Mutex<Option<Opened>>> = PerProcess::new(Mutex::default);
-
-/// The functions that are in contact with the file.
-pub(super) static USERS: PerProcess<Mutex<Vec<&'static Function>>> =
-    PerProcess::new(Mutex::default);
 
 /// The path of the file in which this program's functions with a bare `persist` keep their results.
 /// It need not exist yet.
@@ -64,7 +61,8 @@ pub fn clear_cache_file() -> Result<(), Error> {
         let removed = lock(&folder).and_then(|_lock| remove_database(&folder));
         removed.map_err(|error| cannot_use(&folder, &error))?;
     }
-    let users = USERS.lock().clone();
+    let mut users = watch::functions();
+    users.retain(|function| matches!(function.definition.source, Source::File));
     users.iter().try_for_each(|function| {
         let caught_up = function.catch_up();
         function.forget(&None);
@@ -76,6 +74,14 @@ struct Opened {
     file: FileId,
     /// `None` if the file would not open.
     store: Option<Store>,
+}
+
+impl Opened {
+    /// `None` if the file is no longer at that path.
+    fn store_at(&self, path: &Path) -> Option<&Store> {
+        let is_there = FileId::at(path).is_ok_and(|current| current == self.file);
+        self.store.as_ref().filter(|_| is_there)
+    }
 }
 
 /// Tells a file from one that has taken its path. Only Unix lets an open file be removed.
@@ -99,12 +105,7 @@ impl FileId {
 pub(super) fn open() -> Result<Store, Error> {
     let folder = FOLDER.as_ref().map_err(Error::clone)?;
     let (path, mut opened) = (folder.join(DATABASE), OPENED.lock());
-    if let Some(Opened {
-        file,
-        store: Some(store),
-    }) = &*opened
-        && FileId::at(&path).is_ok_and(|current| current == *file)
-    {
+    if let Some(store) = opened.as_ref().and_then(|opened| opened.store_at(&path)) {
         return Ok(store.clone());
     }
     *opened = None;
@@ -116,6 +117,15 @@ pub(super) fn open() -> Result<Store, Error> {
         store: store.as_ref().ok().cloned(),
     });
     store
+}
+
+/// Whether [`open`] would give this store, as far as can be told without waiting.
+pub(super) fn is_current(store: &Store) -> bool {
+    let (Ok(path), Some(opened)) = (cache_file(), OPENED.try_lock()) else {
+        return true;
+    };
+    let current = opened.as_ref().and_then(|opened| opened.store_at(&path));
+    current.is_some_and(|current| current.is_clone_of(store))
 }
 
 /// Removes the file that was last opened, unless another process has replaced it already.

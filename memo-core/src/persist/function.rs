@@ -45,7 +45,7 @@ impl Function {
         }
     }
 
-    /// Precedes each call. The thread that hears of invalidations stays behind in a fork, so a child
+    /// Precedes each call. The task that hears of invalidations stays behind in a fork, so a child
     /// forgets what it inherited, and its first miss starts one.
     #[inline]
     pub fn notice_fork(&self) {

@@ -35,6 +35,10 @@ impl Breaker {
         Breaker(Mutex::new(None))
     }
 
+    pub fn is_well(&self) -> bool {
+        self.0.lock().is_none()
+    }
+
     pub fn admit(&self) -> Result<(), Error> {
         let Some(outage) = &mut *self.0.lock() else {
             return Ok(());

@@ -4,20 +4,21 @@
 //! so that others can go on serving that.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::contact::POLL_INTERVAL;
 use super::entry::{Entry, KEEP_UNUSED, time_since_write};
 use super::function::Function;
 use super::shelf::Shelf;
 use super::ticket::{self, Ticket};
 use super::wait::Wait;
+use super::watch::POLL_INTERVAL;
 use crate::cache::engine::{Life, Recalled, Terms};
 use crate::cache::expiry::{Age, nanos};
 use crate::store::backend::{Expect, RecordId, Stored};
 use crate::store::background::unblock;
 use crate::store::lease::Lease;
-use crate::store::{Error, Owner, State};
+use crate::store::{Error, ErrorKind, Owner, State};
 
 /// A use is written down once this share of the time that a result may lie unused has passed.
 const USES_PER_SPAN: u64 = 32;
@@ -86,21 +87,68 @@ impl<'a, V> Question<'a, V> {
             shelf,
             refresh_claim: None,
         };
-        while inquiry.step().await? == Next::ReadAgain {}
+        let mut next = inquiry.first_step().await?;
+        while next == Next::ReadAgain {
+            next = inquiry.step().await?;
+        }
         Ok(())
     }
 }
 
 impl<V> Inquiry<'_, V> {
+    /// Saves the first read where it can.
+    async fn first_step(&mut self) -> Result<Next, Error> {
+        let function = self.question.function;
+        if self.question.is_forced {
+            return self.step().await;
+        }
+        if let Some(record) = self.shelf.ahead.take(&self.id) {
+            // Any other may have been replaced, of which there is no notice.
+            return match self.open(&record, Instant::now()) {
+                Some(Age::Fresh) => self.serve(&record).await,
+                _ => Ok(Next::ReadAgain),
+            };
+        }
+        // A claim returns the record that is in its way, but costs more than a read if there is one.
+        if self.shelf.expects_absent.load(Relaxed)
+            && function.reads.is_well()
+            && function.writes.is_well()
+        {
+            let asked_at = Instant::now();
+            return match self.claim(self.id.clone()).await {
+                Ok(Ok(lease)) => Ok(self.compute_on(lease.attempt.held(), Some(lease))),
+                Ok(Err(record)) => Box::pin(self.act_on(record, asked_at)).await,
+                Err(error) => self.after_failed_claim(error),
+            };
+        }
+        self.step().await
+    }
+
+    /// A store that refuses writes may still have the answer, but a silent one has had its time.
+    fn after_failed_claim(&mut self, error: Error) -> Result<Next, Error> {
+        if error.kind() == ErrorKind::NoReply {
+            self.question.function.reads.trip(&error);
+            return Err(error);
+        }
+        self.may_write = false;
+        Ok(Next::ReadAgain)
+    }
+
     async fn step(&mut self) -> Result<Next, Error> {
         let (record, asked_at) = self.read().await?;
         self.findings.stored = None;
-        let Some(record) = record else {
-            return Ok(match self.claim(self.id.clone()).await? {
-                Ok(lease) => self.compute_on(lease.attempt.held(), Some(lease)),
-                Err(_) => Next::ReadAgain,
-            });
-        };
+        if let Some(record) = record {
+            return self.act_on(record, asked_at).await;
+        }
+        self.shelf.expects_absent.store(true, Relaxed);
+        Ok(match self.claim(self.id.clone()).await? {
+            Ok(lease) => self.compute_on(lease.attempt.held(), Some(lease)),
+            Err(_) => Next::ReadAgain,
+        })
+    }
+
+    async fn act_on(&mut self, record: Stored, asked_at: Instant) -> Result<Next, Error> {
+        self.shelf.expects_absent.store(false, Relaxed);
         let stage = match record.current_state() {
             State::Done => self.open(&record, asked_at),
             State::Running if !self.question.is_forced => {
@@ -112,7 +160,10 @@ impl<V> Inquiry<'_, V> {
             State::Running | State::Unknown => None,
         };
         match stage {
-            Some(Age::Fresh) if !self.question.is_forced => self.serve(&record).await,
+            Some(Age::Fresh) if !self.question.is_forced => {
+                self.shelf.read_ahead(&self.id, &record).await;
+                self.serve(&record).await
+            }
             Some(stage) => Box::pin(self.replace(&record, stage)).await,
             None => {
                 let (shelf, id) = (self.shelf.clone(), self.id.clone());

@@ -2,7 +2,7 @@
 //!
 //! A hit never comes here. The caller that leads a miss asks the store first (`inquiry`), and runs
 //! the body on a `ticket` that any invalidation makes void. Other processes learn of invalidations
-//! from the function's `bulletin`, which each of them reads four times a second (`contact`).
+//! from the function's `bulletin`, which each of them polls (`watch`) and acts on (`contact`).
 
 mod bulletin;
 mod call;
@@ -18,6 +18,7 @@ mod identity;
 mod inquiry;
 mod instance;
 mod instantiations;
+mod read_ahead;
 mod report;
 mod shelf;
 mod source;
@@ -25,6 +26,7 @@ mod task;
 mod ticket;
 mod trim;
 mod wait;
+mod watch;
 
 #[cfg(feature = "sqlite")]
 pub use file::{cache_file, clear_cache_file};

@@ -2,14 +2,18 @@
 //!
 //! An id is (namespace, `Memoized`, family, edition and generation, hash of the key).
 
+use std::sync::atomic::AtomicBool;
+
 use twox_hash::XxHash3_128;
 
+use super::bulletin::{self, Position};
 use super::entry::Sealed;
-use super::health::in_time;
+use super::health::{PATIENCE, in_time};
 use super::identity::Identity;
+use super::read_ahead::ReadAhead;
 use super::trim;
 use crate::store::backend::{Draft, Expect, RecordId, Reply, Scan, Stored};
-use crate::store::background::Retries;
+use crate::store::background::{Retries, within};
 use crate::store::{Error, ErrorKind, Kind, Owner, Store, id};
 
 const GENERATION_DIGITS: usize = 16;
@@ -18,17 +22,26 @@ const SCAN_BATCH: usize = 1000;
 
 pub(super) struct Shelf {
     pub store: Store,
-    pub generation: u64,
+    pub bulletin: RecordId,
+    /// Where the bulletin stood. Each exchange makes a new shelf.
+    pub position: Position,
+    pub ahead: ReadAhead,
+    /// The last key that was asked for had no record.
+    pub expects_absent: AtomicBool,
     prefix: Vec<u8>,
 }
 
 impl Shelf {
-    pub fn new(store: Store, identity: &Identity, generation: u64) -> Result<Shelf, Error> {
+    pub fn new(store: Store, identity: &Identity, position: Position) -> Result<Shelf, Error> {
+        let generation = position.generation;
         let scope = format!("{}{generation:0GENERATION_DIGITS$x}", identity.edition);
         Ok(Shelf {
             prefix: id::scope_prefix(store.namespace(), Kind::Memoized, &identity.family, scope)?,
+            bulletin: bulletin::id(&store, identity)?,
             store,
-            generation,
+            position,
+            ahead: ReadAhead::default(),
+            expects_absent: AtomicBool::new(false),
         })
     }
 
@@ -49,6 +62,15 @@ impl Shelf {
 
     pub async fn get(&self, id: &RecordId) -> Result<Option<Stored>, Error> {
         in_time(self.store.get(id)).await
+    }
+
+    /// Follows a [`Shelf::get`] that found a result.
+    pub async fn read_ahead(&self, id: &RecordId, found: &Stored) {
+        within(
+            PATIENCE,
+            self.ahead.follow(&self.store, &self.prefix, id, found),
+        )
+        .await;
     }
 
     /// Refuses a result that would push out most others.

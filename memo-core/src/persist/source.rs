@@ -31,6 +31,16 @@ impl Source {
         }
     }
 
+    /// Whether `store` is a file that has since been removed or replaced.
+    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+    pub(super) fn is_replaced(&self, store: &Store) -> bool {
+        match self {
+            #[cfg(feature = "sqlite")]
+            Source::File => !super::file::is_current(store),
+            Source::Given(_) => false,
+        }
+    }
+
     /// Removes the file, if it is ours and `error` shows it to be ruined. Says whether it is gone.
     /// `from` is the store that failed, if that may since have been replaced.
     #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
