@@ -47,6 +47,8 @@ pub use self::event::{Event, EventKind};
 pub use self::id::Kind;
 pub use self::lock::{Lock, LockToken};
 pub use self::records::{Pages, Record, Records, Summary};
+#[cfg(feature = "postgres")]
+pub use self::postgres::postgres_schema;
 
 use self::backend::{Backend, Draft, Insertion, RecordId, Stored};
 use self::backlog::Backlog;
@@ -178,7 +180,6 @@ impl Store {
         &self.shared().quota
     }
 
-    #[cfg(feature = "sqlite")]
     pub(crate) fn is_clone_of(&self, other: &Store) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

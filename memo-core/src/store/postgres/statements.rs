@@ -20,8 +20,8 @@ macro_rules! now {
 
 /// Joins pieces of SQL. A record of a newer format never counts as `expired`.
 ///
-/// Every write returns `durably`, which makes its own transaction wait for the disk whatever the
-/// session's default is, and leaves a stronger setting alone.
+/// Every write returns `durably`, which makes its own transaction wait for the disk and for any
+/// synchronous standby, whatever the session's default is. It leaves a stronger setting alone.
 macro_rules! sql {
     (@ now) => { now!() };
     (@ expired) => {
@@ -31,8 +31,8 @@ macro_rules! sql {
         sql!("format, state, owner, fingerprint, started_at, lease_until, retain, note, " now)
     };
     (@ durably) => {
-        "CASE current_setting('synchronous_commit')
-            WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+        "CASE WHEN current_setting('synchronous_commit') IN ('off', 'local')
+            THEN set_config('synchronous_commit', 'on', true) END"
     };
     (@ live) => { sql!(" FROM {schema}memo_records r WHERE NOT " expired) };
     (@ draft) => { sql!("$2, $3, $4, " now " + $5, " now " + $6, $7, $8, $9") };
@@ -239,6 +239,22 @@ pub(super) async fn get(session: &mut Session<'_>, id: &RecordId) -> Result<Opti
     let statement = Statement::new(sql!("SELECT " head ", value" live " AND id = $1"));
     let rows = session.run(statement.bind(id.as_bytes())).await?;
     rows.first().map(read).transpose()
+}
+
+pub(super) async fn get_many(
+    session: &mut Session<'_>,
+    ids: &[RecordId],
+) -> Result<Vec<Option<Stored>>, Error> {
+    const SQL: &str = sql!(
+        "SELECT found.*, place FROM unnest($1) WITH ORDINALITY AS w (w_id, place),
+            LATERAL (SELECT " head ", value" live " AND id = w_id LIMIT 1) found"
+    );
+    let wanted: Vec<_> = ids.iter().map(RecordId::as_bytes).collect();
+    let mut records = vec![None; ids.len()];
+    for row in session.run(Statement::new(SQL).bind(wanted)).await? {
+        records[column::<i64>(&row, 10)? as usize - 1] = Some(read(&row)?);
+    }
+    Ok(records)
 }
 
 pub(super) async fn scan(session: &mut Session<'_>, scan: &Scan) -> Result<Batch, Error> {
