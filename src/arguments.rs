@@ -55,6 +55,20 @@ pub enum Verb {
         #[command(subcommand)]
         verb: Option<LocksVerb>,
     },
+    /// Show the size of each function's persisted results, or clear them
+    Cache {
+        #[command(subcommand)]
+        verb: Option<CacheVerb>,
+    },
+    /// Print PostgreSQL's tables and grants, for a migration tool
+    Schema {
+        /// Where the tables go [default: the first schema on the search path]
+        #[arg(long, value_name = "NAME")]
+        schema: Option<String>,
+        /// The role that the program connects as
+        #[arg(long, value_name = "NAME")]
+        role: Option<String>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -150,6 +164,21 @@ pub enum JobsVerb {
 pub enum LocksVerb {
     /// List the locks that are held (the default)
     List,
+}
+
+#[derive(Subcommand)]
+pub enum CacheVerb {
+    /// Show the number and size of each function's results (the default)
+    List,
+    /// Remove results, also from the memory of running processes
+    Clear {
+        /// The function, as the list names it
+        #[arg(value_name = "FUNCTION", required_unless_present = "all")]
+        name: Option<String>,
+        /// Those of every function
+        #[arg(long, conflicts_with = "name")]
+        all: bool,
+    },
 }
 
 impl Arguments {

@@ -1,11 +1,13 @@
 //! `memo`: looks into a store, and resolves what is unknown in it.
 
 mod arguments;
+mod cache;
 mod confirm;
 mod jobs;
 mod locks;
 mod output;
 mod records;
+mod schema;
 mod status;
 mod value;
 
@@ -40,6 +42,8 @@ fn run(options: &Options, verb: Verb) -> Result<ExitCode> {
         Verb::Records(verb) => records::run(options, verb)?,
         Verb::Jobs { verb } => jobs::run(options, verb)?,
         Verb::Locks { .. } => locks::run(options)?,
+        Verb::Cache { verb } => cache::run(options, verb)?,
+        Verb::Schema { schema, role } => schema::run(options, schema.as_deref(), role.as_deref())?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -48,6 +52,6 @@ impl Options {
     fn open(&self) -> Result<Store> {
         let url = self.store.as_deref().filter(|url| !url.trim().is_empty());
         let url = url.ok_or("name the store with --store URL, or in MEMO_STORE")?;
-        Ok(Store::builder().open(url)?)
+        Ok(Store::builder().must_exist().open(url)?)
     }
 }

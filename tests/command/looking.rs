@@ -144,3 +144,33 @@ fn mistakes_are_named_and_passwords_are_not() {
         assert!(!format!("{ran:?}").contains("hunter2"), "{ran:?}");
     }
 }
+
+#[test]
+fn looking_creates_no_file() {
+    let place = Place::sqlite();
+    memo(&place, "status").fails_with("no such file");
+    assert!(!place.file().exists());
+    std::fs::write(place.file(), "").unwrap();
+    memo(&place, "records list").fails_with("holds no store");
+    assert_eq!(place.file().metadata().unwrap().len(), 0);
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn a_store_comes_from_the_printed_schema_and_not_from_looking() {
+    let place = Place::postgres();
+    let schema = &place.namespace;
+    crate::support::postgres::sql(&place.address, &format!("CREATE SCHEMA {schema}"));
+    let url = format!("{}&options=-csearch_path%3D{schema}", place.url());
+    run(&url, &["status"], "").fails_with("no table memo_records");
+    crate::support::postgres::sql(
+        &place.address,
+        &run(&url, &["schema", "--schema", schema], "").out,
+    );
+    run(&url, &["status"], "").succeeds();
+    assert!(
+        run("", &["schema", "--role", "app"], "")
+            .out
+            .contains("TO \"app\"")
+    );
+}

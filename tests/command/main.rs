@@ -4,6 +4,7 @@
 #[path = "../idempotency/support/mod.rs"]
 mod support;
 
+mod cache;
 mod looking;
 mod resolving;
 

@@ -18,6 +18,8 @@ mod locks;
 mod own_server;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "tokio-postgres")]
+mod postgres_drivers;
 #[cfg(feature = "postgres")]
 mod postgres_savepoints;
 #[cfg(all(unix, any(feature = "sqlite", feature = "postgres", feature = "redis")))]

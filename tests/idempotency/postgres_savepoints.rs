@@ -46,7 +46,7 @@ async fn order_either_way(
 }
 
 /// Drops `work` once it has had to wait `waits` times. Says whether it ended before that.
-async fn drop_after(mut waits: u32, work: impl Future) -> bool {
+pub async fn drop_after(mut waits: u32, work: impl Future) -> bool {
     let mut work = pin!(work);
     let poll = std::future::poll_fn(|cx| match work.as_mut().poll(cx) {
         Poll::Ready(_) => Poll::Ready(true),

@@ -33,7 +33,10 @@ pub fn check(store: &Store, url: &str) -> Result<(), Error> {
         catch_unwind(AssertUnwindSafe(|| order(store, tx, "c", "fugu"))).unwrap_err();
         Ok::<_, Error>(())
     })?;
-    assert_eq!(rival.transaction(|tx| order(store, tx, "a", "ramen"))?, "one ramen");
+    assert_eq!(
+        rival.transaction(|tx| order(store, tx, "a", "ramen"))?,
+        "one ramen"
+    );
     let outside = order(store, &mut shop, "d", "soba").unwrap_err();
     assert!(outside.to_string().contains("transaction"), "{outside}");
     let meals: Vec<String> = orders::table.select(orders::meal).load(&mut shop)?;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use memo_core::idempotency::Transaction;
-use memo_core::store::{self, Store};
 use memo_core::idempotent;
+use memo_core::store::{self, Store};
 use sea_orm::{
     ConnectionTrait, Database, DatabaseTransaction, DbBackend, DbErr, RuntimeErr, Statement,
     TransactionTrait,
@@ -17,13 +17,17 @@ struct SeaOrm;
 
 impl Transaction<SeaOrm> for &DatabaseTransaction {
     async fn execute_batch(&mut self, sql: &str) -> Result<(), store::Error> {
-        self.execute_unprepared(sql).await.map(drop).map_err(failure)
+        self.execute_unprepared(sql)
+            .await
+            .map(drop)
+            .map_err(failure)
     }
 
     async fn query_bytes(&mut self, sql: &str) -> Result<Option<Vec<u8>>, store::Error> {
         let statement = Statement::from_string(DbBackend::Postgres, sql);
         let row = self.query_one_raw(statement).await.map_err(failure)?;
-        row.map(|row| row.try_get_by_index(0).map_err(failure)).transpose()
+        row.map(|row| row.try_get_by_index(0).map_err(failure))
+            .transpose()
     }
 }
 
@@ -38,7 +42,12 @@ fn failure(error: DbErr) -> store::Error {
 }
 
 #[idempotent(name = "sea-orm", store = store, transaction = tx, key = id)]
-async fn order(store: &Store, tx: &DatabaseTransaction, id: &str, meal: &str) -> Result<u64, Error> {
+async fn order(
+    store: &Store,
+    tx: &DatabaseTransaction,
+    id: &str,
+    meal: &str,
+) -> Result<u64, Error> {
     let insert = "INSERT INTO orders VALUES ($1)";
     let insert = Statement::from_sql_and_values(DbBackend::Postgres, insert, [meal.into()]);
     let inserted = tx.execute_raw(insert).await?;

@@ -19,6 +19,8 @@ pub use self::job::Job;
 pub use self::key::CallKey;
 pub use self::recovery::{Recovering, Recovery};
 pub use self::tickets::Tickets;
+#[cfg(feature = "postgres")]
+pub use self::transaction::postgres::Transaction;
 #[cfg(feature = "sqlite")]
 pub use self::transaction::rusqlite::SqliteTransaction;
 

@@ -6,7 +6,7 @@ use super::entry::{KEEP_UNUSED, finished, time_since_write};
 use super::health::{PATIENCE, in_time};
 use super::identity::Identity;
 use super::shelf::write_if;
-use crate::store::backend::{Draft, Expect, RecordId, Stored, millis, random_bytes};
+use crate::store::backend::{Draft, Expect, RecordId, Stored, millis, note, random_bytes};
 use crate::store::background::sleep;
 use crate::store::codec::{self, Blob};
 use crate::store::lease::poll_interval;
@@ -54,7 +54,7 @@ impl Bulletin {
         Ok(Bulletin { position, keys })
     }
 
-    fn decode(record: &Stored) -> Option<Bulletin> {
+    pub fn decode(record: &Stored) -> Option<Bulletin> {
         let (generation, count, keys) = codec::decode_own(&record.value).ok()?;
         let position = Position { generation, count };
         Some(Bulletin { position, keys })
@@ -155,6 +155,7 @@ pub(super) async fn exchange(
         let bytes = after.encode()?;
         let draft = Draft {
             fingerprint: epoch,
+            note: &note::label(&identity.name),
             ..finished(Owner::random()?, &bytes, millis(KEEP_UNUSED * 2))
         };
         let expect = record.as_ref().map(Expect::unchanged);

@@ -82,6 +82,8 @@ pub(super) fn digest(parts: &[impl AsRef<[u8]>], digits: usize) -> String {
 
 /// A function as stores know it.
 pub(super) struct Identity {
+    /// For operators.
+    pub name: String,
     /// Names the function at this version or build, without doubt.
     pub digest: String,
     /// Of the editions of one family, only the latest is still wanted. These two guide eviction.
@@ -101,6 +103,7 @@ impl Definition {
         let Some(version) = self.version else {
             let parts = place.in_this_build()?;
             return Ok(Identity {
+                name: self.name(),
                 digest: digest(&[BUILDS, &parts[0], &parts[1]], 32),
                 family: BUILDS.into(),
                 edition: digest(&parts[..1], 8),
@@ -111,6 +114,7 @@ impl Definition {
             digest: digest(&[name.as_str(), version], 32),
             family: digest(&[&name], 8),
             edition: digest(&[version], 8),
+            name,
         };
         // A path leaves out blocks and crate versions. A `name` is shared on purpose.
         if self.name.is_none() {

@@ -18,6 +18,7 @@ mod identity;
 mod inquiry;
 mod instance;
 mod instantiations;
+mod inventory;
 mod read_ahead;
 mod report;
 mod shelf;
@@ -30,6 +31,7 @@ mod watch;
 
 #[cfg(feature = "sqlite")]
 pub use file::{cache_file, clear_cache_file};
+pub use inventory::Persisted;
 pub use report::{PersistError, on_error};
 
 /// For the macro's output alone.

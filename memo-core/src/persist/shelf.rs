@@ -137,6 +137,10 @@ pub(super) fn edition_of(id: &RecordId) -> &str {
     edition.unwrap_or_default()
 }
 
+pub(super) fn generation_of(id: &RecordId) -> Option<u64> {
+    u64::from_str_radix(id.scope()?.strip_prefix(edition_of(id))?, 16).ok()
+}
+
 /// A pass over the records under a prefix, without their values.
 pub(super) struct Walk<'a> {
     store: &'a Store,

@@ -31,6 +31,7 @@ use super::{Error, ErrorKind, Event, Handle, Shared, Store, event, fork, id};
 pub struct Builder {
     namespace: Option<String>,
     assume_durable: bool,
+    must_exist: bool,
     on_event: Option<event::Hook>,
     max_result_bytes: Option<u64>,
     in_process: bool,
@@ -49,6 +50,13 @@ impl Builder {
     /// refused. In a URL: `?assume_durable=true`.
     pub fn assume_durable(mut self) -> Builder {
         self.assume_durable = true;
+        self
+    }
+
+    /// Makes [`open`](Self::open) fail where it would create a file or a table, for a program that only
+    /// looks. On PostgreSQL, a role that may only read is then enough.
+    pub fn must_exist(mut self) -> Builder {
+        self.must_exist = true;
         self
     }
 
@@ -82,7 +90,7 @@ impl Builder {
         self.assume_durable |= location.assume_durable;
         self.in_process = location.place == Place::Memory;
         let label = location.place.label();
-        let backend = connect(location.place, self.assume_durable);
+        let backend = connect(location.place, self.assume_durable, !self.must_exist);
         self.build(label, backend).await
     }
 
@@ -148,14 +156,16 @@ impl fmt::Debug for Builder {
     }
 }
 
-#[cfg_attr(not(feature = "redis"), expect(unused_variables))]
-async fn connect(place: Place, assume_durable: bool) -> Result<Opened, Error> {
+#[allow(unused_variables, reason = "what is used depends on the features")]
+async fn connect(place: Place, assume_durable: bool, may_create: bool) -> Result<Opened, Error> {
     match place {
         Place::Memory => Ok(boxed(Memory::default())),
         #[cfg(feature = "sqlite")]
-        Place::Sqlite(path) => Ok(boxed(super::sqlite::Sqlite::open(path.as_ref()).await?)),
+        Place::Sqlite(path) => Ok(boxed(
+            super::sqlite::Sqlite::open(path.as_ref(), may_create).await?,
+        )),
         #[cfg(feature = "postgres")]
-        Place::Postgres(url) => Ok(Postgres::open(&url).await?.into()),
+        Place::Postgres(url) => Ok(Postgres::open(&url, may_create).await?.into()),
         #[cfg(feature = "redis")]
         Place::Redis(url) => Ok(boxed(super::redis::Redis::open(url, assume_durable).await?)),
         #[cfg(not(feature = "sqlite"))]

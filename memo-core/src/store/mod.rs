@@ -46,9 +46,10 @@ pub use self::error::{Error, ErrorKind};
 pub use self::event::{Event, EventKind};
 pub use self::id::Kind;
 pub use self::lock::{Lock, LockToken};
-pub use self::records::{Pages, Record, Records, Summary};
 #[cfg(feature = "postgres")]
 pub use self::postgres::postgres_schema;
+pub use self::records::{Pages, Record, Records, Summary};
+pub use crate::persist::Persisted;
 
 use self::backend::{Backend, Draft, Insertion, RecordId, Stored};
 use self::backlog::Backlog;

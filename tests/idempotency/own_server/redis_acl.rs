@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// The manual's line, which makes the user `app` for keys under `myapp:`.
 pub fn documented_acl() -> String {
-    let manual = include_str!("../../../docs/deploying.md");
+    let manual = include_str!("../../../docs/operations.md");
     let line = &manual[manual.find("ACL SETUSER app").unwrap()..];
     line[..line.find("```").unwrap()].replace("PASSWORD", "secret")
 }

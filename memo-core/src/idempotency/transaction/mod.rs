@@ -8,6 +8,10 @@
     reason = "public for the macro's output alone"
 )]
 
+#[cfg(feature = "diesel")]
+mod diesel;
+#[cfg(feature = "postgres")]
+pub(super) mod postgres;
 pub(super) mod run;
 #[cfg(feature = "sqlite")]
 pub(super) mod rusqlite;
@@ -15,12 +19,17 @@ pub(super) mod rusqlite;
 mod sqlx;
 #[cfg(feature = "postgres")]
 mod sqlx_savepoint;
+#[cfg(feature = "tokio-postgres")]
+mod tokio_postgres;
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use super::Error;
 use crate::store::backend::{Draft, Expect, RecordId, Stored};
 use crate::store::{self, ErrorKind, Store};
+
+type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// A reference to a transaction that a call can join. `Marker` only keeps the implementations apart.
 #[diagnostic::on_unimplemented(

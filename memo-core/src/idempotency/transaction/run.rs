@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Driver, Savepoint};
+use super::{BoxFuture, Driver, Savepoint};
 use crate::idempotency::replayable::Codec;
 use crate::idempotency::terms::{Terms, count_refusal, replay};
 use crate::idempotency::tickets::Ticket;
@@ -59,11 +59,12 @@ impl Call {
         }
     }
 
-    /// [`Call::run_in`] for an async body and driver, such as `tokio-postgres`.
+    /// [`Call::run_in`] for an async body and driver, such as `tokio-postgres`. The body is
+    /// `|tx| Box::pin(async move { ... })`, since with an async closure the call would not be `Send`.
     pub async fn run_in_transaction<R: Driver<M>, T, E, M>(
         self,
         transaction: R,
-        body: impl AsyncFnOnce(&mut R) -> Result<T, E>,
+        body: impl FnOnce(&mut R) -> BoxFuture<'_, Result<T, E>>,
     ) -> Result<T, E>
     where
         T: Serialize + DeserializeOwned + Debug,

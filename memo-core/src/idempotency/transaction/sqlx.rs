@@ -1,7 +1,6 @@
 //! Joining a `sqlx` PostgreSQL transaction.
 
 use std::fmt::Debug;
-use std::pin::Pin;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -10,14 +9,12 @@ use sqlx::{PgConnection, PgTransaction};
 
 use super::run::{Claimed, Start};
 use super::sqlx_savepoint::Level;
-use super::{Driver, Savepoint, claim_failure};
+use super::{BoxFuture, Driver, Savepoint, postgres};
 use crate::idempotency::{Call, Error};
-use crate::store::backend::{Draft, Expect, Insertion, RecordId, Stored, millis};
+use crate::store::backend::{Draft, Expect, RecordId, Stored};
 use crate::store::codec::Likeness;
-use crate::store::postgres::{Protocol, Session, statements};
-use crate::store::{self, ErrorKind, Store};
-
-type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+use crate::store::postgres::{Protocol, Session, transaction};
+use crate::store::{self, Store};
 
 impl Call {
     /// Runs `body` unless the key has been used, with the record in the caller's `sqlx` PostgreSQL
@@ -111,17 +108,7 @@ impl<C: AsMut<PgConnection>> Savepoint for Sqlx<C> {
         draft: &Draft<'_>,
         max_wait: Duration,
     ) -> Result<Option<Stored>, Error> {
-        // Zero would mean no limit.
-        let max_wait = millis(max_wait).clamp(1, i32::MAX.into());
-        loop {
-            match statements::claim(&mut self.session(store), id, draft, max_wait).await {
-                Ok(Insertion::Inserted) => return Ok(None),
-                Ok(Insertion::Exists(record)) => return Ok(Some(record)),
-                Ok(Insertion::Contended) => {}
-                Err(error) if error.kind() == ErrorKind::Busy => return Err(Error::InProgress),
-                Err(error) => return Err(claim_failure(error)),
-            }
-        }
+        postgres::claim(&mut self.session(store), id, draft, max_wait).await
     }
 
     async fn replace(
@@ -132,7 +119,7 @@ impl<C: AsMut<PgConnection>> Savepoint for Sqlx<C> {
         draft: &Draft<'_>,
     ) -> Result<bool, store::Error> {
         store.purge_if_due();
-        statements::replace(&mut self.session(store), id, expect, draft).await
+        transaction::replace(&mut self.session(store), id, expect, draft).await
     }
 
     async fn release(self) -> Result<(), Error> {

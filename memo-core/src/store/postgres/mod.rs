@@ -7,6 +7,7 @@ mod schema;
 mod session;
 mod source;
 pub(crate) mod statements;
+pub(crate) mod transaction;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -20,7 +21,7 @@ use self::pool::Pool;
 use self::queue::Queue;
 pub(crate) use self::schema::Schema;
 pub use self::schema::postgres_schema;
-pub(crate) use self::session::{Protocol, Session};
+pub(crate) use self::session::{Protocol, Session, Statement};
 use self::source::Source;
 use super::backend::{Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored};
 use super::{Error, location};
@@ -52,25 +53,30 @@ macro_rules! start {
 }
 
 impl Postgres {
-    pub(super) async fn open(url: &Url) -> Result<Postgres, Error> {
+    pub(super) async fn open(url: &Url, may_create: bool) -> Result<Postgres, Error> {
         let mut options = PgConnectOptions::from_url(url).map_err(location::invalid)?;
         if options.get_application_name().is_none() {
             options = options.application_name(APPLICATION_NAME);
         }
         let own = |max| Source::Own(Box::new(Connections::new(options.clone(), max)));
-        Reply::spawn(Postgres::new(own(MAX_CONNECTIONS), own(1))).await
+        Reply::spawn(Postgres::new(own(MAX_CONNECTIONS), own(1), may_create)).await
     }
 
     pub(super) async fn on_pool(pool: PgPool) -> Result<Postgres, Error> {
         let pool = Arc::new(Reply::spawn(Pool::new(pool)).await?);
         let calls = Source::Pool(Arc::clone(&pool));
-        Reply::spawn(Postgres::new(calls, Source::Reserve(pool))).await
+        Reply::spawn(Postgres::new(calls, Source::Reserve(pool), true)).await
     }
 
-    async fn new(calls: Source, renewals: Source) -> Result<Postgres, Error> {
+    async fn new(calls: Source, renewals: Source, may_create: bool) -> Result<Postgres, Error> {
         let (calls, renewals) = (Arc::new(calls), Arc::new(renewals));
         let mut borrowed = calls.borrow(Instant::now()).await?;
-        let found = Schema::find_or_create(borrowed.session(&Schema::default()).connection).await;
+        let unknown = Schema::default();
+        let connection = borrowed.session(&unknown).connection;
+        let found = match may_create {
+            true => Schema::find_or_create(connection).await,
+            false => Schema::find(connection).await,
+        };
         let schema = Arc::new(borrowed.give_back(found)?);
         let replacing = |source| {
             Queue::new(source, &schema, |to, all| {
@@ -120,6 +126,15 @@ impl Backend for Postgres {
     fn scan(&self, scan: &Scan) -> Reply<Batch> {
         let scan = scan.clone();
         start!(self, scan(&scan))
+    }
+
+    fn count(&self, prefix: &[u8]) -> Reply<Option<u64>> {
+        let prefix = prefix.to_vec();
+        start!(self, count(&prefix))
+    }
+
+    fn check_durability(&self) -> Reply<()> {
+        start!(self, check_durability())
     }
 
     fn purge(&self, limit: usize) -> Reply<usize> {

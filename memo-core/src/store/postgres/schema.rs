@@ -103,7 +103,7 @@ impl Schema {
     }
 
     /// Puts this schema in place of each `{schema}`.
-    pub(super) fn qualify(&self, sql: &str) -> String {
+    pub(crate) fn qualify(&self, sql: &str) -> String {
         sql.replace("{schema}", &self.prefix)
     }
 
@@ -133,6 +133,13 @@ impl Schema {
             .into_iter()
             .chain(PRIVILEGES.into_iter().filter_map(on_table))
             .collect()
+    }
+
+    /// Finds a store that exists, even for a role that may only read it.
+    pub(super) async fn find(connection: &mut PgConnection) -> Result<Schema, Error> {
+        let survey = Survey::take(connection).await?;
+        let missing = || Error::new(ErrorKind::Other, "the database has no table memo_records");
+        Ok(survey.store()?.ok_or_else(missing)?.schema.clone())
     }
 
     pub(super) async fn find_or_create(connection: &mut PgConnection) -> Result<Schema, Error> {

@@ -52,7 +52,7 @@ pub(crate) struct Session<'a> {
 }
 
 /// SQL with `{schema}` before each table and `$1`, `$2`, ... for its parameters.
-pub(super) struct Statement<'a> {
+pub(crate) struct Statement<'a> {
     sql: &'static str,
     parameters: Vec<Box<dyn Parameter + 'a>>,
 }
@@ -68,7 +68,7 @@ impl<'a> Statement<'a> {
         self
     }
 
-    fn write_with_literals(&self, text: &mut String) {
+    pub(crate) fn write_with_literals(&self, text: &mut String) {
         let mut pieces = self.sql.split('$');
         text.extend(pieces.next());
         for piece in pieces {

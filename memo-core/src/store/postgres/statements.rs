@@ -11,19 +11,13 @@ use crate::store::backend::{
 };
 use crate::store::{Error, ErrorKind, Owner};
 
-// Not `now()`, which stands still in a caller's transaction.
-macro_rules! now {
-    () => {
-        "(date_part('epoch', statement_timestamp()) * 1000)::bigint"
-    };
-}
-
 /// Joins pieces of SQL. A record of a newer format never counts as `expired`.
 ///
 /// Every write returns `durably`, which makes its own transaction wait for the disk and for any
 /// synchronous standby, whatever the session's default is. It leaves a stronger setting alone.
 macro_rules! sql {
-    (@ now) => { now!() };
+    // Not `now()`, which stands still in a caller's transaction.
+    (@ now) => { "(date_part('epoch', statement_timestamp()) * 1000)::bigint" };
     (@ expired) => {
         sql!("(r.format IN (1, 2) AND r.expires_at IS NOT NULL AND r.expires_at <= " now ")")
     };
@@ -50,6 +44,8 @@ macro_rules! sql {
     (@ $text:literal) => { $text };
     ($($piece:tt)*) => { concat!($(sql!(@ $piece)),*) };
 }
+
+pub(super) use sql;
 
 /// A replay only reads. A rival that commits after this statement began is seen by the next one.
 async fn insert(
@@ -84,80 +80,28 @@ async fn insert(
     }
 }
 
-/// [`insert`] in a caller's transaction. It waits `max_wait` milliseconds for a rival, and then puts
-/// the caller's `lock_timeout` back.
-pub(crate) async fn claim(
-    session: &mut Session<'_>,
-    id: &RecordId,
-    draft: &Draft<'_>,
-    max_wait: i64,
-) -> Result<Insertion, Error> {
+pub(super) fn replacement<'a>(
+    id: &'a RecordId,
+    expect: Expect,
+    draft: &Draft<'a>,
+) -> Statement<'a> {
     const SQL: &str = sql!(
-        "WITH found AS (SELECT " head ", value" live " AND id = $1),
-        timeout AS (
-            SELECT current_setting('lock_timeout') AS callers,
-                set_config('lock_timeout', $11::text, true)),
-        inserted AS (
-            INSERT INTO {schema}memo_records AS r (id, format, started_at, " drafted ")
-            SELECT $1, $10, " now ", " draft " FROM timeout WHERE NOT EXISTS (SELECT FROM found)
-            ON CONFLICT (id) DO UPDATE SET (format, started_at, " drafted ")
-                = ($10, " now ", " draft ") WHERE " expired "
-            RETURNING 1)
-        SELECT found.*, count > 0, set_config('lock_timeout', callers, true),
-            CASE WHEN to_regclass('memo_records') <> to_regclass($12)
-                THEN has_table_privilege(to_regclass('memo_records'), 'SELECT') ELSE false END
-        FROM timeout CROSS JOIN (SELECT count(*) FROM inserted) written LEFT JOIN found ON true"
+        "UPDATE {schema}memo_records r SET (" drafted ") = (" draft ")
+        WHERE id = $1" [expected "$10" "$11"] " RETURNING owner, " durably
     );
-    let table = session.schema.records();
-    let statement = with_draft(SQL, id, draft).bind(id.format());
-    let rows = session.run(statement.bind(max_wait).bind(&*table)).await?;
-    let row = &rows[0];
-    if column(row, 12)? {
-        refuse_second_store(session, id).await?;
-    }
-    match (column::<Option<i16>>(row, 0)?, column(row, 10)?) {
-        (Some(_), _) => read(row).map(Insertion::Exists),
-        (None, true) => Ok(Insertion::Inserted),
-        (None, false) => Ok(Insertion::Contended),
-    }
+    expecting(with_draft(SQL, id, draft), expect)
 }
 
-/// For a search path that shows another table of records than the store's. If calls of this name
-/// are recorded there, this one may be too.
-async fn refuse_second_store(session: &mut Session<'_>, id: &RecordId) -> Result<(), Error> {
-    const SQL: &str = sql!(
-        "SELECT (pg_identify_object('pg_class'::regclass, tableoid, 0)).identity
-        FROM memo_records r WHERE id > $1 AND id < $2 AND NOT " expired " LIMIT 1"
-    );
-    let start = id.name_prefix();
-    let end = backend::end_of_prefix(start);
-    let rows = session
-        .run(Statement::new(SQL).bind(start).bind(&*end))
-        .await?;
-    let Some(row) = rows.first() else {
-        return Ok(());
-    };
-    let message = format_args!(
-        "{:?} has records in {}, which is on the transaction's search_path, but the store is {}; \
-         merge the two, or open the store on the other schema",
-        id.name(),
-        column::<&str>(row, 0)?,
-        session.schema.records(),
-    );
-    Err(Error::new(ErrorKind::InvalidInput, message))
-}
-
-pub(crate) async fn replace(
+async fn replace(
     session: &mut Session<'_>,
     id: &RecordId,
     expect: Expect,
     draft: &Draft<'_>,
 ) -> Result<bool, Error> {
-    const SQL: &str = sql!(
-        "UPDATE {schema}memo_records r SET (" drafted ") = (" draft ")
-        WHERE id = $1" [expected "$10" "$11"] " RETURNING " durably
-    );
-    write_if(session, with_draft(SQL, id, draft), expect).await
+    Ok(!session
+        .run(replacement(id, expect, draft))
+        .await?
+        .is_empty())
 }
 
 pub(super) async fn insert_all(
@@ -232,7 +176,8 @@ pub(super) async fn remove(
         "DELETE FROM {schema}memo_records r WHERE id = $1" [expected "$2" "$3"]
         " RETURNING " durably
     );
-    write_if(session, Statement::new(SQL).bind(id.as_bytes()), expect).await
+    let statement = expecting(Statement::new(SQL).bind(id.as_bytes()), expect);
+    Ok(!session.run(statement).await?.is_empty())
 }
 
 pub(super) async fn get(session: &mut Session<'_>, id: &RecordId) -> Result<Option<Stored>, Error> {
@@ -273,6 +218,31 @@ pub(super) async fn scan(session: &mut Session<'_>, scan: &Scan) -> Result<Batch
     Ok(scan.batch(rows.iter().map(record).collect::<Result<_, Error>>()?))
 }
 
+/// The first count can use an index alone, and the second finds only what is waiting to be purged.
+pub(super) async fn count(session: &mut Session<'_>, prefix: &[u8]) -> Result<Option<u64>, Error> {
+    const SQL: &str = sql!(
+        "SELECT (SELECT count(*) FROM {schema}memo_records WHERE id > $1 AND id < $2)
+            - (SELECT count(*) FROM {schema}memo_records r WHERE id > $1 AND id < $2 AND " expired ")"
+    );
+    let end = backend::end_of_prefix(prefix);
+    let rows = session
+        .run(Statement::new(SQL).bind(prefix).bind(&*end))
+        .await?;
+    column(&rows[0], 0).map(|count: i64| Some(count.unsigned_abs()))
+}
+
+/// Each write turns `synchronous_commit` on for itself, so that setting does not matter.
+pub(super) async fn check_durability(session: &mut Session<'_>) -> Result<(), Error> {
+    let rows = session
+        .run(Statement::new("SELECT current_setting('fsync')::bool"))
+        .await?;
+    let message = "this PostgreSQL server could lose records: fsync is off";
+    match column(&rows[0], 0)? {
+        true => Ok(()),
+        false => Err(Error::new(ErrorKind::NotDurable, message)),
+    }
+}
+
 pub(super) async fn purge(session: &mut Session<'_>, limit: usize) -> Result<usize, Error> {
     const SQL: &str = sql!(
         "DELETE FROM {schema}memo_records WHERE id = ANY (ARRAY (
@@ -311,7 +281,11 @@ pub(super) async fn next_number(session: &mut Session<'_>) -> Result<u64, Error>
     column(&rows[0], 0).map(i64::unsigned_abs)
 }
 
-fn with_draft<'a>(sql: &'static str, id: &'a RecordId, draft: &Draft<'a>) -> Statement<'a> {
+pub(super) fn with_draft<'a>(
+    sql: &'static str,
+    id: &'a RecordId,
+    draft: &Draft<'a>,
+) -> Statement<'a> {
     Statement::new(sql)
         .bind(id.as_bytes())
         .bind(draft.state as i16)
@@ -345,13 +319,8 @@ fn with_drafts<'a, K: Target>(sql: &'static str, writes: &'a [(K, OwnedDraft)]) 
         .bind(array(writes, |draft| draft.value))
 }
 
-async fn write_if(
-    session: &mut Session<'_>,
-    statement: Statement<'_>,
-    expect: Expect,
-) -> Result<bool, Error> {
-    let statement = statement.bind(expect.owner.0).bind(expect.state as i16);
-    Ok(!session.run(statement).await?.is_empty())
+fn expecting(statement: Statement<'_>, expect: Expect) -> Statement<'_> {
+    statement.bind(expect.owner.0).bind(expect.state as i16)
 }
 
 fn read(row: &PgRow) -> Result<Stored, Error> {
@@ -385,17 +354,25 @@ pub(crate) fn failure(error: sqlx::Error) -> Error {
         };
         return Error::new(kind, error).context("PostgreSQL");
     };
-    let kind = match refusal.code().as_deref().unwrap_or_default() {
-        // Serialization failure or deadlock.
-        "40001" | "40P01" => ErrorKind::Conflict,
-        // Lock timeout or statement timeout.
-        "55P03" | "57014" => ErrorKind::Busy,
-        "53100" => ErrorKind::Full,
-        // Starting up, too many connections, or read-only since a failover.
-        "57P03" | "53300" | "25006" => ErrorKind::Unreachable,
-        // The session was ended, perhaps just after its commit.
-        code if code.starts_with("57P") || code.starts_with("08") => ErrorKind::NoReply,
-        _ => ErrorKind::Other,
-    };
-    Error::new(kind, refusal.message()).context("PostgreSQL")
+    Error::from_sqlstate(refusal.code().as_deref(), refusal.message())
+}
+
+impl Error {
+    /// Makes an error from PostgreSQL's five-character code, if the driver has one, for a
+    /// [`Transaction`](crate::idempotency::Transaction) of your own.
+    pub fn from_sqlstate(code: Option<&str>, message: impl std::fmt::Display) -> Error {
+        let kind = match code.unwrap_or_default() {
+            // Serialization failure or deadlock.
+            "40001" | "40P01" => ErrorKind::Conflict,
+            // Lock timeout or statement timeout.
+            "55P03" | "57014" => ErrorKind::Busy,
+            "53100" => ErrorKind::Full,
+            // Starting up, too many connections, or read-only since a failover.
+            "57P03" | "53300" | "25006" => ErrorKind::Unreachable,
+            // The session was ended, perhaps just after its commit.
+            code if code.starts_with("57P") || code.starts_with("08") => ErrorKind::NoReply,
+            _ => ErrorKind::Other,
+        };
+        Error::new(kind, message).context("PostgreSQL")
+    }
 }

@@ -186,6 +186,15 @@ impl Backend for Redis {
         Reply::spawn(async move { scan::scan(&server, &scan).await })
     }
 
+    fn check_durability(&self) -> Reply<()> {
+        self.start(async move |_, link| {
+            for shard in &link.shards {
+                shard.check_settings(false).await?;
+            }
+            Ok(())
+        })
+    }
+
     fn purge(&self, limit: usize) -> Reply<usize> {
         let server = Arc::clone(&self.server);
         Reply::spawn(async move { group::purge(&server, limit).await })

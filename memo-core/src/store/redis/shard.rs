@@ -115,12 +115,14 @@ impl Shard {
         if let Some(outage) = &self.outage {
             return Err(Error::new(ErrorKind::Unreachable, outage));
         }
-        let check = || async {
-            let config = self.node.ask(durability::config_request()).await;
-            let config = config.and_then(|answers| answers.into_iter().map(parse).collect());
-            durability::check(config, self.info.as_ref(), settings.assume_durable)
-        };
+        let check = || self.check_settings(settings.assume_durable);
         self.is_durable.get_or_try_init(check).await.copied()
+    }
+
+    pub(super) async fn check_settings(&self, assume_durable: bool) -> Result<(), Error> {
+        let config = self.node.ask(durability::config_request()).await;
+        let config = config.and_then(|answers| answers.into_iter().map(parse).collect());
+        durability::check(config, self.info.as_ref(), assume_durable)
     }
 
     /// Fails if a write is known in advance to miss a replica.

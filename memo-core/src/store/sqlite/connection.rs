@@ -116,6 +116,19 @@ impl Link {
         Ok(())
     }
 
+    /// Connects now, and fails unless the file holds a store.
+    pub(super) fn find(&self) -> Result<(), Error> {
+        if !self.path.exists() {
+            return Err(Error::new(ErrorKind::Unreachable, "no such file"));
+        }
+        let barrier = Barrier::new();
+        let connection = self.lock(&barrier)?;
+        match has_tables(&connection).map_err(failure)? {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::Unreadable, "the file holds no store")),
+        }
+    }
+
     fn slot<'a>(
         &'a self,
         barrier: &'a Barrier,
@@ -163,9 +176,13 @@ impl Link {
 fn set_up(connection: &Connection) -> rusqlite::Result<()> {
     connection.execute_batch("PRAGMA journal_mode = WAL")?;
     // Looking first lets a store open while someone else holds the write lock.
-    let find_table = "SELECT 1 FROM sqlite_master WHERE name = 'memo_counter'";
-    if !connection.prepare(find_table)?.exists([])? {
+    if !has_tables(connection)? {
         connection.execute_batch(SCHEMA)?;
     }
     Ok(())
+}
+
+fn has_tables(connection: &Connection) -> rusqlite::Result<bool> {
+    let find_table = "SELECT 1 FROM sqlite_master WHERE name = 'memo_counter'";
+    connection.prepare(find_table)?.exists([])
 }

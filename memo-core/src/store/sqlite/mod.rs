@@ -23,7 +23,7 @@ pub(super) struct Sqlite {
 }
 
 impl Sqlite {
-    pub(super) async fn open(path: &Path) -> Result<Sqlite, Error> {
+    pub(super) async fn open(path: &Path, may_create: bool) -> Result<Sqlite, Error> {
         require_safe_log(rusqlite::version_number())?;
         let sqlite = Sqlite {
             durable: Writer::new(Link::new(path, Purpose::Records)?),
@@ -31,7 +31,14 @@ impl Sqlite {
             is_cache_file: false,
         };
         let link = Arc::clone(&sqlite.durable.link);
-        background::unblock(move || link.create()).await?;
+        background::unblock(move || {
+            if may_create {
+                link.create()
+            } else {
+                link.find()
+            }
+        })
+        .await?;
         Ok(sqlite)
     }
 

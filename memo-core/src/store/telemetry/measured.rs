@@ -35,6 +35,7 @@ impl Measured<'_> {
         renew(id: &RecordId, expect: Expect, draft: &Draft<'_>) -> bool;
         remove(id: &RecordId, expect: Expect) -> bool;
         get(id: &RecordId) -> Option<Stored>;
+        get_many(ids: &[RecordId]) -> Vec<Option<Stored>>;
         scan(scan: &Scan) -> Batch;
         purge(limit: usize) -> usize;
         clear(group: &[u8], limit: usize) -> usize;

@@ -1,0 +1,48 @@
+//! `memo cache`.
+
+use memo_core::store::Persisted;
+
+use crate::Result;
+use crate::arguments::{CacheVerb, Options};
+use crate::output::{self, Row, plain};
+
+pub fn run(options: &Options, verb: Option<CacheVerb>) -> Result {
+    let store = options.open()?;
+    let bar = output::progress("adding up results");
+    let functions = store.persisted()?;
+    drop(bar);
+    match verb.unwrap_or(CacheVerb::List) {
+        CacheVerb::List => {
+            let row = |function: &Persisted| Ok(size(function.name.as_deref(), &[function]));
+            options.list(functions.iter().map(row))
+        }
+        CacheVerb::Clear { name, .. } => {
+            let is_picked = |function: &&Persisted| name.is_none() || function.name == name;
+            let picked: Vec<_> = functions.iter().filter(is_picked).collect();
+            if let (Some(name), []) = (&name, &picked[..]) {
+                return Err(
+                    format!("no function is called {name:?}; `memo cache` lists them").into(),
+                );
+            }
+            let mut row = size(name.as_deref().or(Some("all")), &picked);
+            options.confirm(
+                &row,
+                "Clear them? Each will be computed again when it is needed.",
+            )?;
+            let bar = output::progress("removing results");
+            store.clear_persisted(name.as_deref())?;
+            drop(bar);
+            row.push(("change", plain("cleared")));
+            options.print(&row)
+        }
+    }
+}
+
+fn size(name: Option<&str>, functions: &[&Persisted]) -> Row {
+    let sum = |field: fn(&&Persisted) -> u64| plain(functions.iter().map(field).sum::<u64>());
+    vec![
+        ("function", plain(name)),
+        ("results", sum(|function| function.results)),
+        ("bytes", sum(|function| function.bytes)),
+    ]
+}
