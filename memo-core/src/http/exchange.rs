@@ -28,6 +28,10 @@ const PARSED_UNSEEN_BYTES: usize = 4096;
 /// What the search for a key gave, unless it has to wait for the body.
 type Search = Option<Result<Option<String>, Problem>>;
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "it is moved once, and a box would cost more"
+)]
 enum Decision {
     PassOn,
     Replay(Response<Body>),

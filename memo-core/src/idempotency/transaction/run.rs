@@ -1,6 +1,7 @@
 //! A call in a transaction, on any driver: claim the key, run the body, record its result.
 
 use std::fmt::Debug;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -117,8 +118,8 @@ impl<T, S: Savepoint, C: Codec<T>> Start<T, S, C> {
             Some(attempt) => {
                 let found = claim(&store, &terms, attempt, transaction).await;
                 match count_refusal(&attempt.id, found)? {
-                    Ok(savepoint) => savepoint,
-                    Err(record) => return replay(attempt, &record, &codec).map(Start::Replay),
+                    Continue(savepoint) => savepoint,
+                    Break(record) => return replay(attempt, &record, &codec).map(Start::Replay),
                 }
             }
         };
@@ -137,12 +138,12 @@ async fn claim<S: Savepoint, M>(
     terms: &Terms,
     attempt: &mut Attempt,
     transaction: impl Driver<M, Savepoint = S>,
-) -> Result<Result<S, Stored>, Error> {
+) -> Result<ControlFlow<Stored, S>, Error> {
     let ticket = terms.check_ticket(store, attempt)?;
     let mut savepoint = transaction.begin().await?;
     match insert(&mut savepoint, store, terms, attempt, ticket.as_deref()).await {
-        Ok(None) => Ok(Ok(savepoint)),
-        Ok(Some(record)) => savepoint.discard().await.map(|()| Err(record)),
+        Ok(None) => Ok(Continue(savepoint)),
+        Ok(Some(record)) => savepoint.discard().await.map(|()| Break(record)),
         Err(error) => {
             savepoint.roll_back().await;
             Err(error)
