@@ -1,5 +1,3 @@
-#![allow(unused_variables)]
-
 use memo_core::{idempotency::Error, idempotent, store::Store};
 
 #[idempotent(name = "a", store = store, key = id, retry_if = |_| false)]
@@ -8,7 +6,7 @@ fn key_without_display(store: &Store, id: Vec<u8>) -> Result<(), Error> {
 }
 
 #[idempotent(name = "a", store = store, key = id, transaction = tx, recover = |_| todo!())]
-fn recovers_a_transaction(store: &Store, tx: &u8, id: u8) -> Result<(), Error> {
+fn recovers_a_transaction(_store: &Store, _tx: &u8, _id: u8) -> Result<(), Error> {
     Ok(())
 }
 
