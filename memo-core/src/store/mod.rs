@@ -98,7 +98,7 @@ impl Store {
     /// | `memory://` | `store` |
     /// | `sqlite://PATH` | `sqlite` |
     /// | `postgres://user:password@host/database` | `postgres` |
-    /// | `redis://host`, or `rediss://host` for TLS | `redis` |
+    /// | `redis://host`, or `rediss://host` for TLS; also a sentinel or a cluster's node | `redis` |
     ///
     /// Any of them takes `?namespace=NAME`; see [`Builder`] for that and the other settings.
     ///
