@@ -120,6 +120,14 @@ impl Backend for Sqlite {
         })
     }
 
+    fn get_many(&self, ids: &[RecordId]) -> Reply<Vec<Option<Stored>>> {
+        let ids = ids.to_vec();
+        self.upkeep().run(move |group| {
+            let get = |id| statements::get(group.for_reading()?, id);
+            ids.iter().map(get).collect()
+        })
+    }
+
     fn read_ahead(
         &self,
         id: &RecordId,
