@@ -5,6 +5,7 @@ mod support;
 
 mod attribute;
 mod bad_input;
+mod call_options;
 mod corrections;
 mod custom_backend;
 #[cfg(all(unix, feature = "sqlite", feature = "tower"))]
@@ -17,11 +18,14 @@ mod locks;
 mod own_server;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "tokio-postgres")]
+mod postgres_drivers;
 #[cfg(feature = "postgres")]
 mod postgres_savepoints;
 #[cfg(all(unix, any(feature = "sqlite", feature = "postgres", feature = "redis")))]
 mod processes;
 mod records;
+mod recovery;
 mod releases;
 mod replays;
 #[cfg(any(feature = "postgres", feature = "redis"))]

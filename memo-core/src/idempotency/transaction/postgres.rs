@@ -1,147 +1,171 @@
-//! Joining a `sqlx` PostgreSQL transaction.
+//! Joining a PostgreSQL transaction of any driver that can run SQL.
 
-use std::fmt::Debug;
-use std::pin::Pin;
+use std::marker::PhantomData;
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use sqlx::{PgConnection, PgTransaction};
+use super::{Driver, Savepoint, claim_failure};
+use crate::idempotency::Error;
+use crate::store::backend::{Draft, Expect, Insertion, RecordId, Stored, millis};
+use crate::store::postgres::transaction::{self, Connection};
+use crate::store::postgres::{Schema, Statement};
+use crate::store::{self, ErrorKind, Store};
 
-use super::savepoint::Savepoint;
-use super::{claim_failure, done, require_recorded};
-use crate::idempotency::replayable::Codec;
-use crate::idempotency::terms::replay;
-use crate::idempotency::tickets::Ticket;
-use crate::idempotency::{Call, Error};
-use crate::store::backend::{Draft, Insertion, RecordId, Stored, millis};
-use crate::store::codec::Likeness;
-use crate::store::lease::{Attempt, Ending};
-use crate::store::postgres::{Protocol, Session, statements};
-use crate::store::{ErrorKind, Store};
+/// A reference to an open PostgreSQL transaction, which `transaction =` can then take.
+///
+/// The features `tokio-postgres` and `diesel` implement it for those drivers. For another, implement
+/// it for `&T` or `&mut T`, whichever its queries need. If the type is from another crate, give a
+/// type of your own as `Marker`. A blocking driver's methods simply never await.
+///
+#[cfg_attr(feature = "tokio-postgres", doc = "```")]
+#[cfg_attr(not(feature = "tokio-postgres"), doc = "```ignore")]
+/// use memo_core::{idempotency::Transaction, store::Error};
+///
+/// struct UnitOfWork<'a>(tokio_postgres::Transaction<'a>);
+///
+/// impl Transaction for &UnitOfWork<'_> {
+///     async fn execute_batch(&mut self, sql: &str) -> Result<(), Error> {
+///         self.0.batch_execute(sql).await.map_err(failure)
+///     }
+///
+///     async fn query_bytes(&mut self, sql: &str) -> Result<Option<Vec<u8>>, Error> {
+///         let rows = self.0.query_typed(sql, &[]).await.map_err(failure)?;
+///         rows.first().map(|row| row.try_get(0).map_err(failure)).transpose()
+///     }
+/// }
+///
+/// fn failure(error: tokio_postgres::Error) -> Error {
+///     Error::from_sqlstate(error.code().map(|code| code.code()), &error)
+/// }
+/// ```
+///
+/// When a call panics or is dropped, its rollback is given to `execute_batch`, which is polled once.
+/// If that does not send it, the transaction's commit fails, so half a call never commits.
+pub trait Transaction<Marker = ()> {
+    /// Runs statements that are separated by semicolons, and have no parameters or rows.
+    async fn execute_batch(&mut self, sql: &str) -> Result<(), store::Error>;
 
-type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+    /// Runs one statement that has no parameters. If it gives a row, returns its first column, which
+    /// is a `bytea`. No text is sent twice, so there is no point in keeping it prepared.
+    async fn query_bytes(&mut self, sql: &str) -> Result<Option<Vec<u8>>, store::Error>;
+}
 
-impl Call {
-    /// Runs `body` unless the key has been used, with the record in the caller's `sqlx` PostgreSQL
-    /// transaction: both commit or neither does. An error or panic of the body, or dropping it,
-    /// undoes its writes and none of the caller's.
-    ///
-    /// The store must be open on the same database.
-    ///
-    /// ```no_run
-    /// use memo_core::{idempotency::Call, store::Store};
-    ///
-    /// # async fn order(pool: sqlx::PgPool) -> Result<(), sqlx::error::BoxDynError> {
-    /// let store = Store::builder().postgres_pool(pool.clone()).await?;
-    /// let mut tx = pool.begin().await?;
-    /// let order: i64 = Call::new(&store, "order", "request-1")
-    ///     .run_in_async(&mut tx, |tx| Box::pin(async move {
-    ///         let insert = sqlx::query_scalar("INSERT INTO orders VALUES ('ramen') RETURNING id");
-    ///         Ok::<_, sqlx::error::BoxDynError>(insert.fetch_one(&mut **tx).await?)
-    ///     }))
-    ///     .await?;
-    /// tx.commit().await?;
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub async fn run_in_async<'c, T, E, F>(
-        self,
-        transaction: &'c mut PgConnection,
-        body: F,
-    ) -> Result<T, E>
-    where
-        F: for<'t> FnOnce(&'t mut PgTransaction<'c>) -> BoxFuture<'t, Result<T, E>>,
-        T: Serialize + DeserializeOwned + Debug,
-        E: From<Error>,
-    {
-        let codec = Likeness::BY_DEBUG;
-        let (claim, savepoint) = match start(self, &codec, transaction).await? {
-            Start::Replay(value) => return Ok(value),
-            Start::Claimed(claim, savepoint) => (claim, savepoint),
+/// The query of a cursor that is open while a call is unfinished. A commit runs it, and fails with
+/// this text.
+const GUARD: &str = "SELECT ('memo: an idempotent call was dropped before it finished' \
+    || left(clock_timestamp()::text, 0))::int";
+
+pub struct Guarded<R: Transaction<M>, M> {
+    transaction: R,
+    /// Of the savepoint and its cursor, until the statement that ends them has been started. One that
+    /// was left behind must not be taken for an enclosing call's.
+    name: Option<String>,
+    marker: PhantomData<fn() -> M>,
+}
+
+#[diagnostic::do_not_recommend]
+impl<R: Transaction<M>, M> Driver<PhantomData<M>> for R {
+    type Savepoint = Guarded<R, M>;
+
+    async fn begin(self) -> Result<Guarded<R, M>, Error> {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let name = format!("memo_{}", COUNT.fetch_add(1, Relaxed));
+        let sql = format!("SAVEPOINT {name}; DECLARE {name} CURSOR WITH HOLD FOR {GUARD}");
+        let mut savepoint = Guarded {
+            transaction: self,
+            name: Some(name),
+            marker: PhantomData,
         };
-        let mut savepoint = savepoint.nest().await?;
-        let result = body(savepoint.transaction()).await;
-        finish(claim, codec, savepoint, result).await
+        let begun = savepoint.transaction.execute_batch(&sql).await;
+        begun.map_err(Error::in_transaction)?;
+        Ok(savepoint)
     }
 }
 
-/// The body takes the savepoint, which dereferences to the caller's argument, and hands it back. An
-/// async closure could borrow it, but then the compiler could not prove the call `Send`.
-pub async fn run_in_savepoint<'c, C, T, E, F>(
-    call: Call,
-    codec: impl Codec<T>,
-    transaction: &'c mut C,
-    body: impl FnOnce(Savepoint<&'c mut C>) -> F,
-) -> Result<T, E>
-where
-    C: AsMut<PgConnection>,
-    F: Future<Output = (Savepoint<&'c mut C>, Result<T, E>)>,
-    E: From<Error>,
-{
-    let (claim, savepoint) = match start(call, &codec, transaction).await? {
-        Start::Replay(value) => return Ok(value),
-        Start::Claimed(claim, savepoint) => (claim, savepoint),
-    };
-    let (savepoint, result) = body(savepoint).await;
-    finish(claim, codec, savepoint, result).await
-}
-
-enum Start<T, C: AsMut<PgConnection>> {
-    Replay(T),
-    Claimed(Claim, Savepoint<C>),
-}
-
-struct Claim {
-    store: Store,
-    attempt: Attempt,
-    protocol: Protocol,
-}
-
-async fn start<T, C: AsMut<PgConnection>>(
-    call: Call,
-    codec: &impl Codec<T>,
-    transaction: C,
-) -> Result<Start<T, C>, Error> {
-    let (store, mut attempt) = (call.store, call.attempt?);
-    let ticket = call.terms.check_ticket(&store, &mut attempt)?;
-    let mut savepoint = Savepoint::begin(transaction).await?;
-    let connection = savepoint.connection();
-    let protocol = Protocol::of(connection).await;
-    let protocol = protocol.map_err(Error::in_transaction)?;
-    let session = Session {
-        connection,
-        protocol,
-        schema: store.postgres_schema(),
-    };
-    let found = claim(session, &attempt, ticket.as_deref(), call.terms.max_wait).await;
-    if let Some(found) = found.transpose() {
-        savepoint.roll_back().await;
-        return Ok(Start::Replay(replay(&attempt, &found?, codec)?));
+impl<R: Transaction<M>, M> Guarded<R, M> {
+    fn rollback_sql(&mut self) -> Option<String> {
+        let name = self.name.take()?;
+        Some(format!("ROLLBACK TO {name}; RELEASE {name}"))
     }
-    let claim = Claim {
-        store,
-        attempt,
-        protocol,
-    };
-    Ok(Start::Claimed(claim, savepoint))
-}
 
-async fn claim(
-    mut session: Session<'_>,
-    attempt: &Attempt,
-    ticket: Option<&Ticket>,
-    max_wait: Duration,
-) -> Result<Option<Stored>, Error> {
-    let found = insert(&mut session, &attempt.id, &attempt.running(), max_wait).await?;
-    if let (None, Some(ticket)) = (&found, ticket) {
-        ticket.admit(insert(&mut session, &ticket.id, &ticket.stub()?, max_wait).await?)?;
+    fn on<'a>(&'a mut self, store: &'a Store) -> AsText<'a, R, M> {
+        AsText(self, store.postgres_schema())
     }
-    Ok(found)
 }
 
-async fn insert(
-    session: &mut Session<'_>,
+impl<R: Transaction<M>, M> Savepoint for Guarded<R, M> {
+    type Holder = R;
+
+    fn holder(&mut self) -> &mut R {
+        &mut self.transaction
+    }
+
+    async fn claim(
+        &mut self,
+        store: &Store,
+        id: &RecordId,
+        draft: &Draft<'_>,
+        max_wait: Duration,
+    ) -> Result<Option<Stored>, Error> {
+        claim(&mut self.on(store), id, draft, max_wait).await
+    }
+
+    async fn replace(
+        &mut self,
+        store: &Store,
+        id: &RecordId,
+        expect: Expect,
+        draft: &Draft<'_>,
+    ) -> Result<bool, store::Error> {
+        store.purge_if_due();
+        transaction::replace(&mut self.on(store), id, expect, draft).await
+    }
+
+    async fn release(mut self) -> Result<(), Error> {
+        let name = self.name.take().expect("a savepoint ends once");
+        let sql = format!("CLOSE {name}; RELEASE {name}");
+        let released = self.transaction.execute_batch(&sql).await;
+        released.map_err(Error::in_transaction)
+    }
+
+    async fn roll_back(mut self) {
+        if let Some(sql) = self.rollback_sql() {
+            // If it fails, so does the commit.
+            let _ = self.transaction.execute_batch(&sql).await;
+        }
+    }
+}
+
+impl<R: Transaction<M>, M> Drop for Guarded<R, M> {
+    fn drop(&mut self) {
+        if let Some(sql) = self.rollback_sql() {
+            let rollback = pin!(self.transaction.execute_batch(&sql));
+            // A Tokio task that has used up its budget would not even start it.
+            let rollback = pin!(tokio::task::coop::unconstrained(rollback));
+            let _ = rollback.poll(&mut Context::from_waker(Waker::noop()));
+        }
+    }
+}
+
+struct AsText<'a, R: Transaction<M>, M>(&'a mut Guarded<R, M>, &'a Schema);
+
+impl<R: Transaction<M>, M> Connection for AsText<'_, R, M> {
+    fn schema(&self) -> &Schema {
+        self.1
+    }
+
+    async fn query(&mut self, statement: Statement<'_>) -> Result<Option<Vec<u8>>, store::Error> {
+        let mut sql = String::new();
+        statement.write_with_literals(&mut sql);
+        self.0.transaction.query_bytes(&self.1.qualify(&sql)).await
+    }
+}
+
+/// [`Savepoint::claim`] on any PostgreSQL connection.
+pub(super) async fn claim(
+    connection: &mut impl Connection,
     id: &RecordId,
     draft: &Draft<'_>,
     max_wait: Duration,
@@ -149,7 +173,7 @@ async fn insert(
     // Zero would mean no limit.
     let max_wait = millis(max_wait).clamp(1, i32::MAX.into());
     loop {
-        match statements::claim(session, id, draft, max_wait).await {
+        match transaction::claim(connection, id, draft, max_wait).await {
             Ok(Insertion::Inserted) => return Ok(None),
             Ok(Insertion::Exists(record)) => return Ok(Some(record)),
             Ok(Insertion::Contended) => {}
@@ -157,41 +181,4 @@ async fn insert(
             Err(error) => return Err(claim_failure(error)),
         }
     }
-}
-
-async fn finish<T, E: From<Error>>(
-    claim: Claim,
-    codec: impl Codec<T>,
-    savepoint: Savepoint<impl AsMut<PgConnection>>,
-    result: Result<T, E>,
-) -> Result<T, E> {
-    let ending = result
-        .as_ref()
-        .ok()
-        .map(|value| done(&claim.store, &claim.attempt, codec.encode(value)));
-    match ending {
-        Some(ending) => record(claim, savepoint, ending).await?,
-        None => savepoint.roll_back().await,
-    }
-    result
-}
-
-async fn record(
-    claim: Claim,
-    mut savepoint: Savepoint<impl AsMut<PgConnection>>,
-    ending: Ending,
-) -> Result<(), Error> {
-    let attempt = &claim.attempt;
-    if let Some(draft) = attempt.ended(&ending) {
-        let mut session = Session {
-            connection: savepoint.connection(),
-            protocol: claim.protocol,
-            schema: claim.store.postgres_schema(),
-        };
-        let replaced = statements::replace(&mut session, &attempt.id, attempt.held(), &draft);
-        require_recorded(replaced.await)?;
-    }
-    savepoint.release().await?;
-    claim.store.purge_if_due();
-    Ok(())
 }

@@ -6,6 +6,7 @@
 //!
 //! Times are milliseconds since the Unix epoch by the backend's clock, never the caller's.
 
+pub(crate) mod note;
 mod owner;
 mod record;
 mod reply;
@@ -46,6 +47,32 @@ pub trait Backend: Send + Sync + 'static {
     /// Reads a record.
     fn get(&self, id: &RecordId) -> Reply<Option<Stored>>;
 
+    /// [`get`](Self::get) for each id, in order. Override it if one request can do that: a process
+    /// reads a record for each of its persisted functions three times a second.
+    fn get_many(&self, ids: &[RecordId]) -> Reply<Vec<Option<Stored>>> {
+        let replies: Vec<_> = ids.iter().map(|id| self.get(id)).collect();
+        Reply::spawn(async move {
+            let mut records = Vec::with_capacity(replies.len());
+            for reply in replies {
+                records.push(reply.await?);
+            }
+            Ok(records)
+        })
+    }
+
+    /// Looks at up to `limit` records that were inserted after `id`'s, and reads those under
+    /// `prefix` whose value has at most `max_bytes`. It only saves time, so it may leave out any.
+    fn read_ahead(
+        &self,
+        id: &RecordId,
+        prefix: &[u8],
+        limit: usize,
+        max_bytes: usize,
+    ) -> Reply<Vec<(RecordId, Stored)>> {
+        let _ = (id, prefix, limit, max_bytes);
+        Reply::ready(Ok(Vec::new()))
+    }
+
     /// Reads some of the records that `scan` asks for, in any order, with their values left empty.
     fn scan(&self, scan: &Scan) -> Reply<Batch>;
 
@@ -59,6 +86,19 @@ pub trait Backend: Send + Sync + 'static {
 
     /// A number greater than every one that this operation has answered before, to any process.
     fn next_number(&self) -> Reply<u64>;
+
+    /// How many records have an id that begins with `prefix`, if the backend can tell faster than by
+    /// a scan.
+    fn count(&self, prefix: &[u8]) -> Reply<Option<u64>> {
+        let _ = prefix;
+        Reply::ready(Ok(None))
+    }
+
+    /// Fails with [`NotDurable`](super::ErrorKind::NotDurable) if the backend's settings would let a
+    /// crash lose an acknowledged write. It must not write.
+    fn check_durability(&self) -> Reply<()> {
+        Reply::ready(Ok(()))
+    }
 
     /// The bytes past which the backend refuses writes, if it knows. Memoized results then take a
     /// quarter of that at most, so that they never crowd out other records.

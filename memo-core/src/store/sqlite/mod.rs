@@ -23,7 +23,7 @@ pub(super) struct Sqlite {
 }
 
 impl Sqlite {
-    pub(super) async fn open(path: &Path) -> Result<Sqlite, Error> {
+    pub(super) async fn open(path: &Path, may_create: bool) -> Result<Sqlite, Error> {
         require_safe_log(rusqlite::version_number())?;
         let sqlite = Sqlite {
             durable: Writer::new(Link::new(path, Purpose::Records)?),
@@ -31,7 +31,14 @@ impl Sqlite {
             is_cache_file: false,
         };
         let link = Arc::clone(&sqlite.durable.link);
-        background::unblock(move || link.create()).await?;
+        background::unblock(move || {
+            if may_create {
+                link.create()
+            } else {
+                link.find()
+            }
+        })
+        .await?;
         Ok(sqlite)
     }
 
@@ -120,10 +127,37 @@ impl Backend for Sqlite {
         })
     }
 
+    fn get_many(&self, ids: &[RecordId]) -> Reply<Vec<Option<Stored>>> {
+        let ids = ids.to_vec();
+        self.upkeep().run(move |group| {
+            let get = |id| statements::get(group.for_reading()?, id);
+            ids.iter().map(get).collect()
+        })
+    }
+
+    fn read_ahead(
+        &self,
+        id: &RecordId,
+        prefix: &[u8],
+        limit: usize,
+        max_bytes: usize,
+    ) -> Reply<Vec<(RecordId, Stored)>> {
+        let (id, prefix) = (id.clone(), prefix.to_vec());
+        self.run(id.is_cached(), move |group| {
+            statements::read_ahead(group.for_reading()?, &id, &prefix, limit, max_bytes)
+        })
+    }
+
     fn scan(&self, scan: &Scan) -> Reply<Batch> {
         let scan = scan.clone();
         self.upkeep()
             .run(move |group| statements::scan(group.for_reading()?, &scan))
+    }
+
+    fn count(&self, prefix: &[u8]) -> Reply<Option<u64>> {
+        let prefix = prefix.to_vec();
+        self.upkeep()
+            .run(move |group| statements::count(group.for_reading()?, &prefix).map(Some))
     }
 
     fn purge(&self, limit: usize) -> Reply<usize> {
