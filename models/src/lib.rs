@@ -20,6 +20,7 @@ mod hint;
 #[path = "../../memo-core/src/key/mod.rs"]
 mod key;
 pub mod leased;
+mod nested;
 mod raw;
 #[path = "../../memo-core/src/scoped.rs"]
 mod scoped;
@@ -29,3 +30,4 @@ mod tier;
 
 pub use cache::{Builder, Cache, Cause, Policy, Stats, Status};
 pub use key::Key;
+pub use nested::nested_call;

@@ -1,14 +1,18 @@
-//! Nested runs that are too quick to reserve a slot. Time stands still here, so all are quick.
+//! Nested runs that begin and end at once, and are not on their thread's stack.
 
-use memo_models::Cache;
+use memo_models::{Cache, nested_call};
 use memo_shim::check;
 
 use crate::support::{Numbers, race};
 
-/// Makes enough nested runs that the thread's next ones reserve nothing, and then calls `inner`.
-fn inside_a_quick_recursion(cache: &Numbers, inner: impl FnOnce()) {
+/// Calls `inner` in a recursion that has earned room, and whose runs are quick: time stands still here.
+fn inside_a_recursion(cache: &Numbers, inner: impl FnOnce()) {
+    // A shard that has never been used cannot show that a key is absent.
+    (0..200).for_each(|key| _ = cache.invalidate(&key));
     cache.get_or_insert_with(&100, || {
-        (101..120).for_each(|key| _ = cache.get_or_insert_with(&key, || 0));
+        for key in 101..200 {
+            nested_call(cache, key, || cache.get(&(key - 1)).unwrap_or(0));
+        }
         inner();
         0
     });
@@ -16,25 +20,17 @@ fn inside_a_quick_recursion(cache: &Numbers, inner: impl FnOnce()) {
 
 /// The change is made in the middle of the run, which is where it must not be missed.
 #[test]
-fn a_change_beats_a_run_that_has_no_slot() {
+fn a_change_beats_a_nested_run() {
     let changes: [fn(&Numbers); 3] = [
         |cache| _ = cache.invalidate(&0),
         |cache| _ = cache.invalidate_if(|&key, _| key == 0),
         Cache::clear,
     ];
-    for (change, has_hit) in changes
-        .into_iter()
-        .flat_map(|change| [(change, false), (change, true)])
-    {
+    for change in changes {
         check(move || {
             let cache = &Cache::default();
-            // A shard that has never been used cannot show that the key is absent.
-            cache.invalidate(&0);
-            inside_a_quick_recursion(cache, || {
-                cache.get_or_insert_with(&0, || {
-                    if has_hit {
-                        cache.get(&101);
-                    }
+            inside_a_recursion(cache, || {
+                nested_call(cache, 0, || {
                     change(cache);
                     0
                 });
@@ -45,17 +41,17 @@ fn a_change_beats_a_run_that_has_no_slot() {
 }
 
 #[test]
-fn a_run_that_has_no_slot_and_another_leave_one_entry() {
+fn nested_runs_that_wait_for_each_other_finish() {
     check(|| {
         let cache = &Cache::new(100);
-        let other = || _ = cache.get_or_insert_with(&0, || 0);
-        inside_a_quick_recursion(cache, || {
-            cache.get_or_insert_with(&0, || {
-                // It would wait for ever if this run had a slot.
-                race(&[&other, &other]);
-                0
-            });
-        });
-        assert_eq!(cache.iter().filter(|&(key, _)| key == 0).count(), 1);
+        cache.invalidate(&0);
+        let call = |root: u32, own: u32, other: u32| {
+            cache.get_or_insert_with(&root, || {
+                nested_call(cache, own, || nested_call(cache, other, || 7))
+            })
+        };
+        race(&[&|| assert_eq!(call(10, 0, 1), 7), &|| {
+            assert_eq!(call(11, 1, 0), 7)
+        }]);
     });
 }

@@ -77,7 +77,7 @@ impl Engine {
     pub(super) fn commit_at_once(
         &self,
         load: Reservation,
-        heap: u64,
+        (heap, hits): (u64, u32),
         value: &mut dyn NewValue,
     ) -> bool {
         let Some(mut shard) = self.shard(load.shard.into()).write_at_once() else {
@@ -86,7 +86,7 @@ impl Engine {
         let shard = &mut *shard;
         if !shard.table.holds_plain_load(load.slot, load.id)
             || self.is_paused()
-            || !self.admit_earned_overflow(shard, heap)
+            || !self.admit_earned_overflow(shard, heap, hits)
         {
             return false;
         }

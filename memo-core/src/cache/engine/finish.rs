@@ -89,7 +89,9 @@ impl Miss<'_> {
         } else {
             0
         };
-        let is_kept = engine.commit_at_once(self.load(), u64::from(self.key_bytes) + heap, value);
+        // Its hits are credited when a shard runs out.
+        let is_kept =
+            engine.commit_at_once(self.load(), (u64::from(self.key_bytes) + heap, 0), value);
         if is_kept {
             self.engine = None;
         }
@@ -108,8 +110,8 @@ impl Miss<'_> {
         if admission.hits.is_some() && engine.types.values_own_memory {
             admission.heap += engine.heap_of(value.get());
         }
-        let is_quick = is_plain && admission.hits.is_some();
-        if !(is_quick && engine.commit_at_once(self.load(), admission.heap, value)) {
+        let at_once = |hits| engine.commit_at_once(self.load(), (admission.heap, hits), value);
+        if !(is_plain && admission.hits.is_some_and(at_once)) {
             engine.commit(Source::Load(self.load()), admission, Answer::Value(value));
         }
         self.is_reserved = false;

@@ -108,9 +108,12 @@ impl Engine {
         admitted
     }
 
-    /// The same, with the credit and the bytes that the shard has already.
+    /// The same, with no search for credit and no new charge.
     #[inline(always)]
-    pub(super) fn admit_earned_overflow(&self, shard: &mut Shard, heap: u64) -> bool {
+    pub(super) fn admit_earned_overflow(&self, shard: &mut Shard, heap: u64, hits: u32) -> bool {
+        if hits > 0 && self.overflows.load(Relaxed) {
+            shard.overflow.deposit(hits);
+        }
         let (overflow, bytes) = (&shard.overflow, self.slot_bytes + heap);
         let admitted = overflow.credit > 0 && overflow.bytes + bytes <= overflow.charged;
         if admitted {

@@ -49,7 +49,7 @@ pub(super) struct Table {
     room: u32,
     deadlines: Option<Box<Deadlines>>,
     vacant: Vec<u32>,
-    attachments: HashMap<u32, Attachment, FixedState>,
+    attachments: Option<Box<HashMap<u32, Attachment, FixedState>>>,
 }
 
 impl Table {
@@ -61,7 +61,7 @@ impl Table {
             room: 0,
             deadlines: None,
             vacant: Vec::new(),
-            attachments: HashMap::default(),
+            attachments: None,
         }
     }
 
@@ -114,25 +114,27 @@ impl Table {
     }
 
     pub fn error(&self, slot: u32) -> Option<&SharedError> {
-        match self.attachments.get(&slot)? {
+        match self.attachments.as_ref()?.get(&slot)? {
             Attachment::Error(error) => Some(error),
             Attachment::Callers(_) => None,
         }
     }
 
     pub fn callers(&mut self, slot: u32) -> Option<&mut Callers> {
-        match self.attachments.get_mut(&slot)? {
+        match self.attachments.as_mut()?.get_mut(&slot)? {
             Attachment::Callers(callers) => Some(callers),
             Attachment::Error(_) => None,
         }
     }
 
     pub fn attach(&mut self, slot: u32, attachment: Attachment) {
-        self.attachments.insert(slot, attachment);
+        self.attachments
+            .get_or_insert_default()
+            .insert(slot, attachment);
     }
 
     pub fn detach(&mut self, slot: u32) -> Option<Attachment> {
-        self.attachments.remove(&slot)
+        self.attachments.as_mut()?.remove(&slot)
     }
 
     /// Drops all else, which wakes those who wait for its loads.
