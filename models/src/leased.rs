@@ -17,11 +17,14 @@ mod shim {
 
     pub const READS_PER_CHECK: u32 = u32::MAX;
 
-    pub fn barrier_is_ready() -> bool {
-        false
+    /// So that a thread can exit, and pass on its record, while a lock is exclusive to it.
+    pub fn writes_before_exclusive() -> u16 {
+        2
     }
 
-    pub fn barrier() {
-        unreachable!("the lock keeps its fences");
+    pub fn barrier_is_ready() -> bool {
+        true
     }
+
+    pub fn barrier() {}
 }

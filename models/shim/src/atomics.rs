@@ -91,6 +91,7 @@ macro_rules! atomic {
 atomic!(AtomicBool(bool): swap);
 atomic!(
     AtomicU8(u8),
+    AtomicU16(u16),
     AtomicU32(u32),
     AtomicU64(u64),
     AtomicUsize(usize)

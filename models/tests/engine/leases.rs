@@ -8,7 +8,7 @@ use crate::support::{Shared, race};
 /// Each write raises the number twice, so an odd one shows a write in progress.
 fn write(lock: &Lock<Shared>) {
     let number = lock
-        .write(Intent::Required, u32::MAX)
+        .write(Intent::Required, || u32::MAX)
         .expect("every reader leaves");
     assert_eq!(number.raise() + 1, number.raise());
 }
@@ -31,6 +31,15 @@ fn a_writer_excludes_threads_that_come_and_go() {
 }
 
 #[test]
+fn an_exclusive_lock_outlives_its_thread() {
+    check(|| {
+        let lock = &Lock::new(Shared::default());
+        let keep_writing = || (0..3).for_each(|_| write(lock));
+        race(&[&keep_writing, &|| read(lock), &|| write(lock)]);
+    });
+}
+
+#[test]
 fn live_threads_have_records_of_their_own() {
     check(|| {
         let users: &[Shared; 3] = &Default::default();
@@ -47,13 +56,13 @@ fn live_threads_have_records_of_their_own() {
 fn a_writer_that_gives_up_keeps_everyone_out_until_a_reset() {
     check(|| {
         let lock = &Lock::new(Shared::default());
-        let write_or_condemn = || match lock.write(Intent::Required, 1) {
+        let write_or_condemn = || match lock.write(Intent::Required, || 1) {
             Some(number) => assert_eq!(number.raise() + 1, number.raise()),
             None => {
                 let _lease = Lease::new();
-                assert!(lock.read().is_none() && lock.write(Intent::Optional, 1).is_none());
+                assert!(lock.read().is_none() && lock.write(Intent::Optional, || 1).is_none());
                 let number = lock
-                    .write(Intent::Reset, u32::MAX)
+                    .write(Intent::Reset, || u32::MAX)
                     .expect("it is condemned");
                 assert_eq!(number.raise() + 1, number.raise());
             }

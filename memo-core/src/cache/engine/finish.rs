@@ -107,7 +107,7 @@ impl Miss<'_> {
             self.ask_hooks(engine, value.get(), admission);
         }
         admission.heap = self.key_bytes.into();
-        if admission.hits.is_some() && engine.types.values_own_memory {
+        if admission.hits.is_some() && engine.values_own_memory {
             admission.heap += engine.heap_of(value.get());
         }
         let at_once = |hits| engine.commit_at_once(self.load(), (admission.heap, hits), value);

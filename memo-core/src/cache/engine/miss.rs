@@ -219,7 +219,7 @@ impl<'a> Miss<'a> {
         let mut shard = shard;
         let found = (shard.table).find(hash.in_shard(), &|stored| same(key.get(), stored));
         if found.entry.is_some() || found.load.is_some() {
-            engine.same.get_or_init(|| same);
+            engine.same.get_or_init(|| Box::new(same));
         }
         if manner == Manner::Supersede {
             self.extra().is_forced = true;

@@ -23,6 +23,7 @@ use super::erased::{Copier, Same, Types};
 use super::expiry::Clock;
 use super::load::RunTime;
 use super::meter::Meter;
+use super::table::Slots;
 use crate::key::query::Lookup;
 use crate::key::seed::{SEED, Seed};
 use crate::raw::Lock;
@@ -80,6 +81,7 @@ pub struct Engine {
     shard_mask: usize,
     pub(crate) meter: Arc<Meter>,
     values_expire: bool,
+    values_own_memory: bool,
     /// Every hit has a deadline to check or an order to keep.
     checks_hits: bool,
     /// What leaves a slot has to be dropped or reported.
@@ -95,9 +97,9 @@ pub struct Engine {
     clock: Clock,
     settings: Settings,
     hooks: Hooks,
-    types: Types,
+    new_slots: fn() -> Slots,
     /// Set by the first call that leaves a load beside an entry.
-    same: OnceCell<Same>,
+    same: OnceBox<Same>,
     /// For keys and for values. Set before the first `invalidate_if`, by code that knows how.
     copiers: OnceCell<[Copier; 2]>,
     /// For each shard, a time before which none of its entries is dead. Made with the first entry
@@ -160,8 +162,9 @@ impl Engine {
             clock: Clock::new(),
             settings: settings.clone(),
             hooks: hooks.clone(),
-            types,
-            same: OnceCell::new(),
+            new_slots: types.new_slots,
+            values_own_memory: types.values_own_memory,
+            same: OnceBox::new(),
             copiers: OnceCell::new(),
             quiet_until: OnceCell::new(),
             owner: OnceCell::new(),
@@ -232,7 +235,7 @@ impl Engine {
 
     #[cold]
     fn new_shard(&self, number: usize) -> &Lock<Shard> {
-        let shard = Shard::new(number, self.settings.policy, (self.types.new_slots)());
+        let shard = Shard::new(number, self.settings.policy, (self.new_slots)());
         self.shards[number].get_or_init(|| Box::new(Lock::new(shard)))
     }
 

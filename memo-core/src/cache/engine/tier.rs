@@ -135,7 +135,7 @@ impl<'a> Miss<'a> {
         recalled: Recalled<V>,
     ) {
         if let Some((engine, mut admission)) = self.admission(&key, &recalled) {
-            engine.same.get_or_init(|| same);
+            engine.same.get_or_init(|| Box::new(same));
             let (key, value) = (&mut Some(key), &mut Some(recalled.value));
             let source = Source::Beside(self.load(), key);
             engine.commit_rarely(source, &mut admission, Answer::Value(value));
