@@ -116,6 +116,11 @@ fn resolve_done(options: &Options, store: &Store, record: &Record, json: &str) -
 }
 
 fn resolve_not_done(options: &Options, store: &Store, record: &Record) -> Result {
+    // A retry may have recovered it since the operator looked.
+    if record.is_recovered() {
+        let message = "was found to be done by `recover`; if that is wrong, use `records forget`";
+        return Err(format!("{} {message}", record.id()).into());
+    }
     let question = "Resolve it as not done? A retry will run.";
     options.confirm(&with_value(record), question)?;
     store.records().resolve_not_done(record)?;

@@ -2,6 +2,7 @@
 
 use axum::http::{Request, StatusCode};
 use memo_core::http::{Body, IdempotencyLayer};
+use memo_core::idempotency::Recovery;
 use memo_core::store::State;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,6 +13,7 @@ use crate::{memo, run};
 
 on_durable_stores!(
     a_call_is_resolved_and_corrected,
+    a_recovered_payment_is_not_freed_by_a_late_answer,
     a_step_is_resolved_and_its_job_abandoned,
 );
 
@@ -57,6 +59,16 @@ fn a_call_is_resolved_and_corrected(place: &Place) {
 
     memo(place, "records resolve pay a --not-done --yes").succeeds();
     assert_eq!(pay(), Err(Failure::TimedOut));
+}
+
+fn a_recovered_payment_is_not_freed_by_a_late_answer(place: &Place) {
+    let (store, ledger) = (place.open(), Ledger::default());
+    ledger.time_out(call(&store, "a")).unwrap_err();
+    let recovering = call(&store, "a").recover(|_: &str| Recovery::Done(70));
+    let retry = recovering.run(Failure::is_declined, || Ok(ledger.charge()));
+    assert_eq!(retry, Ok(70));
+    memo(place, "records resolve pay a --not-done --yes").fails_with("forget");
+    assert_eq!(ledger.pay(call(&store, "a")), Ok(70));
 }
 
 fn a_step_is_resolved_and_its_job_abandoned(place: &Place) {

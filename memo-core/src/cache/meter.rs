@@ -248,11 +248,15 @@ impl Meter {
         others.iter().for_each(|stripe| free(&mut stripe.lock()));
     }
 
-    /// Asks this thread's tally, if it has one at hand. It calls no recorder, so a lock may be held.
+    /// Asks this thread's tally, if it has one. It calls no recorder, so a lock may be held.
     pub(super) fn ask(&self, question: impl FnOnce(&Tally) -> bool) -> bool {
-        self.tallies
-            .get(Lease::current_index())
-            .is_some_and(question)
+        let thread = Lease::current_index();
+        if let Some(tally) = self.tallies.get(thread) {
+            return question(tally);
+        }
+        let far = self.far.get().map(|far| &far[thread % FAR_STRIPES]);
+        let tally = far.and_then(|stripe| stripe.lock().get(&thread).cloned());
+        tally.is_some_and(|tally| question(&tally))
     }
 
     /// Whether any thread is inside one of the cache's runs.

@@ -44,6 +44,10 @@ struct Line {
 type News = Option<Vec<Vec<u8>>>;
 
 impl Contact {
+    pub fn has_unsent_notices(&self) -> bool {
+        !self.outbox.lock().notices.is_empty()
+    }
+
     pub const fn new() -> Contact {
         Contact {
             shelf: RwLock::new(None),

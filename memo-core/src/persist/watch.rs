@@ -81,7 +81,9 @@ async fn poll(readers: Readers) {
     let mut records = records.into_iter();
     for (function, shelf) in &readers {
         let record = records.next().flatten();
-        if !record.is_some_and(|record| bulletin::is_at(store, &record, shelf.position)) {
+        if function.contact.has_unsent_notices()
+            || !record.is_some_and(|record| bulletin::is_at(store, &record, shelf.position))
+        {
             catch_up(function);
         }
     }

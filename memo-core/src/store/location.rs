@@ -63,12 +63,12 @@ impl Location {
             assume_durable: false,
         };
         for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
-            location.set(&name, &value)?;
+            location.set(&name, &value, mentions_a_password(query))?;
         }
         Ok(location)
     }
 
-    fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
+    fn set(&mut self, name: &str, value: &str, has_password: bool) -> Result<(), Error> {
         let name_in_lowercase = name.trim().to_ascii_lowercase();
         match (name_in_lowercase.as_str(), &mut self.place) {
             ("namespace", _) => {
@@ -90,6 +90,12 @@ impl Location {
             }
             (name, Place::Postgres(url)) if is_postgres_parameter(name) => {
                 url.query_pairs_mut().append_pair(name, value);
+            }
+            // The name may be the rest of the password.
+            _ if has_password => {
+                return Err(invalid(
+                    "a parameter is unknown; in a password, write & as %26",
+                ));
             }
             _ => return Err(invalid(format_args!("unknown parameter {name:?}"))),
         }
@@ -120,8 +126,15 @@ fn server_url(text: &str) -> Result<Url, Error> {
             "in a user name, password or parameter, write / ? # @ as %2F %3F %23 %40",
         ));
     }
+    if mentions_a_password(url.path()) && url.path().contains(['&', '=', ';']) {
+        return Err(invalid("its parameters must begin with ?"));
+    }
     url.set_query(None);
     Ok(url)
+}
+
+fn mentions_a_password(part: &str) -> bool {
+    part.to_ascii_lowercase().contains("password")
 }
 
 /// sqlx passes over a name that it does not know, so a misspelt `sslmode` or `namespace` would go
@@ -174,6 +187,19 @@ mod tests {
             ("REDIS://h?Assume_Durable=TRUE", "redis://h?assume_durable"),
         ] {
             assert_eq!(Location::parse(typed), Ok(Location::parse(clean).unwrap()));
+        }
+    }
+
+    #[test]
+    fn a_mistyped_parameter_does_not_show_a_password() {
+        for url in [
+            "postgres://h/db&password=SECRET",
+            "redis://h/0&sentinel_password=SECRET",
+            "redis://h?sentinel_password=ab&SECRET",
+            "redis://h?sentinel_password:SECRET",
+        ] {
+            let error = Location::parse(url).unwrap_err().to_string();
+            assert!(!error.to_uppercase().contains("SECRET"), "{error}");
         }
     }
 

@@ -7,6 +7,7 @@ mod cancelled_refreshes;
 mod closures_that_use_caches;
 mod computed_keys;
 mod control_in_recursion;
+mod expired_errors;
 mod generic_clear;
 mod generic_keys;
 mod input_costs;

@@ -11,6 +11,7 @@ use super::{Engine, Miss};
 use crate::cache::erased::{NewValue, Receiver};
 use crate::cache::expiry::Times;
 use crate::cache::load::Ending;
+use crate::cache::meter::Tally;
 use crate::cache::outcome::{Answer, SharedError};
 use crate::cache::telemetry::event;
 use crate::cache::{Cause, heap};
@@ -111,8 +112,10 @@ impl Miss<'_> {
             admission.heap += engine.heap_of(value.get());
         }
         let at_once = |hits| engine.commit_at_once(self.load(), (admission.heap, hits), value);
-        if !(is_plain && admission.hits.is_some_and(at_once)) {
-            engine.commit(Source::Load(self.load()), admission, Answer::Value(value));
+        let is_in_time = is_plain && admission.hits.is_some_and(at_once)
+            || engine.commit(Source::Load(self.load()), admission, Answer::Value(value));
+        if !is_in_time {
+            engine.meter.count(Tally::note_wasted_run);
         }
         self.is_reserved = false;
         self.end(engine);

@@ -70,6 +70,15 @@ pub struct Miss<'a> {
     pub(super) frame: Frame,
 }
 
+/// What a call brings to its miss, besides the key.
+pub(super) struct Request {
+    pub manner: Manner,
+    pub same: Same,
+    pub key_bytes: usize,
+    pub key_to_weigh: Option<Box<dyn NewKey>>,
+    pub passes_inputs: bool,
+}
+
 /// What only some misses need.
 #[derive(Default)]
 pub(super) struct Extra {
@@ -128,11 +137,6 @@ impl<'a> Miss<'a> {
         self.frame != Frame::Off
     }
 
-    pub(super) fn open_inputs(&mut self) {
-        self.passes_inputs = true;
-        passed::open();
-    }
-
     #[inline(always)]
     pub(super) fn close_inputs(&mut self) {
         if self.passes_inputs {
@@ -171,11 +175,63 @@ impl<'a> Miss<'a> {
         Some(miss)
     }
 
-    /// Leaves the call waiting or ready to run. On a thread, a run is entered too.
-    pub(super) fn begin(&mut self, hash: Hash, key: &mut dyn NewKey, same: Same, manner: Manner) {
-        if self.find_or_reserve(hash, key, same, manner) && manner == Manner::WaitOnThread {
-            self.enter(true, true);
+    /// A call that is waiting or ready to run. On a thread, a run is entered too.
+    ///
+    /// The usual miss is put together last, since copying one that was just written stalls.
+    pub(super) fn begin(
+        engine: &'a Engine,
+        hash: Hash,
+        key: &mut dyn NewKey,
+        request: Request,
+    ) -> Self {
+        let is_usual = request.manner == Manner::WaitOnThread && request.key_to_weigh.is_none();
+        if is_usual
+            && !engine.is_stuck()
+            && let Some(mut shard) = engine.shard(engine.shard_of(hash)).write_at_once()
+            && shard.table.rules_out(hash.in_shard())
+        {
+            let Reservation {
+                shard: number,
+                slot,
+                id,
+            } = shard.reserve(hash, key, Kind::Load, 0);
+            engine.note_loads(shard.loads);
+            drop(shard);
+            return Self {
+                frame: engine.enter(
+                    engine.load_id(Reservation {
+                        shard: number,
+                        slot,
+                        id,
+                    }),
+                    true,
+                    true,
+                ),
+                engine: Some(engine),
+                extra: ManuallyDrop::new(None),
+                shard: number,
+                slot,
+                id,
+                key_bytes: request.key_bytes.min(u32::MAX as usize) as u32,
+                is_reserved: true,
+                passes_inputs: request.passes_inputs,
+            };
         }
+        Self::begin_fully(engine, hash, key, request)
+    }
+
+    #[inline(never)]
+    fn begin_fully(engine: &'a Engine, hash: Hash, key: &mut dyn NewKey, request: Request) -> Self {
+        let mut miss = Self::new(engine, request.key_bytes);
+        miss.passes_inputs = request.passes_inputs;
+        if request.key_to_weigh.is_some() {
+            miss.extra().key_to_weigh = request.key_to_weigh;
+        }
+        let runs = miss.find_or_reserve(hash, key, request.same, request.manner);
+        if runs && request.manner == Manner::WaitOnThread {
+            miss.enter(true, true);
+        }
+        miss
     }
 
     /// Says whether the call is to run the body. If not, it has a [`Wait`].
@@ -243,11 +299,7 @@ impl<'a> Miss<'a> {
             true => engine.load_id(self.load()),
             false => (0, 0),
         };
-        stack::push(load, blocks_thread);
-        self.frame = engine.meter.count(
-            #[inline(always)]
-            |tally| tally.enter(is_first, blocks_thread),
-        );
+        self.frame = engine.enter(load, is_first, blocks_thread);
     }
 
     #[inline(always)]
@@ -325,6 +377,15 @@ impl Shard {
 }
 
 impl Engine {
+    #[inline(always)]
+    fn enter(&self, load: LoadId, is_first: bool, blocks_thread: bool) -> Frame {
+        stack::push(load, blocks_thread);
+        self.meter.count(
+            #[inline(always)]
+            |tally| tally.enter(is_first, blocks_thread),
+        )
+    }
+
     pub(super) fn is_called_under_a_lock() -> bool {
         Lease::new().holds_a_lock()
     }
@@ -358,6 +419,11 @@ impl Engine {
         }
         if ending == Ending::Abandoned {
             self.delay_refresh(&shard, shard.table.hash(load.slot));
+        }
+        if usize::from(shard.table.mark(load.slot).get()).checked_sub(1)
+            == Some(Lease::current_index())
+        {
+            shard.table.slots.slot_mut(load.slot).set_mark(0);
         }
         let mut runners = 0;
         if let Some(callers) = shard.table.callers(load.slot) {

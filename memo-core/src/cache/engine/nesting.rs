@@ -9,6 +9,8 @@ use crate::raw;
 const QUICK_NANOS: u64 = 20_000;
 /// The fewest runs to judge by.
 const SAMPLE: u64 = 16;
+/// For how many runs a thread waits again, once another has finished a run before it.
+const PENALTY: u64 = 1024;
 
 #[derive(Default)]
 pub(in crate::cache) struct Nesting {
@@ -115,6 +117,12 @@ impl Tally {
         }
     }
 
+    /// Two threads that run beside each other would otherwise go on through the same states.
+    pub(super) fn note_wasted_run(&self) {
+        self.nesting.are_quick.set(0);
+        self.nesting.judged_misses.set(self.misses.get() + PENALTY);
+    }
+
     /// Whether the thread is in a recursion whose runs cost less to repeat than to wait for.
     pub(super) fn is_in_a_quick_recursion(&self) -> bool {
         let nesting = &self.nesting;
@@ -126,18 +134,19 @@ impl Tally {
             0 => (nesting.first_misses.get(), root_began),
             misses => (misses, nesting.judged_at.get()),
         };
-        let runs = self.misses.get().wrapping_sub(misses);
+        let runs = self.misses.get().saturating_sub(misses);
         if runs >= SAMPLE {
             let now = raw::now();
             let are_quick = now.saturating_sub(since) / runs < QUICK_NANOS;
             let root_runs = self.misses.get().wrapping_sub(nesting.first_misses.get());
             // The time since the last judgement may include a pause between calls.
-            let root_is_quick =
-                root_runs >= SAMPLE && now.saturating_sub(root_began) / root_runs < QUICK_NANOS;
+            let root_is_quick = since < root_began
+                && root_runs >= SAMPLE
+                && now.saturating_sub(root_began) / root_runs < QUICK_NANOS;
             nesting.are_quick.set((are_quick || root_is_quick).into());
             nesting.judged_misses.set(self.misses.get());
             nesting.judged_at.set(now);
         }
-        nesting.are_quick.get() != 0
+        nesting.are_quick.get() != 0 && nesting.judged_at.get() >= root_began
     }
 }

@@ -111,11 +111,14 @@ impl Engine {
     /// The same, with no search for credit and no new charge.
     #[inline(always)]
     pub(super) fn admit_earned_overflow(&self, shard: &mut Shard, heap: u64, hits: u32) -> bool {
-        if hits > 0 && self.overflows.load(Relaxed) {
-            shard.overflow.deposit(hits);
+        let (overflow, bytes) = (&mut shard.overflow, self.slot_bytes + heap);
+        if overflow.bytes + bytes > overflow.charged {
+            return false;
         }
-        let (overflow, bytes) = (&shard.overflow, self.slot_bytes + heap);
-        let admitted = overflow.credit > 0 && overflow.bytes + bytes <= overflow.charged;
+        if hits > 0 && self.overflows.load(Relaxed) {
+            overflow.deposit(hits);
+        }
+        let admitted = overflow.credit > 0;
         if admitted {
             self.count_overflow(shard, bytes);
         }

@@ -13,13 +13,13 @@ use crate::raw::SlotMut;
 pub(super) struct Shard {
     pub table: Table,
     pub number: u8,
+    has_evicted: bool,
     /// How many slots hold a load.
     pub loads: u32,
     /// How many slots have been taken, which gives each load its id. It wraps.
     pub allocations: u32,
     /// How many entries are under the bound, and so in `order`.
     pub len: u32,
-    has_evicted: bool,
     pub overflow: Overflow,
     pub order: Order,
     /// By slot; slots past its end have 1. For an overflow value: one more than the bytes it owns.

@@ -7,9 +7,11 @@ use std::mem::needs_drop;
 use std::task::{Poll, Waker};
 
 use super::lookup::Purpose;
+use super::miss::Request;
 use super::{Engine, Hash, Manner, Miss, NoHit};
 use crate::cache::erased::{Copies, NewKey, Same, cast, same};
 use crate::cache::outcome::{Outcome, Status, deliver};
+use crate::key::passed;
 use crate::key::query::{Lookup, Query};
 
 pub enum Start<'a, R> {
@@ -139,18 +141,21 @@ impl Engine {
         if key.is_none() {
             key = Some(query.store());
         }
-        let mut start = Start::Miss(Miss::new(self, query.heap()));
-        if let (Start::Miss(miss), Some(stored)) = (&mut start, &key) {
-            if self.hooks.weigh.is_some() {
-                miss.extra().key_to_weigh = Some(Some(query.store()).boxed());
-            }
-            if query.brings_an_input() {
-                miss.open_inputs();
-                query.pass_down(stored);
-            }
-            miss.begin(hash, &mut key, same::<Q>, manner);
+        let mut request = Request {
+            manner,
+            same: same::<Q>,
+            key_bytes: query.heap(),
+            key_to_weigh: None,
+            passes_inputs: query.brings_an_input(),
+        };
+        if self.hooks.weigh.is_some() {
+            request.key_to_weigh = Some(Some(query.store()).boxed());
         }
-        start
+        if let (true, Some(stored)) = (request.passes_inputs, &key) {
+            passed::open();
+            query.pass_down(stored);
+        }
+        Start::Miss(Miss::begin(self, hash, &mut key, request))
     }
 }
 

@@ -27,6 +27,8 @@ pub(super) struct Wait {
     same: Same,
     /// Without one, the call has met an entry, and is to look at it.
     waiter: Option<(Waiter, SharedResult)>,
+    /// How it goes on if that entry does not answer it.
+    manner: Manner,
     /// It has looked at the key's entry, which did not answer it.
     has_looked: bool,
     /// When the call first had to wait.
@@ -51,7 +53,7 @@ impl Wait {
     /// and a thread, which blocks, none.
     fn poll(&mut self, engine: &Engine, task: Option<&Waker>) -> Poll<Option<Manner>> {
         let Some((waiter, _)) = &mut self.waiter else {
-            return Poll::Ready(Some(Manner::Wait));
+            return Poll::Ready(Some(self.manner));
         };
         let patience = || match engine.settings.max_wait {
             Some(limit) => Patience::Fixed(limit),
@@ -157,9 +159,9 @@ impl Miss<'_> {
                 self.set_load(load);
                 return Some(true);
             }
-            let waiters = callers.waiters.get_or_insert_with(WaitList::new);
-            let awaited = thread.map_or(engine.load_id(load), stack::of_thread);
-            match waiters.join(awaited, since.unwrap_or_else(raw::now)) {
+            let (id, runner) = (engine.load_id(load), thread.map(stack::of_thread));
+            let waiters = (callers.waiters).get_or_insert_with(|| WaitList::new(id, runner));
+            match waiters.join(id, since.unwrap_or_else(raw::now)) {
                 Some(joined) => waiter = Some((joined, callers.result.clone())),
                 None => return Some(true),
             }
@@ -170,13 +172,14 @@ impl Miss<'_> {
                 key: None,
                 same,
                 waiter: None,
+                manner,
                 has_looked: false,
                 since: None,
                 invalidations: 0,
             })
         });
         wait.since = since.or(waiter.as_ref().map(|(waiter, _)| waiter.since));
-        (wait.key, wait.waiter) = (Some(key.boxed()), waiter);
+        (wait.key, wait.waiter, wait.manner) = (Some(key.boxed()), waiter, manner);
         Some(false)
     }
 

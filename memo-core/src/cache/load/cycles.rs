@@ -16,6 +16,13 @@ pub(super) struct Edges {
 }
 
 impl Edges {
+    /// Records that a load, which nobody waits for yet, is held up by whatever holds up `target`.
+    pub fn link(waiter: WaiterId, load: LoadId, target: LoadId) -> Self {
+        EDGES.lock().insert((load, waiter), target);
+        let blocked = vec![load];
+        Self { waiter, blocked }
+    }
+
     /// Records that the computations enclosing the caller wait for `target`, unless `target` is one
     /// of them or already waits for one.
     pub fn add(waiter: WaiterId, target: LoadId) -> Option<Self> {

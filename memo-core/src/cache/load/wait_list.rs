@@ -60,10 +60,17 @@ struct State {
 pub struct WaitList {
     state: Arc<Mutex<State>>,
     pub ending: Ending,
+    _runner: Option<Edges>,
+}
+
+fn new_id() -> WaiterId {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 impl WaitList {
-    pub fn new() -> Self {
+    /// A load that is on no stack names the thread that it runs on.
+    pub fn new(load: LoadId, runner: Option<LoadId>) -> Self {
         let state = Arc::new(Mutex::new(State {
             opened_at: raw::now(),
             progress: None,
@@ -71,14 +78,16 @@ impl WaitList {
             helpers: 0,
             wakers: BTreeMap::new(),
         }));
-        let ending = Ending::Invalidated;
-        Self { state, ending }
+        Self {
+            state,
+            ending: Ending::Invalidated,
+            _runner: runner.map(|runner| Edges::link(new_id(), load, runner)),
+        }
     }
 
     /// Adds a waiter, unless that would close a cycle. `since` is when its call first had to wait.
     pub fn join(&self, load: LoadId, since: u64) -> Option<Waiter> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let id = NEXT.fetch_add(1, Relaxed);
+        let id = new_id();
         Some(Waiter {
             _edges: Edges::add(id, load)?,
             state: self.state.clone(),

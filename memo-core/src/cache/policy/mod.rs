@@ -21,7 +21,6 @@ pub enum Policy {
     Lru,
 }
 
-#[repr(u8)]
 pub(super) enum Order {
     Adaptive(Adaptive),
     Lru(Box<Lru>),

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::de::DeserializeOwned;
 
+use crate::store::backend::note::RECOVERED;
 use crate::store::backend::{RecordId, Stored};
 use crate::store::{Error, Owner, State, codec};
 
@@ -47,6 +48,11 @@ impl Record {
     /// What the call gave as its `label`.
     pub fn label(&self) -> Option<&str> {
         Some(self.stored.label()).filter(|label| !label.is_empty())
+    }
+
+    /// Whether it is done on the word of a call's `recover`.
+    pub fn is_recovered(&self) -> bool {
+        self.stored.remark() == RECOVERED
     }
 
     /// How much of a running record's lease was left at the read.

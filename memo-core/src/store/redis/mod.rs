@@ -190,6 +190,7 @@ impl Backend for Redis {
         self.start(async move |_, link| {
             for shard in &link.shards {
                 shard.check_settings(false).await?;
+                shard.require_replicas()?;
             }
             Ok(())
         })

@@ -88,7 +88,8 @@ pub(super) fn count_sentinel_replicas(replicas: &[HashMap<String, String>]) -> u
         }
     }
     // For a while after a failover none has been seen, and one of them is the old primary.
-    counted - unseen_and_down.max(unseen.min(1))
+    // A sentinel that has restarted has not seen a replica that is down either, so one must have it.
+    (counted - unseen_and_down.max(unseen.min(1))).max(counted.min(1))
 }
 
 /// How many replicas a primary's `INFO` shows online, and how many of those are keeping up. One
@@ -149,5 +150,6 @@ mod tests {
         assert_eq!(count(&[up, ["3", "s_down,slave", "0"]]), 1);
         assert_eq!(count(&[unseen, unseen]), 1);
         assert_eq!(count(&[up, old, old]), 1);
+        assert_eq!([count(&[old]), count(&[unseen]), count(&[])], [1, 1, 0]);
     }
 }
