@@ -29,6 +29,7 @@ pub enum Cause {
     Cleared,
 }
 
+type Invariant<T> = PhantomData<fn(T) -> T>;
 type Weigher = Arc<dyn Fn(&dyn Any, &dyn Any) -> u64 + Send + Sync>;
 type OfValue<T> = Arc<dyn Fn(&dyn Any) -> T + Send + Sync>;
 type Listener = Arc<dyn Fn(&dyn Any, &dyn Any, Cause) + Send + Sync>;
@@ -110,7 +111,7 @@ pub(super) struct Settings {
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct Builder<K, V> {
     pub(crate) options: Options,
-    types: PhantomData<fn(K, V) -> (K, V)>,
+    types: Invariant<(K, V)>,
 }
 
 impl<K, V> Builder<K, V> {
