@@ -179,6 +179,11 @@ pub enum CacheVerb {
         #[arg(long, conflicts_with = "name")]
         all: bool,
     },
+    /// Remove the results that have a tag, and all that was computed from them
+    InvalidateTag {
+        /// The tag's text
+        tag: String,
+    },
 }
 
 impl Arguments {

@@ -8,16 +8,28 @@ use crate::output::{self, Row, plain};
 
 pub fn run(options: &Options, verb: Option<CacheVerb>) -> Result {
     let store = options.open()?;
-    let bar = output::progress("adding up results");
-    let functions = store.persisted()?;
-    drop(bar);
+    let functions = || {
+        let _bar = output::progress("adding up results");
+        store.persisted()
+    };
     match verb.unwrap_or(CacheVerb::List) {
         CacheVerb::List => {
             let row = |function: &Persisted| Ok(size(function.name.as_deref(), &[function]));
-            options.list(functions.iter().map(row))
+            options.list(functions()?.iter().map(row))
+        }
+        CacheVerb::InvalidateTag { tag } => {
+            let mut row = vec![("tag", plain(tag.as_str()))];
+            options.confirm(
+                &row,
+                "Invalidate it? Its results will be computed again when they are needed.",
+            )?;
+            store.invalidate_tag(&tag)?;
+            row.push(("change", plain("invalidated")));
+            options.print(&row)
         }
         CacheVerb::Clear { name, .. } => {
             let is_picked = |function: &&Persisted| name.is_none() || function.name == name;
+            let functions = functions()?;
             let picked: Vec<_> = functions.iter().filter(is_picked).collect();
             if let (Some(name), []) = (&name, &picked[..]) {
                 return Err(

@@ -15,6 +15,11 @@ struct Migrating;
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
 
+/// Runs the snippets in the page on invalidation.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/invalidation.md")]
+struct Invalidation;
+
 /// Runs the snippets in the pages on the safety side.
 #[cfg(all(doctest, feature = "store"))]
 mod safety {

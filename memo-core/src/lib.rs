@@ -45,11 +45,13 @@ mod raw;
 mod scoped;
 #[cfg(feature = "store")]
 pub mod store;
+mod tags;
 #[cfg(feature = "test-util")]
 pub mod test_util;
 mod thread_state;
 
 pub use cache::budget::set_recursion_budget;
+pub use cache::dependency::{Tracker, depends_on, depends_on_file, tracker};
 pub use cache::{Builder, Cache, Cause, Policy, Stats, Status};
 pub use function::listing::{Caches, caches};
 pub use function::registry::{FunctionCache, clear_all};
@@ -63,6 +65,7 @@ pub use memo_macros::memoize;
 pub use persist::{PersistError, on_error};
 #[cfg(feature = "sqlite")]
 pub use persist::{cache_file, clear_cache_file};
+pub use tags::{TagError, invalidate_tag, invalidate_tag_async};
 
 /// For the macro's output alone. It may change in any release.
 #[doc(hidden)]
@@ -71,6 +74,7 @@ pub mod __private {
     pub use std::sync::Arc;
     pub use std::{borrow::ToOwned, vec::Vec};
 
+    pub use crate::cache::dependency::Sources;
     pub use crate::cache::engine::{Manner, Miss, Start, run};
     pub use crate::cache::heap::{Probe, guess};
     pub use crate::cache::outcome::{Fallible, KeepErrors, Plain};

@@ -20,6 +20,8 @@ pub enum Form {
     FlagOrValue,
     /// `skip(a, self)`
     Names,
+    /// `untracked` or `untracked(path)`
+    FlagOrNames,
 }
 
 /// An option's name, its form, and an example to show when it is written wrongly.
@@ -82,7 +84,8 @@ impl Grammar {
 
         let (mut value, mut names) = (None, Vec::new());
         match form {
-            Form::Flag | Form::FlagOrValue if at_end(input) || input.peek(Ident::peek_any) => {}
+            Form::Flag | Form::FlagOrValue | Form::FlagOrNames
+                if at_end(input) || input.peek(Ident::peek_any) => {}
             Form::Value | Form::FlagOrValue if input.peek(Token![=]) => {
                 input.parse::<Token![=]>()?;
                 if at_end(input) {
@@ -90,7 +93,7 @@ impl Grammar {
                 }
                 value = Some(input.parse()?);
             }
-            Form::Names if input.peek(token::Paren) => {
+            Form::Names | Form::FlagOrNames if input.peek(token::Paren) => {
                 let list;
                 parenthesized!(list in input);
                 let list: TokenStream = list.parse()?;

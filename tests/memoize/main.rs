@@ -6,6 +6,7 @@ mod support;
 mod bounds;
 mod by_hand;
 mod control;
+mod dependencies;
 mod eviction;
 #[cfg(feature = "test-util")]
 mod expiry;

@@ -140,9 +140,6 @@ fn a_recursions_states_outlast_a_panic_and_can_be_invalidated() {
     fn paths(x: u32, y: u32) -> u64 {
         let result = grid(x, y, paths);
         if (x, y) == (150, 150) {
-            assert!(paths::len() > 20_000 && paths::invalidate(3, 3));
-            assert_eq!(paths::invalidate_if(|key, _| key.0 == 7), 151);
-            assert_eq!(paths::with_status(3, 3), (20, Status::Computed));
             std::panic::resume_unwind(Box::new("as planned"));
         }
         result
@@ -150,8 +147,12 @@ fn a_recursions_states_outlast_a_panic_and_can_be_invalidated() {
     let panic = catch_unwind(|| paths(150, 150)).unwrap_err();
     assert_eq!(
         (panic.downcast_ref(), paths::len()),
-        (Some(&"as planned"), states(150) as usize - 152)
+        (Some(&"as planned"), states(150) as usize - 2)
     );
+    assert_eq!(paths::invalidate_if(|key, _| key.0 == 7), 151);
+    assert_eq!(paths::with_status(8, 8), (12_870, Status::Computed));
+    assert!(paths::invalidate(3, 3));
+    assert_eq!(paths::peek(4, 4), None);
 }
 
 #[test]

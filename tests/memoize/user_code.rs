@@ -186,8 +186,13 @@ fn the_drop_of_a_result_that_is_not_kept_may_use_the_cache() {
     }
     finishes(|| {
         heavy(1, 100);
-        TRAP.set(Some((Hook::Drop, 0, || _ = heavy(2, 50))));
-        assert_eq!((heavy::refresh(1, 101).0, heavy::stats().weight), (101, 50));
+        thread_local!(static WEIGHT: Cell<u64> = const { Cell::new(0) });
+        let call = || {
+            heavy(2, 50);
+            WEIGHT.set(heavy::stats().weight);
+        };
+        TRAP.set(Some((Hook::Drop, 0, call)));
+        assert_eq!((heavy::refresh(1, 101).0, WEIGHT.get()), (101, 50));
 
         assert!(failing(Ok(1)).is_ok());
         sleep_ms(1);

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
+use super::dependency::Registry;
 use super::erased::cast;
 use super::expiry::{Lifetimes, NEVER, nanos};
 use super::{Cache, Policy};
@@ -27,6 +28,12 @@ pub enum Cause {
     Replaced,
     /// `clear` removed it.
     Cleared,
+    /// A memoized result or a `Cache` entry that it was computed from has changed.
+    Dependency,
+    /// One of its own tags was invalidated.
+    Tag,
+    /// A file that its own body read has changed.
+    File,
 }
 
 type Invariant<T> = PhantomData<fn(T) -> T>;
@@ -51,11 +58,17 @@ pub(super) struct Hooks {
 pub(crate) struct Options {
     pub(super) settings: Settings,
     pub(super) hooks: Hooks,
+    /// For a function whose keys are spread over several engines.
+    pub shared_keys: Option<Arc<Registry>>,
 }
 
 impl Options {
     pub fn name(&self) -> Option<&str> {
         self.settings.name.as_deref()
+    }
+
+    pub fn is_changeable(&self) -> bool {
+        self.settings.is_changeable
     }
 
     const fn new(capacity: Option<usize>) -> Self {
@@ -69,6 +82,9 @@ impl Options {
             policy: Policy::Adaptive,
             name: None,
             recurses_in_tasks: false,
+            is_split: false,
+            is_changeable: true,
+            is_untracked: false,
         };
         let hooks = Hooks {
             weigh: None,
@@ -77,7 +93,11 @@ impl Options {
             cache_if: OnceCell::new(),
             heap: None,
         };
-        Self { settings, hooks }
+        Self {
+            settings,
+            hooks,
+            shared_keys: None,
+        }
     }
 }
 
@@ -93,6 +113,11 @@ pub(super) struct Settings {
     pub policy: Policy,
     pub name: Option<Arc<str>>,
     pub recurses_in_tasks: bool,
+    /// The function may call itself on other threads.
+    pub is_split: bool,
+    /// Something can invalidate a key, so its readers need a link to it.
+    pub is_changeable: bool,
+    pub is_untracked: bool,
 }
 
 /// Sets up a [`Cache`]. Each method is the `#[memoize]` option of the same name.
@@ -248,6 +273,12 @@ impl<K, V> Builder<K, V> {
         self
     }
 
+    /// Results that read this cache do not depend on it: they outlast its changes and deadlines.
+    pub fn untracked(mut self) -> Self {
+        self.options.settings.is_untracked = true;
+        self
+    }
+
     /// Names the cache in metrics and traces.
     pub fn name(mut self, name: impl AsRef<str>) -> Self {
         self.options.settings.name = Some(name.as_ref().into());
@@ -261,10 +292,24 @@ impl<K, V> Builder<K, V> {
         self
     }
 
-    pub(crate) fn with_heap(mut self, heap: fn(&V) -> usize) -> Self
+    #[doc(hidden)]
+    pub fn __split(mut self) -> Self {
+        self.options.settings.is_split = true;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn __changeable(mut self) -> Self {
+        self.options.settings.is_changeable = true;
+        self
+    }
+
+    /// For a function's own cache, which nothing can change unless its options say so.
+    pub(crate) fn for_function(mut self, heap: fn(&V) -> usize) -> Self
     where
         V: 'static,
     {
+        self.options.settings.is_changeable = false;
         if const { std::mem::needs_drop::<V>() } {
             self.options.hooks.heap = Some(Arc::new(move |value| heap(cast(value))));
         }

@@ -144,6 +144,22 @@ impl Times {
         self.last_used().saturating_add(lifetimes.idle)
     }
 
+    #[inline]
+    pub fn expires(&self) -> u64 {
+        self.expires
+    }
+
+    pub fn end_by(&mut self, deadline: u64) {
+        self.fresh_until = self.fresh_until.min(deadline);
+        self.expires = self.expires.min(deadline);
+    }
+
+    /// When a call would next run the body.
+    pub fn next_run(&self, lifetimes: &Lifetimes) -> u64 {
+        let rests_until = self.retry_at.load(Relaxed).min(self.dead_at(lifetimes));
+        (self.fresh_until.min(self.idle_at(lifetimes))).max(rests_until)
+    }
+
     pub fn dead_at(&self, lifetimes: &Lifetimes) -> u64 {
         let grace = if self.is_error {
             0

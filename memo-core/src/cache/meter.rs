@@ -9,10 +9,10 @@ use std::time::Duration;
 use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 
-use super::Stats;
 use super::budget::Account;
 use super::engine::Nesting;
-use super::telemetry::{Published, Telemetry};
+use super::telemetry::{Published, Telemetry, event};
+use super::{Cause, Stats};
 use crate::directory::Directory;
 use crate::raw::Lease;
 
@@ -169,6 +169,8 @@ pub(crate) struct Meter {
     weighted: bool,
     /// Not in the tallies: beside a store's work, a shared counter costs nothing.
     store_counts: [AtomicU64; 2],
+    /// Through dependencies, tags and files.
+    removals: [AtomicU64; 3],
     pub(super) telemetry: Telemetry,
 }
 
@@ -184,6 +186,7 @@ impl Meter {
             far: OnceBox::new(),
             weighted: max_weight.is_some(),
             store_counts: Default::default(),
+            removals: Default::default(),
             telemetry: Telemetry::default(),
         }
     }
@@ -303,6 +306,23 @@ impl Meter {
         self.telemetry.count_store(count);
     }
 
+    /// Counts entries that went because something that they read has changed.
+    pub(super) fn count_removals(&self, cause: Cause, entries: u64) {
+        let causes = [Cause::Dependency, Cause::Tag, Cause::File];
+        if let Some(index) = causes.iter().position(|&it| it == cause && entries > 0) {
+            self.removals[index].fetch_add(entries, Relaxed);
+            event!(
+                debug,
+                self.telemetry,
+                ?cause,
+                entries,
+                "removed results whose source changed"
+            );
+            #[cfg(feature = "metrics")]
+            self.telemetry.count_removals(index, entries);
+        }
+    }
+
     pub fn len(&self) -> u64 {
         self.room.entries.used() + self.room.overflow.len()
     }
@@ -327,6 +347,9 @@ impl Meter {
             weight: self.weight(),
             store_hits: self.store_counts[StoreCount::Hits as usize].load(Relaxed),
             store_errors: self.store_counts[StoreCount::Errors as usize].load(Relaxed),
+            dependency_removals: self.removals[0].load(Relaxed),
+            tag_removals: self.removals[1].load(Relaxed),
+            file_removals: self.removals[2].load(Relaxed),
             ..Stats::default()
         };
         let mut runs = 0;

@@ -28,6 +28,20 @@ const STORE_COUNTERS: [(&str, &str); 2] = [
     ("memo_store_hits_total", "Calls answered from the store"),
     ("memo_store_errors_total", "Calls that the store failed"),
 ];
+const REMOVAL_COUNTERS: [(&str, &str); 3] = [
+    (
+        "memo_dependency_removals_total",
+        "Entries dropped because a result that they read changed",
+    ),
+    (
+        "memo_tag_removals_total",
+        "Entries dropped because a tag was invalidated",
+    ),
+    (
+        "memo_file_removals_total",
+        "Entries dropped because a file changed",
+    ),
+];
 const GAUGES: [(&str, &str); 2] = [
     ("memo_entries", "Entries held"),
     ("memo_weight", "Total weight of the entries held"),
@@ -71,13 +85,14 @@ pub(super) struct Series {
     gauges: [(Key, AtomicU64); GAUGES.len()],
     totals: Arc<Totals>,
     run_time: Key,
+    removal_counters: [Key; REMOVAL_COUNTERS.len()],
     #[cfg(feature = "store")]
     store_counters: [Key; STORE_COUNTERS.len()],
 }
 
 impl Series {
     pub fn new(cache: &Arc<str>) -> Self {
-        for (name, description) in COUNTERS {
+        for (name, description) in COUNTERS.into_iter().chain(REMOVAL_COUNTERS) {
             metrics::describe_counter!(name, Unit::Count, description);
         }
         for (name, description) in GAUGES {
@@ -91,6 +106,7 @@ impl Series {
             gauges: GAUGES.map(|(name, _)| (key(name), AtomicU64::new(0))),
             totals: totals_of(cache),
             run_time: key(RUN_TIME),
+            removal_counters: REMOVAL_COUNTERS.map(|(name, _)| key(name)),
             #[cfg(feature = "store")]
             store_counters: STORE_COUNTERS.map(|(name, description)| {
                 metrics::describe_counter!(name, Unit::Count, description);
@@ -137,6 +153,11 @@ impl Series {
     pub fn count_store(&self, count: super::meter::StoreCount) {
         let key = &self.store_counters[count as usize];
         with_recorder(|recorder| recorder.register_counter(key, &SOURCE)).increment(1);
+    }
+
+    pub fn count_removals(&self, cause: usize, entries: u64) {
+        let key = &self.removal_counters[cause];
+        with_recorder(|recorder| recorder.register_counter(key, &SOURCE)).increment(entries);
     }
 
     pub fn record_run(&self, nanos: u64) {

@@ -13,7 +13,7 @@ use crate::key::shape::Whole;
 use crate::scoped::Scoped;
 pub(crate) use builder::Options;
 pub use builder::{Builder, Cause};
-use engine::{Engine, Manner, Start};
+use engine::{Change, Control, Engine, Manner, Start};
 use erased::{Types, cast, copy};
 pub use outcome::Status;
 use outcome::{Fallible, KeepErrors, Outcome, Plain};
@@ -22,11 +22,12 @@ pub use stats::Stats;
 
 pub(crate) mod budget;
 mod builder;
+pub(crate) mod dependency;
 pub(crate) mod engine;
 pub(crate) mod erased;
 pub(crate) mod expiry;
 pub(crate) mod heap;
-mod load;
+pub(crate) mod load;
 pub(crate) mod meter;
 #[cfg(feature = "metrics")]
 mod metrics;
@@ -238,6 +239,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
             key,
             value,
             |a, b| cast::<K>(a).same_key(cast(b)),
+            &dependency::Sources::NONE,
         );
     }
 
@@ -262,12 +264,12 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     {
         let engine = self.engine();
         engine.copy_with([copy::<K>, copy::<V>]);
-        engine.invalidate_if(&mut erase_predicate(predicate))
+        engine.apply(Change::InvalidateIf(&mut erase_predicate(predicate)))
     }
 
     /// Removes everything, and frees the memory. No computation that is running will be stored.
     pub fn clear(&self) {
-        self.engine().clear();
+        self.engine().apply(Change::Clear);
     }
 
     /// The bound on entries, if there is one.

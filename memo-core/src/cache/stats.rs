@@ -32,6 +32,12 @@ pub struct Stats {
     pub evictions: u64,
     /// Entries dropped because their time ran out.
     pub expirations: u64,
+    /// Entries dropped because a result that they were computed from changed.
+    pub dependency_removals: u64,
+    /// Entries dropped because one of their tags was invalidated.
+    pub tag_removals: u64,
+    /// Entries dropped because a file that they read changed.
+    pub file_removals: u64,
     /// Entries held now, including expired ones that are not yet reclaimed.
     pub entries: u64,
     /// Their total weight. With no `weigh`, each weighs 1.
@@ -65,6 +71,9 @@ impl Sum for Stats {
             store_errors: a.store_errors + b.store_errors,
             evictions: a.evictions + b.evictions,
             expirations: a.expirations + b.expirations,
+            dependency_removals: a.dependency_removals + b.dependency_removals,
+            tag_removals: a.tag_removals + b.tag_removals,
+            file_removals: a.file_removals + b.file_removals,
             entries: a.entries + b.entries,
             weight: a.weight.saturating_add(b.weight),
             time_computing: a.time_computing.saturating_add(b.time_computing),
@@ -90,6 +99,15 @@ impl fmt::Display for Stats {
             self.time_computing,
             self.time_saved,
         )?;
+        for (count, cause) in [
+            (self.dependency_removals, "dependencies"),
+            (self.tag_removals, "tags"),
+            (self.file_removals, "files"),
+        ] {
+            if count > 0 {
+                write!(f, ", removed through {cause} {count}")?;
+            }
+        }
         match (self.store_hits, self.store_errors) {
             (0, 0) => Ok(()),
             (hits, errors) => write!(f, ", store hits {hits}, store errors {errors}"),

@@ -96,6 +96,13 @@ impl Telemetry {
         }
     }
 
+    #[cfg(feature = "metrics")]
+    pub fn count_removals(&self, cause: usize, entries: u64) {
+        if let Some(series) = self.metrics.get() {
+            series.count_removals(cause, entries);
+        }
+    }
+
     #[cfg(all(feature = "metrics", feature = "store"))]
     pub fn count_store(&self, count: super::meter::StoreCount) {
         if let Some(series) = self.metrics.get() {

@@ -7,6 +7,7 @@
 use std::any::Any;
 
 use super::site::Site;
+use crate::cache::dependency::Sources;
 use crate::cache::engine::{Engine, Manner, Miss, NoHit, Running, Start, Task};
 use crate::cache::erased::same;
 use crate::cache::outcome::Outcome;
@@ -72,8 +73,20 @@ pub fn peek<R, Q: Query, O: Outcome<R>>(engine: &Engine, query: &Q, _: &O) -> Op
     engine.peek(query)
 }
 
-pub fn insert<R, Q: Query, O: Outcome<R>>(engine: &Engine, query: &Q, _: &O, value: O::Value) {
-    engine.insert(engine.hash(query), query.store(), value, same::<Q>);
+pub fn insert<R, Q: Query, O: Outcome<R>>(
+    engine: &Engine,
+    query: &Q,
+    _: &O,
+    value: O::Value,
+    sources: Sources,
+) {
+    engine.insert(
+        engine.hash(query),
+        query.store(),
+        value,
+        same::<Q>,
+        &sources,
+    );
 }
 
 pub fn invalidate<R, Q: Query, O: Outcome<R>>(engine: &Engine, query: &Q, _: &O) -> bool {

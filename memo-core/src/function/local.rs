@@ -10,11 +10,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::registry::FunctionCache;
 use super::site::{Configure, Instance, Recipe, Site};
+use crate::cache::Cause;
+use crate::cache::dependency::Registry;
+use crate::cache::dependency::registry::Selection;
 use crate::cache::engine::{Change, Control, Engine, Hash};
 use crate::cache::outcome::Outcome;
 use crate::key::query::Query;
@@ -29,7 +31,7 @@ struct Address(usize);
 
 #[derive(Default)]
 struct Addresses {
-    recipe: OnceCell<Recipe>,
+    recipe: Scoped<Recipe>,
     address: Scoped<Address>,
 }
 
@@ -101,11 +103,12 @@ impl Site {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let &Address(address) =
             (statics.address).get_or_init(|| Address(NEXT.fetch_add(1, Relaxed)));
-        let recipe = statics.recipe.get_or_init(recipe);
+        let recipe = statics.recipe.get_or_init(|| recipe().sharing_keys());
         let mailbox = Arc::new(Mailbox {
             address,
             has_mail: AtomicBool::new(false),
             mail: Mutex::default(),
+            keys: recipe.options.shared_keys.clone(),
         });
         let control = Arc::downgrade(&mailbox);
         let engine = Engine::new(&recipe.options, recipe.types, control.clone());
@@ -134,13 +137,16 @@ struct Mail {
     purge: bool,
     capacity: Option<usize>,
     overflow: Option<u64>,
-    invalid: Vec<Hash>,
+    group: Option<Cause>,
+    /// With a cause, only those whose sources have changed.
+    invalid: Vec<(Hash, Option<Cause>)>,
 }
 
 struct Mailbox {
     address: usize,
     has_mail: AtomicBool,
     mail: Mutex<Mail>,
+    keys: Option<Arc<Registry>>,
 }
 
 impl Mailbox {
@@ -159,8 +165,12 @@ impl Mailbox {
             let mut mail = self.mail.lock();
             let change = if mem::take(&mut mail.clear) {
                 Change::Clear
-            } else if let Some(hash) = mail.invalid.pop() {
-                Change::InvalidateHash(hash)
+            } else if let Some((hash, cause)) = mail.invalid.pop() {
+                cause.map_or(Change::InvalidateHash(hash), |it| {
+                    Change::RemoveChanged(hash, it)
+                })
+            } else if let Some(cause) = mail.group.take() {
+                Change::RemoveGroup(cause)
             } else if let Some(capacity) = mail.capacity.take() {
                 Change::SetCapacity(capacity)
             } else if let Some(bytes) = mail.overflow.take() {
@@ -171,7 +181,7 @@ impl Mailbox {
                 return self.has_mail.store(false, Release);
             };
             drop(mail);
-            engine.apply(change);
+            engine.apply_here(change);
         }
     }
 }
@@ -184,13 +194,15 @@ impl Control for Mailbox {
             self.read(&local.engine);
             return local.engine.apply(change);
         }
-        let mut mail = self.mail.lock();
+        let (selection, mut mail) = (change.selection(), self.mail.lock());
         match change {
             // A predicate cannot be sent, and the thread cannot be paused, so it forgets everything.
             Change::Clear | Change::InvalidateIf(_) | Change::Resume => mail.clear = true,
             Change::SetCapacity(capacity) => mail.capacity = Some(capacity),
             Change::PurgeExpired => mail.purge = true,
-            Change::InvalidateHash(hash) => mail.invalid.push(hash),
+            Change::InvalidateHash(hash) => mail.invalid.push((hash, None)),
+            Change::RemoveChanged(hash, cause) => mail.invalid.push((hash, Some(cause))),
+            Change::RemoveGroup(cause) => mail.group = Some(cause),
             Change::ShrinkOverflow(bytes) => mail.overflow = Some(bytes),
             Change::Pause => {}
         }
@@ -198,6 +210,17 @@ impl Control for Mailbox {
             (mail.clear, mail.invalid) = (true, Vec::new());
         }
         self.has_mail.store(true, Release);
+        drop(mail);
+        // `FunctionCache` does this once for a change to many keys.
+        if let (Some(keys), Some(one @ Selection::One(_))) = (&self.keys, selection) {
+            keys.change(one, None);
+        }
         0
+    }
+
+    fn is_behind(&self) -> bool {
+        // The lock orders this with a change that has missed the caller's link.
+        let mail = self.mail.lock();
+        mail.clear || !mail.invalid.is_empty()
     }
 }

@@ -7,7 +7,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::cache::Stats;
-use crate::cache::engine::{Change, Paused, SharedControl};
+use crate::cache::dependency::Registry;
+use crate::cache::dependency::registry::Selection;
+use crate::cache::engine::{Change, Engine, Paused, SharedControl};
 use crate::cache::meter::Meter;
 use crate::scoped::Scoped;
 
@@ -30,11 +32,14 @@ pub fn clear_all() {
 
 /// One cache may be refilled from another that has yet to be cleared, so all are paused first.
 pub(super) fn clear_together(functions: impl Iterator<Item = FunctionCache>) {
-    let caches: Vec<_> = functions.flat_map(|function| function.controls()).collect();
-    let _paused: Vec<_> = caches.iter().map(|cache| Paused::new(&**cache)).collect();
+    let functions: Vec<_> = functions.collect();
+    let caches: Vec<_> = functions.iter().flat_map(FunctionCache::controls).collect();
+    let paused: Vec<_> = caches.iter().map(|cache| Paused::new(&**cache)).collect();
     caches
         .iter()
         .for_each(|cache| _ = cache.apply(Change::Clear));
+    drop(paused);
+    functions.iter().for_each(FunctionCache::change_shared_keys);
 }
 
 /// The cache of one memoized function, or of one instantiation of a generic one.
@@ -56,6 +61,8 @@ struct Members {
     retired: Stats,
     /// From `set_capacity`, for caches yet to be made.
     capacity: Option<usize>,
+    /// See `Recipe::sharing_keys`.
+    shared_keys: Option<Arc<Registry>>,
 }
 
 struct Member {
@@ -90,8 +97,9 @@ impl FunctionCache {
         cache
     }
 
-    pub(super) fn add(&self, meter: &Arc<Meter>, control: Weak<SharedControl>) {
+    pub(super) fn add(&self, engine: &Engine, control: Weak<SharedControl>) {
         let mut members = self.0.members.lock();
+        members.shared_keys = engine.shared_keys().cloned();
         if members.live.len() == members.live.capacity() {
             members.retire();
             // Room for as many again, so that retiring takes amortised constant time.
@@ -99,7 +107,7 @@ impl FunctionCache {
             members.live.reserve_exact(live.max(1));
         }
         members.live.push(Member {
-            meter: meter.clone(),
+            meter: engine.meter.clone(),
             control: control.clone(),
         });
         let capacity = members.capacity;
@@ -132,10 +140,18 @@ impl FunctionCache {
         &self,
         predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool,
     ) -> usize {
-        self.controls()
-            .iter()
+        let caches = self.controls().into_iter();
+        let count = caches
             .map(|cache| cache.apply(Change::InvalidateIf(predicate)))
-            .sum()
+            .sum();
+        self.change_shared_keys();
+        count
+    }
+
+    /// Removes the dependents of values that other threads hold, or whose caches are gone.
+    fn change_shared_keys(&self) {
+        let keys = self.0.members.lock().shared_keys.clone();
+        keys.inspect(|keys| keys.change(Selection::All, None));
     }
 
     /// The `name` option, or else the function's path.

@@ -8,6 +8,7 @@ use once_cell::race::OnceRef;
 use parking_lot::Mutex;
 
 use super::registry::{FunctionCache, clear_together};
+use crate::cache::dependency::{Kind, Registry};
 use crate::cache::engine::{Engine, SharedControl};
 use crate::cache::erased::{Copier, Types, copy, copy_key};
 use crate::cache::outcome::SharedOutcome;
@@ -33,10 +34,17 @@ impl Recipe {
         heap: fn(&V) -> usize,
     ) -> Self {
         Self {
-            options: configure(Cache::builder().with_heap(heap)).options,
+            options: configure(Cache::builder().for_function(heap)).options,
             types: const { Types::of::<Q::Stored, V>() },
             copiers: [copy_key::<Q>, copy::<V>],
         }
+    }
+
+    /// For a function with many engines, which come and go. Its dependents outlast them.
+    pub fn sharing_keys(mut self) -> Self {
+        self.options.shared_keys =
+            (self.options.is_changeable()).then(|| Registry::new(Kind::Keys));
+        self
     }
 }
 
@@ -226,7 +234,7 @@ impl Site {
         });
         let cache = instances.caches[position].1.clone();
         drop(instances);
-        cache.add(&engine.meter, control);
+        cache.add(engine, control);
         cache
     }
 

@@ -23,7 +23,7 @@ use crate::cache::outcome::SharedOutcome;
 use crate::key::address::Address;
 use crate::key::query::Query;
 use crate::raw::TypeKey;
-use crate::scoped::current_sandbox;
+use crate::scoped::{Scoped, current_sandbox};
 use crate::thread_state::thread_state;
 
 pub type Reference = (Address, TypeId);
@@ -215,10 +215,10 @@ impl Site {
     ) -> Within {
         let instance = Instance::of::<Marker>();
         let make = || {
-            let recipe = self.statics.get(TypeKey::<OnceCell<_>>::of::<Marker>());
+            let recipe = self.statics.get(TypeKey::<Scoped<_>>::of::<Marker>());
             self.new_engine(
                 instance,
-                recipe.get_or_init(|| Recipe::new::<Q, _>(configure, heap)),
+                recipe.get_or_init(|| Recipe::new::<Q, _>(configure, heap).sharing_keys()),
             )
         };
         let (engine, hold) = find(references, is_async, instance.id, &make);

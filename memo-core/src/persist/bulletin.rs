@@ -28,6 +28,15 @@ pub(super) enum Notice {
     Everything,
 }
 
+impl Notice {
+    pub fn key(&self) -> Option<&[u8]> {
+        match self {
+            Notice::Key(key) => Some(key),
+            Notice::Memory | Notice::Everything => None,
+        }
+    }
+}
+
 /// How far a reader has come.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Position {

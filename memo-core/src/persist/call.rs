@@ -8,7 +8,10 @@ use std::task::Poll;
 
 use super::errand::{Done, Errand};
 use super::instance::Instance;
+use super::markers::{self, Reach};
+use crate::cache::dependency::registry::ANY;
 use crate::cache::engine::{self, Engine, Manner, NoHit};
+use crate::cache::load::stack;
 use crate::cache::outcome::{SharedOutcome, Status};
 use crate::key::query::Query;
 use crate::store::background::block_here;
@@ -28,6 +31,31 @@ impl<K, V> Miss<K, V> {
     pub fn bypass() -> Self {
         let (in_memory, errand) = (engine::Miss::bypass(), None);
         Miss { in_memory, errand }
+    }
+}
+
+/// Precedes each read. A run that makes one may be stored, and its store knows keys by their markers.
+#[inline(always)]
+pub fn note_call<Q: Query, V: 'static>(
+    query: &Q,
+    instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, V>>,
+) {
+    if stack::reader().is_some() {
+        link_marker(query, instance());
+    }
+}
+
+#[inline(never)]
+fn link_marker<Q: Query, V>(query: &Q, instance: Option<&'static Instance<Q::Stored, V>>) {
+    let is_wanted =
+        |it: &&Instance<_, _>| it.function.definition.has_handle && it.engine.links_each_key();
+    if let Some(instance) = instance.filter(is_wanted)
+        && let Some(reader) = stack::node()
+    {
+        let (function, name) = (instance.function, instance.name(&query.store()));
+        let number = (function.identity().ok().zip(name.ok()))
+            .map(|(identity, name)| markers::number(&identity.digest, &Reach::Key(&name)));
+        reader.link_leaf(function.markers(), number.unwrap_or(ANY));
     }
 }
 
@@ -115,11 +143,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Miss<K, V> {
         (result, status): (R, Status),
     ) -> Done<R> {
         let failure = self.errand.take().and_then(|errand| {
-            let ending = errand.ending(
-                outcome.value(&result),
-                status,
-                self.in_memory.accepted_ttl(),
-            );
+            let ending = errand.ending(outcome.value(&result), status, &mut self.in_memory);
             block_here(errand.conclude(ending))
         });
         Done(result, status, failure)

@@ -15,9 +15,11 @@ use super::entry::Entry;
 use super::function::Function;
 use super::health::PATIENCE;
 use super::instance::{Instance, Memory, Serde, key_in};
+use super::manifest::Run;
 use super::shelf::Shelf;
 use super::task::Boxed;
 use super::trim;
+use crate::cache::dependency::Sources;
 use crate::cache::engine::{Engine, Life, Recalled, Start};
 use crate::cache::expiry::nanos;
 use crate::cache::outcome::SharedOutcome;
@@ -76,6 +78,7 @@ pub fn invalidate<Q: Query, V: Send + Sync>(
         let function = instance.function;
         let removed = unblock(move || match name {
             Ok(name) => {
+                let _changing = function.changing();
                 let removed = function.change(&name, async |shelf, id| shelf.empty(id).await);
                 instance.forget(&name);
                 removed
@@ -94,6 +97,7 @@ pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
     query: &Q,
     outcome: &O,
     value: O::Value,
+    sources: Sources,
     instance: Option<&'static Instance<Q::Stored, O::Value>>,
 ) -> Boxed<Result<(), Error>> {
     let (key, life) = (query.store(), Life::at_age(engine.ttl_of(&value), 0));
@@ -102,10 +106,21 @@ pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
         Start::Miss(miss) => Some(miss),
         Start::Done(_) => None,
     };
-    let (started, rest) = (Instant::now(), 0);
+    let (started, rest, node) = (Instant::now(), 0, sources.node.clone());
     let keep = move || {
         let life = Life::at_age(life.ttl, nanos(started.elapsed()));
-        miss.is_some_and(|mut miss| miss.answer_with(&key, Recalled { value, life, rest }).1)
+        miss.is_some_and(|mut miss| {
+            miss.answer_with(
+                &key,
+                Recalled {
+                    value,
+                    life,
+                    rest,
+                    node,
+                },
+            )
+            .1
+        })
     };
     Box::pin(async move {
         let Some((instance, name, value)) = encoded else {
@@ -113,7 +128,8 @@ pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
             return Ok(());
         };
         unblock(move || {
-            let stored = put(instance, &name, value, life);
+            let _changing = instance.function.changing();
+            let stored = put(instance, &name, value, life, sources);
             if let (false, Ok(name)) = (keep(), name) {
                 instance.forget(&name);
             }
@@ -128,6 +144,7 @@ fn put<K, V>(
     name: &Result<Vec<u8>, Error>,
     value: Result<Vec<u8>, Error>,
     life: Life,
+    sources: Sources,
 ) -> Result<(), Error> {
     let (function, lifetimes) = (instance.function, instance.engine.terms().lifetimes);
     let key = match name {
@@ -136,9 +153,25 @@ fn put<K, V>(
             return function.post(Notice::Memory).and(Err(error.clone()));
         }
     };
+    let manifest = block_here(Run::from(sources).manifest(function));
+    let manifest = manifest.map_err(|refusal| refusal.failure(function));
     // If the value cannot be stored, the one that it replaces must still go.
     function.change(key, async |shelf, id| {
-        let entry = |value| Entry { key, value, life };
+        let manifest = match &manifest {
+            Ok(manifest) => manifest,
+            Err(failure) => {
+                return shelf
+                    .empty(id)
+                    .await
+                    .map(|_| failure.clone().map_or(Ok(()), Err));
+            }
+        };
+        let entry = |value| Entry {
+            key,
+            value,
+            life,
+            manifest,
+        };
         let value = value.as_deref().map_err(Error::clone);
         let sealed = value.and_then(|value| entry(value).seal(id, &lifetimes));
         let sealed = match sealed.and_then(|sealed| shelf.admit(sealed)) {
@@ -160,6 +193,7 @@ pub async fn clear(function: &'static Function, site: &'static Site) -> Result<(
         return Ok(());
     }
     let cleared = unblock(move || {
+        let _changing = function.changing();
         let (old, posted) = (function.catch_up(), function.post(Notice::Everything));
         site.clear();
         posted.and(old)
@@ -180,6 +214,7 @@ pub async fn invalidate_if<K: 'static, V: 'static>(
     (keys, values): (Serde<K>, Serde<V>),
     mut predicate: impl FnMut(&K, &V) -> bool,
 ) -> Result<usize, Error> {
+    let _changing = function.changing();
     let from_store = sift(function, |entry| {
         let key = (keys.decode)(key_in(entry.key)).ok()?;
         Some(predicate(&key, &(values.decode)(entry.value).ok()?))
@@ -196,6 +231,7 @@ pub async fn invalidate_if_any<V: 'static>(
     mut predicate: impl FnMut(&dyn Any, &V) -> bool,
 ) -> Result<usize, Error> {
     let memories = function.memories();
+    let _changing = function.changing();
     let from_store = sift(function, |entry| {
         let [key, value] = memories.iter().find_map(|memory| memory.decode(entry))?;
         Some(predicate(&*key, value.downcast_ref()?))

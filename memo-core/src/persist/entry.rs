@@ -1,7 +1,7 @@
 //! A result as a record holds it.
 //!
-//! The record's value is the tuple (key, value, ttl, age, time unused), as of the write. Its
-//! fingerprint is that tuple's length, which scans can see, and a checksum. It is written with a
+//! The record's value is the tuple (key, value, ttl, age, time unused), as of the write, with its
+//! manifest as a sixth part if it has one. Its fingerprint is that tuple's length, which scans can see, and a checksum. It is written with a
 //! lease of zero, so `lease_until` is the store's time of the write.
 
 use std::time::Duration;
@@ -23,6 +23,8 @@ pub(super) struct Entry<'a> {
     pub key: &'a [u8],
     pub value: &'a [u8],
     pub life: Life,
+    /// Encoded, or empty.
+    pub manifest: &'a [u8],
 }
 
 /// An [`Entry`] that is ready to be written.
@@ -38,26 +40,44 @@ impl<'a> Entry<'a> {
             let message = "a stored result was damaged";
             return Err(Error::new(ErrorKind::Unreadable, message));
         }
-        let (key, value, ttl, age, unused_for) = codec::decode_own(&record.value)?;
+        let (key, value, ttl, age, unused_for, manifest) = match codec::decode_own(&record.value) {
+            Ok((key, value, ttl, age, unused_for)) => (key, value, ttl, age, unused_for, &[][..]),
+            Err(_) => codec::decode_own(&record.value)?,
+        };
         let since_written = nanos(time_since_write(record));
         let life = Life {
             ttl,
             age: since_written.saturating_add(age),
             unused_for: since_written.saturating_add(unused_for),
         };
-        Ok(Entry { key, value, life })
+        Ok(Entry {
+            key,
+            value,
+            life,
+            manifest,
+        })
     }
 
     pub fn seal(&self, id: &RecordId, lifetimes: &Lifetimes) -> Result<Sealed, Error> {
         let (key, value, life) = (Blob(self.key), Blob(self.value), self.life);
         // Nothing but its size can be at fault.
-        let bytes =
-            codec::encode(&(key, value, life.ttl, life.age, life.unused_for)).map_err(|_| {
-                Error::new(
-                    ErrorKind::InvalidInput,
-                    "the key and the result are over 16 MiB together",
-                )
-            })?;
+        let encoded = match self.manifest {
+            [] => codec::encode(&(key, value, life.ttl, life.age, life.unused_for)),
+            manifest => codec::encode(&(
+                key,
+                value,
+                life.ttl,
+                life.age,
+                life.unused_for,
+                Blob(manifest),
+            )),
+        };
+        let bytes = encoded.map_err(|_| {
+            Error::new(
+                ErrorKind::InvalidInput,
+                "the key and the result are over 16 MiB together",
+            )
+        })?;
         let remaining = Duration::from_nanos(self.life.remaining(lifetimes));
         Ok(Sealed {
             seal: seal(id, &bytes),

@@ -8,6 +8,7 @@ use super::bulletin::Notice;
 use super::entry::Entry;
 use super::inquiry::{Findings, Question};
 use super::instance::{Instance, Memory};
+use super::manifest::Run;
 use super::shelf::Shelf;
 use super::ticket::{self, Ticket};
 use super::wait::Wait;
@@ -54,6 +55,7 @@ pub(super) enum Ending {
         bytes: Vec<u8>,
         ttl: u64,
         at: Instant,
+        run: Run,
     },
     /// A value that is not to be stored, or cannot be.
     Unkept(Option<Error>),
@@ -122,17 +124,22 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
         &self,
         value: Option<&V>,
         status: Status,
-        accepted_ttl: Option<u64>,
+        miss: &mut engine::Miss<'_>,
     ) -> Ending {
         let at = Instant::now();
         let Some(value) = value.filter(|_| status == Status::Computed) else {
             return Ending::Failed;
         };
-        let Some(ttl) = accepted_ttl.filter(|_| self.has_ticket()) else {
+        let Some(ttl) = miss.accepted_ttl().filter(|_| self.has_ticket()) else {
             return Ending::Unkept(None);
         };
         match self.instance.encode(value) {
-            Ok(bytes) => Ending::Value { bytes, ttl, at },
+            Ok(bytes) => Ending::Value {
+                bytes,
+                ttl,
+                at,
+                run: miss.take_sources_of_run().into(),
+            },
             Err(error) => Ending::Unkept(Some(error)),
         }
     }
@@ -174,6 +181,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
             Ok(())
         });
         self.note(&shelf, settled);
+        let _changing = instance.function.changing();
         let posted = instance.function.post(Notice::Key(self.name.clone()));
         // Another call may have read the old value meanwhile, and no notice comes to its author.
         if instance.inquiries.load(SeqCst) != inquiries + 1 {
@@ -195,17 +203,28 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
         let sealed = match ending {
             Ending::Failed => return ticket.release().await.map(|()| true),
             Ending::Unkept(error) => Err(error),
-            Ending::Value { bytes, ttl, at } => {
-                let entry = Entry {
-                    key: &self.name,
-                    value: &bytes,
-                    life: Life::at_age(ttl, nanos(at.elapsed())),
-                };
-                let lifetimes = self.instance.engine.terms().lifetimes;
-                let sealed = entry.seal(&ticket.id, &lifetimes);
-                sealed
-                    .and_then(|sealed| ticket.shelf.admit(sealed))
-                    .map_err(Some)
+            Ending::Value {
+                bytes,
+                ttl,
+                at,
+                run,
+            } => {
+                let manifest = run.manifest(self.instance.function).await;
+                manifest
+                    .map_err(|refusal| refusal.failure(self.instance.function))
+                    .and_then(|manifest| {
+                        let entry = Entry {
+                            key: &self.name,
+                            value: &bytes,
+                            life: Life::at_age(ttl, nanos(at.elapsed())),
+                            manifest: &manifest,
+                        };
+                        let lifetimes = self.instance.engine.terms().lifetimes;
+                        let sealed = entry.seal(&ticket.id, &lifetimes);
+                        sealed
+                            .and_then(|sealed| ticket.shelf.admit(sealed))
+                            .map_err(Some)
+                    })
             }
         };
         let sealed = match sealed {

@@ -22,6 +22,7 @@ pub struct Definition {
     pub name: Option<&'static str>,
     pub version: Option<&'static str>,
     pub source: Source,
+    pub has_handle: bool,
 }
 
 /// A place in the program, known by the type of a closure there.
@@ -91,6 +92,17 @@ pub(super) struct Identity {
     pub edition: String,
 }
 
+impl Identity {
+    pub fn of_version(name: String, version: &str) -> Identity {
+        Identity {
+            digest: digest(&[name.as_str(), version], 32),
+            family: digest(&[&name], 8),
+            edition: digest(&[version], 8),
+            name,
+        }
+    }
+}
+
 impl Definition {
     /// The `name` option, or else the function's path.
     pub(super) fn name(&self) -> String {
@@ -99,32 +111,29 @@ impl Definition {
     }
 
     pub(super) fn identity(&self) -> Result<Identity, Error> {
-        let place = (self.place)();
-        let Some(version) = self.version else {
-            let parts = place.in_this_build()?;
-            return Ok(Identity {
-                name: self.name(),
-                digest: digest(&[BUILDS, &parts[0], &parts[1]], 32),
-                family: BUILDS.into(),
-                edition: digest(&parts[..1], 8),
-            });
-        };
-        let name = self.name();
-        let identity = Identity {
-            digest: digest(&[name.as_str(), version], 32),
-            family: digest(&[&name], 8),
-            edition: digest(&[version], 8),
-            name,
-        };
+        let identity = self.unreserved_identity()?;
         // A path leaves out blocks and crate versions. A `name` is shared on purpose.
-        if self.name.is_none() {
+        if self.version.is_some() && self.name.is_none() {
             reserve(
                 identity.digest.clone(),
-                place.id,
+                (self.place)().id,
                 "give one of them a `name`",
             )?;
         }
         Ok(identity)
+    }
+
+    pub(super) fn unreserved_identity(&self) -> Result<Identity, Error> {
+        if let Some(version) = self.version {
+            return Ok(Identity::of_version(self.name(), version));
+        }
+        let parts = (self.place)().in_this_build()?;
+        Ok(Identity {
+            name: self.name(),
+            digest: digest(&[BUILDS, &parts[0], &parts[1]], 32),
+            family: BUILDS.into(),
+            edition: digest(&parts[..1], 8),
+        })
     }
 
     /// What the keys of the instantiation that holds `marker` begin with.

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::entry::{Entry, KEEP_UNUSED, time_since_write};
 use super::function::Function;
+use super::manifest::Manifest;
 use super::shelf::Shelf;
 use super::ticket::{self, Ticket};
 use super::wait::Wait;
@@ -104,7 +105,7 @@ impl<V> Inquiry<'_, V> {
         }
         if let Some(record) = self.shelf.ahead.take(&self.id) {
             // Any other may have been replaced, of which there is no notice.
-            return match self.open(&record, Instant::now()) {
+            return match self.open(&record, Instant::now()).await? {
                 Some(Age::Fresh) => self.serve(&record).await,
                 _ => Ok(Next::ReadAgain),
             };
@@ -150,7 +151,7 @@ impl<V> Inquiry<'_, V> {
     async fn act_on(&mut self, record: Stored, asked_at: Instant) -> Result<Next, Error> {
         self.shelf.expects_absent.store(false, Relaxed);
         let stage = match record.current_state() {
-            State::Done => self.open(&record, asked_at),
+            State::Done => self.open(&record, asked_at).await?,
             State::Running if !self.question.is_forced => {
                 return Ok(match self.question.wait.goes_on(&record).await {
                     true => Next::ReadAgain,
@@ -223,13 +224,26 @@ impl<V> Inquiry<'_, V> {
     }
 
     /// Decodes a result into the findings, if it is still of use. `None` if it never can be.
-    fn open(&mut self, record: &Stored, asked_at: Instant) -> Option<Age> {
-        let Question { key, terms, .. } = self.question;
-        let opened = Entry::open(&self.id, record).and_then(|entry| {
+    async fn open(&mut self, record: &Stored, asked_at: Instant) -> Result<Option<Age>, Error> {
+        let Question {
+            function,
+            key,
+            terms,
+            ..
+        } = self.question;
+        let (entry, mut node) = (Entry::open(&self.id, record), None);
+        match &entry {
             // Two keys with one hash take turns at the record.
-            if entry.key != key {
-                return Ok(None);
+            Ok(entry) if entry.key != key => return Ok(None),
+            Ok(entry) if !entry.manifest.is_empty() => {
+                node = Box::pin(Manifest::check(function, entry.manifest)).await?;
+                if node.is_none() {
+                    return Ok(None);
+                }
             }
+            _ => {}
+        }
+        let opened = entry.and_then(|entry| {
             let mut life = Life {
                 ttl: entry.life.ttl.min(terms.longest_ttl),
                 age: entry.life.age.saturating_add(nanos(asked_at.elapsed())),
@@ -241,14 +255,19 @@ impl<V> Inquiry<'_, V> {
             }
             if stage != Age::Dead {
                 let (value, rest) = ((self.question.decode)(entry.value)?, 0);
-                self.findings.stored = Some(Recalled { value, life, rest });
+                self.findings.stored = Some(Recalled {
+                    value,
+                    life,
+                    rest,
+                    node,
+                });
             }
             Ok(Some(stage))
         });
-        opened.unwrap_or_else(|error| {
+        Ok(opened.unwrap_or_else(|error| {
             self.findings.failure = Some(error);
             None
-        })
+        }))
     }
 
     /// Writes a result again, with this use if it counts as one, to be kept `at_least` so long.

@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 use super::entry::Entry;
 use super::function::Function;
 use super::identity::{Place, unnameable};
-use crate::cache::engine::Engine;
+use super::manifest::Leaves;
+use crate::cache::engine::{Change, Control, Engine};
 use crate::cache::erased::{Same, same};
 use crate::cache::meter::StoreCount;
 use crate::cache::outcome::Outcome;
@@ -103,6 +104,7 @@ pub fn instance<Marker, Q: Query, V: Send + Sync + 'static>(
             likeness,
             inquiries: AtomicU64::new(0),
         }));
+        (engine.keys().stored).get_or_init(|| Box::new(Leaves::InMemory(function)));
         function.memories.lock().push(instance);
         instance
     };
@@ -184,7 +186,7 @@ impl<K: Send + Sync, V: Send + Sync> Memory for Instance<K, V> {
     }
 
     fn clear(&self) {
-        self.engine.clear();
+        self.engine.apply(Change::Clear);
     }
 
     fn fail(&self, error: &Error) {

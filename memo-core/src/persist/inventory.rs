@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::bulletin::{self, Bulletin, Notice};
 use super::entry::room_of;
 use super::identity::Identity;
+use super::markers;
 use super::shelf::{Walk, generation_of};
 use crate::store::background::block_on;
 use crate::store::{Error, Kind, State, Store, id};
@@ -53,10 +54,9 @@ impl Store {
         let mut totals: BTreeMap<_, _> = names.map(|name| (name, (0, 0))).collect();
         let mut walk = walk(self, Kind::Memoized)?;
         while let Some(batch) = walk.next_batch().await? {
-            for (id, record) in batch
-                .iter()
-                .filter(|(_, record)| record.state == State::Done)
-            {
+            for (id, record) in batch.iter().filter(|(id, record)| {
+                record.state == State::Done && id.name() != markers::LOG.family
+            }) {
                 let function = generation_of(id).and_then(|generation| functions.get(&generation));
                 let total = totals
                     .entry(function.map(|function| &function.name))
@@ -83,7 +83,12 @@ impl Store {
         let mut functions = functions(self).await?;
         functions.retain(|_, function| name.is_none_or(|name| name == function.name));
         for function in functions.values() {
-            bulletin::exchange(self, function, &[Notice::Everything]).await?;
+            let notices = [Notice::Everything];
+            bulletin::exchange(self, function, &notices).await?;
+            let for_log = markers::notices_for(self, &function.digest, &notices).await?;
+            if !for_log.is_empty() {
+                markers::exchange(self, &for_log).await?;
+            }
         }
         let is_cleared = |generation| functions.contains_key(&generation);
         walk(self, Kind::Memoized)?
@@ -97,7 +102,8 @@ async fn functions(store: &Store) -> Result<HashMap<u64, Identity>, Error> {
     let (mut functions, mut walk) = (HashMap::new(), walk(store, Kind::Bulletin)?);
     while let Some(batch) = walk.next_batch().await? {
         for (id, _) in batch {
-            if let Some(record) = store.get(&id).await?
+            if id.key() != markers::LOG.digest
+                && let Some(record) = store.get(&id).await?
                 && let Some(bulletin) = Bulletin::decode(&record)
             {
                 let label = Some(record.label()).filter(|label| !label.is_empty());

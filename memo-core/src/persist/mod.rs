@@ -19,6 +19,10 @@ mod inquiry;
 mod instance;
 mod instantiations;
 mod inventory;
+mod manifest;
+mod markers;
+mod paths;
+mod program;
 mod read_ahead;
 mod report;
 mod shelf;
@@ -29,9 +33,10 @@ mod trim;
 mod wait;
 mod watch;
 
+pub use self::inventory::Persisted;
 #[cfg(feature = "sqlite")]
 pub use file::{cache_file, clear_cache_file};
-pub use inventory::Persisted;
+pub(crate) use program::{has_stores, invalidate_tag};
 pub use report::{PersistError, on_error};
 
 /// For the macro's output alone.
@@ -42,7 +47,10 @@ pub mod private {
     pub use super::identity::{Definition, Place};
     pub use super::instance::{instance, key_of, storable, value_of};
     pub use super::instantiations::OtherInstantiations;
+    pub use super::paths::{Argument, NotAPath};
+    pub use super::program::Listed;
     pub use super::source::{Source, StoreSource};
     pub use super::task::{run_async, take_task};
     pub use crate::store::codec::{Probe, comparable};
+    pub use ::inventory::submit;
 }

@@ -2,8 +2,10 @@
 //!
 //! An id is (namespace, `Memoized`, family, edition and generation, hash of the key).
 
+use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 
+use parking_lot::Mutex;
 use twox_hash::XxHash3_128;
 
 use super::bulletin::{self, Position};
@@ -28,6 +30,8 @@ pub(super) struct Shelf {
     pub ahead: ReadAhead,
     /// The last key that was asked for had no record.
     pub expects_absent: AtomicBool,
+    /// For a marker log: tokens that were read at this position.
+    pub tokens: Mutex<HashMap<u64, Owner>>,
     prefix: Vec<u8>,
 }
 
@@ -42,6 +46,7 @@ impl Shelf {
             position,
             ahead: ReadAhead::default(),
             expects_absent: AtomicBool::new(false),
+            tokens: Mutex::default(),
         })
     }
 

@@ -18,6 +18,15 @@ pub enum Source {
     File,
     /// Evaluates the expression after `persist =`.
     Given(fn() -> Result<Store, Error>),
+    /// For a marker log.
+    Opened(Store),
+}
+
+const UNSET: &str = "the store has not been set yet";
+
+/// Whether the program has given the function no store so far.
+pub(super) fn is_unset(error: &Error) -> bool {
+    error.to_string().contains(UNSET)
 }
 
 impl Source {
@@ -26,8 +35,18 @@ impl Source {
         match (self, &opened) {
             #[cfg(feature = "sqlite")]
             (Source::File, _) => super::file::open(),
+            (Source::Opened(store), _) => Ok(store.clone()),
             (Source::Given(_), Some(store)) => Ok(store.clone()),
             (Source::Given(open), None) => Ok(opened.insert(open()?).clone()),
+        }
+    }
+
+    pub(super) fn is_same(&self, other: &Source) -> bool {
+        match (self, other) {
+            #[cfg(feature = "sqlite")]
+            (Source::File, Source::File) => true,
+            (Source::Opened(a), Source::Opened(b)) => a.is_clone_of(b),
+            _ => false,
         }
     }
 
@@ -37,7 +56,7 @@ impl Source {
         match self {
             #[cfg(feature = "sqlite")]
             Source::File => !super::file::is_current(store),
-            Source::Given(_) => false,
+            Source::Given(_) | Source::Opened(_) => false,
         }
     }
 
@@ -48,7 +67,7 @@ impl Source {
         match self {
             #[cfg(feature = "sqlite")]
             Source::File => error.kind() == ErrorKind::Unreadable && super::file::discard(from),
-            Source::Given(_) => false,
+            Source::Given(_) | Source::Opened(_) => false,
         }
     }
 }
@@ -126,7 +145,7 @@ impl<S: StoreSource, E: Display> StoreSource for Result<S, E> {
 
 impl<S: StoreSource> StoreSource for Option<S> {
     fn memo_store(&self) -> Result<Store, Error> {
-        let set = self.as_ref().ok_or("the store has not been set yet");
+        let set = self.as_ref().ok_or(UNSET);
         set.memo_store()
     }
 }

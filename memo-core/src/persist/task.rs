@@ -129,7 +129,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Stage<K, V> {
         };
         let (miss, outcome) = running.as_mut().parts();
         let value = outcome.value(&result);
-        match (errand.ending(value, status, miss.accepted_ttl()), value) {
+        match (errand.ending(value, status, miss), value) {
             (ending @ (Ending::Value { .. } | Ending::Unkept(_)), Some(value))
                 if errand.has_ticket() =>
             {

@@ -186,7 +186,7 @@ fn is_skipped(options: &Options, name: &Ident) -> bool {
 
 /// The expressions that see the arguments.
 fn per_call(options: &Options) -> impl Iterator<Item = &Expr> {
-    ["key", "bypass_if", "cache"]
+    ["key", "bypass_if", "cache", "tags"]
         .into_iter()
         .filter_map(|name| options.expr(name))
 }

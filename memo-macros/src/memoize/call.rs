@@ -25,6 +25,7 @@ use syn::{Attribute, Type};
 use super::argument::Argument;
 use super::function::{Function, Mode};
 use super::plan::Plan;
+use super::sources;
 use super::storage::Storage;
 use crate::syntax::bare;
 use crate::tokens::{blame, blamed_on, ends, group, has_impl_trait, hidden, may_mention};
@@ -109,10 +110,10 @@ fn own_body(plan: &Plan) -> Body {
         .filter(|argument| argument.is_unused && plan.function.attrs.iter().all(is_inert))
         .map(|argument| &argument.name);
     // The label keeps lints from calling the braces unneeded.
-    let block = &plan.function.body;
+    let (block, sources) = (&plan.function.body, sources::declare(plan));
     Body {
         before: patterns.collect(),
-        inside: quote!(#(#captures)* #({ let #unused = (); })* '__memo_body: #block),
+        inside: quote!(#(#captures)* #({ let #unused = (); })* #sources '__memo_body: #block),
     }
 }
 
@@ -132,23 +133,20 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
     let persisted = hidden("__memo_persisted");
     let pick_hit = (purpose != Purpose::ValueAndStatus).then(|| quote!(.0));
     // Under `persist` a miss takes the same steps, from another module.
-    let (slow, borrowed_engine, instance, pick) = match &plan.persist {
-        None => (private, quote!(&#engine), None, quote!(#pick_hit)),
+    let (slow, borrowed_engine, pick) = match &plan.persist {
+        None => (private, quote!(&#engine), quote!(#pick_hit)),
         Some(persist) => {
-            let instance = persist.instance(plan, &persisted, &anchor.marker);
             let pick = match purpose {
                 Purpose::Value => quote!(.0),
                 Purpose::ValueAndStatus => quote!(.with_status()),
                 Purpose::Refresh => quote!(.or_failure()),
             };
-            (
-                &persist.path,
-                quote!(#engine),
-                Some(quote!(|| #instance)),
-                pick,
-            )
+            (&persist.path, quote!(#engine), pick)
         }
     };
+    let note_call =
+        (plan.persist.as_ref()).map(|it| it.note_call(plan, &persisted, &anchor.marker));
+    let instance = note_call.as_ref().map(|_| hidden("__memo_instance"));
     let arguments = quote!(#query, &#outcome, #instance);
     let recurses = plan.recurses && plan.persist.is_none() && !function.is_async();
     let (go_on, manner) = match (&plan.persist, function.is_async()) {
@@ -161,9 +159,10 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
     let begin = match purpose {
         Purpose::Refresh => {
             let others = other_threads(plan);
-            quote!(#others #slow::start_refresh(#borrowed_engine, #arguments))
+            quote!(#note_call #others #slow::start_refresh(#borrowed_engine, #arguments))
         }
         _ => quote! {
+            #note_call
             match #private::try_hit(&#engine, #query, &#outcome) {
                 ::core::result::Result::Ok(#done) => return #done #pick_hit,
                 ::core::result::Result::Err(#miss) => #slow::#go_on(#borrowed_engine, #miss, #arguments #manner),
@@ -317,7 +316,7 @@ pub fn with_engine(
 }
 
 /// Binds the variables of those patterns that left the signature and that the expression uses.
-fn pattern_copies(plan: &Plan, expr: &syn::Expr) -> TokenStream {
+pub fn pattern_copies(plan: &Plan, expr: &syn::Expr) -> TokenStream {
     let used = plan
         .arguments
         .iter()

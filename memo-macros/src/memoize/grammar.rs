@@ -3,7 +3,7 @@
 use syn::{Error, Result};
 
 use crate::duration;
-use crate::options::Form::{Flag, FlagOrValue, Names, Value};
+use crate::options::Form::{Flag, FlagOrNames, FlagOrValue, Names, Value};
 use crate::options::{Grammar, Options, Spec};
 
 const CAPACITY: &str = "write `capacity = 1000`";
@@ -37,6 +37,8 @@ pub static GRAMMAR: Grammar = Grammar {
             "on_evict = |key, value, cause| println!(\"{cause:?}\")",
         ),
         Spec("max_wait", Value, r#"max_wait = "1s""#),
+        Spec("tags", Value, r#"tags = [format!("user:{id}")]"#),
+        Spec("untracked", FlagOrNames, "untracked"),
         Spec("handle", FlagOrValue, "handle = NAME"),
         Spec("cache", Value, "cache = self.cache"),
         Spec("thread_local", Flag, "thread_local"),
@@ -163,6 +165,18 @@ pub fn check(options: &Options) -> Result<()> {
         ),
     ] {
         options.refuse_together("within", other, reason)?;
+    }
+    if options.names("untracked").is_empty() {
+        options.refuse_together(
+            "cache",
+            "untracked",
+            "that `Cache` is set up by its builder",
+        )?;
+    } else if !options.has("persist") {
+        refuse(
+            "untracked",
+            "only `persist` makes a path argument a dependency; remove this, or write `untracked` alone so that callers do not depend on the function",
+        )?;
     }
     if !options.has("persist") {
         refuse("version", "`version` is for stored results; add `persist`")?;

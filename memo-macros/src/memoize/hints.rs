@@ -1,4 +1,4 @@
-//! What the body's tokens suggest. A hint changes what a call costs, and never what it returns.
+//! What the body's tokens suggest. Where they leave a doubt, a hint takes the side that only costs time.
 
 use proc_macro2::{Delimiter, Ident, TokenStream, TokenTree};
 
@@ -12,6 +12,8 @@ pub struct Hints {
     pub recurses: bool,
     /// It calls itself in another task or thread, where the runtime cannot see the nesting.
     pub recurses_in_tasks: bool,
+    /// It may do so, and so cannot know all that a result was computed from.
+    pub is_split: bool,
 }
 
 impl Hints {
@@ -48,7 +50,13 @@ impl Hints {
                 passed_down.extend(bare_names(arguments));
             }
         }
+        let is_parallel = |word: &String| {
+            word.starts_with("spawn") || word.starts_with("par_") || word.contains("_par_")
+        };
         Self {
+            is_split: recurses
+                && (words.iter().any(is_parallel)
+                    || is_handed_over(function.body.stream(), &own_name, true)),
             passed_down,
             recurses,
             recurses_in_tasks: calls_itself && words.iter().any(|word| word.starts_with("spawn")),
@@ -58,6 +66,40 @@ impl Hints {
     pub fn is_passed_down(&self, name: &Ident) -> bool {
         self.passed_down.contains(&name.to_string())
     }
+}
+
+/// Methods of std that call a closure on the caller's thread.
+const SEQUENTIAL: &str = "all and_then any filter filter_map find find_map flat_map fold for_each from_fn \
+    is_none_or is_ok_and is_some_and map map_or map_or_else map_while max_by max_by_key min_by min_by_key \
+    or_else or_insert_with position reduce retain scan skip_while sort_by sort_by_cached_key sort_by_key \
+    sort_unstable_by sort_unstable_by_key take_while then try_fold try_for_each unwrap_or_else";
+
+/// Whether the function, or a closure that names it, goes to code that may run it on any thread.
+fn is_handed_over(tokens: TokenStream, name: &str, to_unknown_code: bool) -> bool {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    let is_word =
+        |token: &TokenTree, word: &str| matches!(token, TokenTree::Ident(it) if it == word);
+    let mut is_in_closure = false;
+    tokens.iter().enumerate().any(|(at, token)| {
+        let before = at.checked_sub(1).map(|at| &tokens[at]);
+        let begins_expression =
+            before.is_none_or(|it| is_punct(it, ',') || is_punct(it, '=') || is_word(it, "move"));
+        is_in_closure = (is_in_closure && !is_punct(token, ';'))
+            || (to_unknown_code && begins_expression && is_punct(token, '|'));
+        match token {
+            TokenTree::Group(group) if is_in_closure => {
+                flatten(group.stream()).iter().any(|it| is_word(it, name))
+            }
+            TokenTree::Group(group) => {
+                let is_sequential = |callee| SEQUENTIAL.split(' ').any(|it| is_word(callee, it));
+                is_handed_over(group.stream(), name, !before.is_some_and(is_sequential))
+            }
+            _ => {
+                let is_argument = tokens.get(at + 1).is_none_or(|next| is_punct(next, ','));
+                is_word(token, name) && (is_in_closure || (to_unknown_code && is_argument))
+            }
+        }
+    })
 }
 
 fn is_punct(token: &TokenTree, wanted: char) -> bool {

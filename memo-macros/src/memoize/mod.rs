@@ -16,6 +16,7 @@ mod hints;
 mod key;
 mod persist;
 mod plan;
+mod sources;
 mod storage;
 
 pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {

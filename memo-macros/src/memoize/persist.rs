@@ -57,13 +57,16 @@ impl Persist {
         };
         let name = optional(options.string("name")?);
         let version = optional(options.expr("version").map(version).transpose()?);
+        let has_handle = options.has("handle");
         let function = quote!({
             static __MEMO_PERSISTED: #path::Function = #path::Function::new(#path::Definition {
                 place: || #path::Place::of(|| ()),
                 name: #name,
                 version: #version,
                 source: #source,
+                has_handle: #has_handle,
             });
+            #path::submit!(#path::Listed(&__MEMO_PERSISTED));
             &__MEMO_PERSISTED
         });
         Ok(Some(Self {
@@ -82,6 +85,18 @@ impl Persist {
             blamed_on(&plan.function.output, value),
         );
         quote!((#path::storable(#key), #path::storable(#value)))
+    }
+
+    /// Statements that tell a running caller of this call, and declare a closure that gives the instance.
+    pub fn note_call(
+        &self,
+        plan: &Plan,
+        function: impl ToTokens,
+        marker: &TokenStream,
+    ) -> TokenStream {
+        let (path, find) = (&self.path, self.instance(plan, function, marker));
+        let [query, instance] = locals(["query", "instance"]);
+        quote!(let #instance = || #find; #path::note_call(#query, #instance);)
     }
 
     /// The running instantiation, where the engine and the query are in scope.

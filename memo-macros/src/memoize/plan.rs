@@ -99,7 +99,10 @@ fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
     let names: Vec<_> = bindings()
         .map(|binding| binding.unraw().to_string())
         .collect();
-    for skip in [options.names("skip"), options.names("within")].concat() {
+    for skip in ["skip", "within", "untracked"]
+        .map(|option| options.names(option))
+        .concat()
+    {
         let typed = skip.unraw().to_string();
         if !names.contains(&typed) {
             let advice = nearest(&typed, names.iter().map(String::as_str))
@@ -116,7 +119,7 @@ fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
             .and_then(|expr| bindings().find_map(|name| find_use(expr, name)))
         {
             let message = format!(
-                "`{option}` is the same for all calls, so it cannot use `{used}`; only `key`, `bypass_if` and `cache` see the arguments"
+                "`{option}` is the same for all calls, so it cannot use `{used}`; only `key`, `tags`, `bypass_if` and `cache` see the arguments"
             );
             return Err(Error::new(used.span(), message));
         }
@@ -175,6 +178,11 @@ fn handle_name(
         .any(|argument| argument.skipped && uses("key", argument))
     {
         "`key` uses an argument that the handle would leave out; take it out of `skip`"
+    } else if arguments
+        .iter()
+        .any(|argument| argument.skipped && uses("tags", argument))
+    {
+        "`tags` uses an argument that the handle's `insert` would leave out; call `memo_core::depends_on` in the body"
     } else {
         let name = handle.value.as_ref().map_or(Some(&sig.ident), plain_name);
         let Some(mut name) = name.cloned() else {

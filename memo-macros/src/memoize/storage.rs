@@ -74,6 +74,15 @@ pub fn storage(
     if hints.recurses_in_tasks {
         calls.extend(quote!(.__recurses_in_tasks()));
     }
+    if hints.is_split {
+        calls.extend(quote!(.__split()));
+    }
+    if options.has("handle") || options.has("persist") {
+        calls.extend(quote!(.__changeable()));
+    }
+    if options.has("untracked") && options.names("untracked").is_empty() {
+        calls.extend(quote!(.untracked()));
+    }
     let builder = hidden("__memo_builder");
     let configure = if calls.is_empty() {
         quote!(::core::convert::identity)

@@ -6,13 +6,14 @@ use super::Engine;
 use super::removed::Removed;
 use super::shard::Shard;
 use crate::cache::Cause;
+use crate::cache::dependency::Sources;
 use crate::cache::expiry::Times;
 use crate::cache::policy::Worth;
 use crate::cache::table::Kind;
 use crate::raw::Backoff;
 
 /// What a new entry asks of the cache.
-pub(super) struct Admission {
+pub(super) struct Admission<'a> {
     pub weight: u64,
     /// How long its run took, or zero if that was not timed.
     pub nanos: u64,
@@ -23,14 +24,17 @@ pub(super) struct Admission {
     pub hits: Option<u32>,
     /// For such a value: the bytes that it and its key own.
     pub heap: u64,
+    /// See `Mark::GROUPED`.
+    pub is_grouped: bool,
+    pub sources: Option<&'a Sources>,
     /// It may be older than an invalidation that is under way.
     pub is_computed: bool,
     may_evict_here: bool,
-    is_refused: bool,
+    pub is_refused: bool,
     backoff: Backoff,
 }
 
-impl Admission {
+impl Admission<'_> {
     #[inline]
     pub fn new(nanos: u64, is_computed: bool) -> Self {
         Self {
@@ -40,6 +44,8 @@ impl Admission {
             now: None,
             hits: None,
             heap: 0,
+            is_grouped: false,
+            sources: None,
             is_computed,
             may_evict_here: false,
             is_refused: false,
@@ -95,7 +101,7 @@ impl Engine {
                 && shard.weight(slot) == admission.weight
             {
                 removed.take_contents(shard, slot, self.cause(shard, slot, Cause::Replaced));
-                shard.table.clear_times(slot);
+                shard.table.clear_times_and_node(slot);
                 return Ok(Fit::InPlace(slot));
             }
             removed.supersede(shard, slot, Cause::Replaced);

@@ -1,6 +1,7 @@
 //! The one way into the table.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use super::admit::{Admission, Fit};
 use super::miss::Reservation;
@@ -8,12 +9,14 @@ use super::removed::Removed;
 use super::shard::Shard;
 use super::{Engine, Hash};
 use crate::cache::Cause;
+use crate::cache::dependency::registry::Selection;
+use crate::cache::dependency::{Node, Sources};
 use crate::cache::erased::{NewKey, NewValue, Same};
 use crate::cache::expiry::{Times, nanos};
 use crate::cache::load::{Callers, Ending};
 use crate::cache::outcome::Answer;
 use crate::cache::table::{Attachment, Kind, Mark, Slots};
-use crate::raw::WriteGuard;
+use crate::raw::{Lease, WriteGuard};
 
 /// Where a new entry gets its key.
 pub(super) enum Source<'a> {
@@ -57,12 +60,45 @@ impl Engine {
         key: &mut dyn NewKey,
         same: Same,
         value: &mut dyn NewValue,
+        sources: &Sources,
+    ) {
+        if self.group.exists() && self.fills_own_table(hash, key, same) {
+            self.store_given(hash, key, same, value, sources);
+            return self
+                .keys()
+                .change(Selection::One(hash.leaf()), self.group.node());
+        }
+        let _changing = self.changing(Selection::One(hash.leaf()));
+        self.store_given(hash, key, same, value, sources);
+    }
+
+    /// Whether one of this cache's runs is adding a key. That is no change to its recursion.
+    #[cold]
+    fn fills_own_table(&self, hash: Hash, key: &dyn NewKey, same: Same) -> bool {
+        let (_lease, is_key) = (Lease::new(), |stored: &_| same(key.get(), stored));
+        self.is_its_own_reader()
+            && (self.shard(self.shard_of(hash)).read())
+                .is_some_and(|shard| shard.table.find(hash.in_shard(), &is_key).entry.is_none())
+    }
+
+    #[inline(never)]
+    fn store_given(
+        &self,
+        hash: Hash,
+        key: &mut dyn NewKey,
+        same: Same,
+        value: &mut dyn NewValue,
+        sources: &Sources,
     ) {
         // A value whose run was not timed is taken to cost as much as any other.
         let admission = &mut Admission::new(self.run_time.typical(), false);
         if self.values_expire || self.hooks.weigh.is_some() {
             admission.weight = self.weigh(key.get(), value.get());
             self.set_times(admission, self.ttl_of(value.get()));
+        }
+        if let Some(node) = &sources.node {
+            self.aim(node, hash);
+            admission.sources = Some(sources);
         }
         self.commit(
             Source::Insert(hash, key, same),
@@ -96,7 +132,7 @@ impl Engine {
         }
         let mut slot = shard.table.slots.slot_mut(load.slot);
         slot.set_label(Kind::Overflow);
-        slot.set_mark(0);
+        slot.set_mark(Mark::GROUPED);
         slot.put_value(|place| value.put(place));
         true
     }
@@ -126,6 +162,14 @@ impl Engine {
             let Some((mut shard, hash, older)) = self.lock_for(&source, &mut removed) else {
                 return false;
             };
+            // A change marks the node before it takes this lock to remove the entry.
+            if admission.sources.is_some_and(Sources::is_changed) {
+                if let Source::Load(load) = source {
+                    removed.remove(&mut shard, load.slot, Cause::Invalidated);
+                    return false;
+                }
+                admission.is_refused = true;
+            }
             let may_overwrite = matches!(source, Source::Insert(..));
             match self.make_room(
                 &mut shard,
@@ -147,7 +191,8 @@ impl Engine {
             && shard.table.kind(load.slot) == Kind::SharedLoad
             && let Some(Attachment::Callers(attached)) = shard.table.detach(load.slot)
         {
-            callers = Some((attached, shard.table.slots.empty()));
+            let sources = self.sources_for_waiters(admission);
+            callers = Some((attached, shard.table.slots.empty(), sources));
         }
         let kind = match (fit, &answer) {
             (Fit::Overflow, _) => Kind::Overflow,
@@ -172,9 +217,17 @@ impl Engine {
             let is_checked = admission.times.is_some() || self.checks_hits;
             // No policy reads the mark of an overflow value, so its first hit need not write it.
             let unused = if fit == Fit::Bounded { Mark::UNUSED } else { 0 };
+            let mut mark = unused | if is_checked { Mark::CHECKED } else { 0 };
+            if admission.is_grouped {
+                mark |= Mark::GROUPED;
+                shard.has_grouped = true;
+            }
+            if let Some(node) = admission.sources.and_then(|sources| sources.node.as_ref()) {
+                mark |= shard.keep_node(slot, node);
+            }
             let mut filled = shard.table.slots.slot_mut(slot);
             filled.set_label(kind);
-            filled.set_mark(unused | if is_checked { Mark::CHECKED } else { 0 });
+            filled.set_mark(mark);
             match &mut answer {
                 Answer::Value(value) => filled.put_value(|place| value.put(place)),
                 Answer::Error(error) => shard.table.attach(slot, Attachment::Error(error.clone())),
@@ -186,8 +239,8 @@ impl Engine {
             // The entry's `Drop` may call the function, and need the room.
             self.release(&mut removed.held);
         }
-        if let Some((callers, slots)) = callers {
-            serve(callers, slots, answer);
+        if let Some((callers, slots, sources)) = callers {
+            serve(callers, slots, answer, sources);
         }
         true
     }
@@ -232,6 +285,16 @@ impl Engine {
 }
 
 impl Shard {
+    /// Returns the marks that this gives the entry.
+    #[inline(never)]
+    fn keep_node(&mut self, slot: u32, node: &Arc<Node>) -> u8 {
+        self.table.set_node(slot, node.clone());
+        match node.has_files() {
+            true => Mark::LINKED | Mark::FILES | Mark::CHECKED,
+            false => Mark::LINKED,
+        }
+    }
+
     #[inline(always)]
     fn slot_for(&mut self, hash: u32, key: &mut dyn NewKey, fit: Fit) -> u32 {
         let (number, mut slot) = match fit {
@@ -245,14 +308,15 @@ impl Shard {
 
 /// Gives the waiters of a load its result, in an empty slab.
 #[cold]
-fn serve(mut callers: Callers, mut slots: Slots, answer: NewAnswer<'_>) {
+fn serve(mut callers: Callers, mut slots: Slots, answer: NewAnswer<'_>, sources: Sources) {
     if let Some(_waiters) = callers.dismiss(Ending::Served) {
-        let _ = callers.result.set(match answer {
+        let answer = match answer {
             Answer::Value(value) => {
                 slots.push(Kind::Value).put_value(|place| value.put(place));
                 Answer::Value(slots)
             }
             Answer::Error(error) => Answer::Error(error),
-        });
+        };
+        let _ = callers.result.set((answer, sources));
     }
 }

@@ -1,17 +1,20 @@
 //! Changing a cache from outside: invalidation, clearing, resizing and listing.
 
 use std::any::Any;
+use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::{AtomicU32, fence};
 
 use super::lookup::Purpose;
+use super::miss::Reservation;
 use super::removed::{Held, Removed};
 use super::shard::Shard;
 use super::{Engine, Hash, MAX_CAPACITY};
 use crate::cache::Cause;
+use crate::cache::dependency::registry::Selection;
 use crate::cache::erased::cast;
 use crate::cache::load::stack;
-use crate::cache::table::{Found, Kind, Table};
+use crate::cache::table::{Found, Table};
 use crate::raw::{self, Backoff, Lease, Lock};
 
 /// `invalidate_if` lets go of a shard's lock after this many slots.
@@ -25,6 +28,11 @@ type Predicate<'a> = dyn FnMut(&dyn Any, &dyn Any) -> bool + 'a;
 pub(crate) trait Control {
     /// Returns how many values were removed, where the change counts them.
     fn apply(&self, change: Change<'_, '_>) -> usize;
+
+    /// Whether it has accepted changes that its entries do not show yet.
+    fn is_behind(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) enum Change<'a, 'b> {
@@ -34,11 +42,27 @@ pub(crate) enum Change<'a, 'b> {
     InvalidateIf(&'a mut Predicate<'b>),
     /// Forgets every key with this hash.
     InvalidateHash(Hash),
+    /// Removes the entries with this hash whose nodes have changed.
+    RemoveChanged(Hash, Cause),
+    /// Removes the values of recursions, if their node has changed.
+    RemoveGroup(Cause),
     /// Evicts overflow values until they take this many bytes.
     ShrinkOverflow(u64),
     /// For [`Paused`] alone.
     Pause,
     Resume,
+}
+
+impl Change<'_, '_> {
+    /// The keys whose dependents have to go.
+    pub fn selection(&self) -> Option<Selection> {
+        match self {
+            Self::Clear => Some(Selection::All),
+            Self::InvalidateIf(_) => Some(Selection::Removed),
+            Self::InvalidateHash(hash) => Some(Selection::One(hash.leaf())),
+            _ => None,
+        }
+    }
 }
 
 pub(crate) type SharedControl = dyn Control + Send + Sync;
@@ -63,41 +87,78 @@ impl<C: Control + ?Sized> Drop for Paused<'_, C> {
 
 impl Control for Engine {
     fn apply(&self, change: Change<'_, '_>) -> usize {
+        let _changing = change.selection().map(|selection| self.changing(selection));
+        self.apply_here(change)
+    }
+}
+
+impl Engine {
+    /// For a change that its dependents have been told of.
+    pub(crate) fn apply_here(&self, change: Change<'_, '_>) -> usize {
         match change {
+            Change::RemoveChanged(hash, cause) => self.remove_changed(hash, cause),
+            Change::RemoveGroup(cause) => self.remove_group(cause),
             Change::PurgeExpired => return self.purge_expired(),
             Change::InvalidateIf(predicate) => return self.invalidate_if(predicate),
             Change::Clear => self.clear(),
             Change::SetCapacity(capacity) => self.set_capacity(capacity),
             Change::InvalidateHash(hash) => return self.invalidate_hash(hash),
             Change::ShrinkOverflow(bytes) => self.shrink_overflow(bytes),
-            Change::Pause => {
-                self.pauses.fetch_add(1, Relaxed);
-                // Unused shards are skipped, so what the caller has changed must be visible before that.
-                fence(SeqCst);
-            }
+            Change::Pause => mem::forget(self.pause()),
             Change::Resume => {
                 let mut removed = Removed::new(self);
-                self.cancel_loads(&self.loads(), &mut removed);
-                self.pauses.fetch_sub(1, Relaxed);
+                let _pause = Raised(&self.pauses);
+                self.cancel_all_loads(false, &mut removed);
             }
         }
         0
     }
-}
 
-/// Keeps entries in their slots.
-struct Walk<'a>(&'a Engine);
+    /// Whoever calls it cancels the loads before it ends; see [`Paused`].
+    pub(super) fn pause(&self) -> Raised<'_> {
+        let pause = Raised::new(&self.pauses);
+        // Unused shards are skipped, so what the caller has changed must be visible before that.
+        fence(SeqCst);
+        pause
+    }
 
-impl<'a> Walk<'a> {
-    fn new(engine: &'a Engine) -> Self {
-        engine.walks.fetch_add(1, Relaxed);
-        Self(engine)
+    pub(super) fn cancel_all_loads(&self, spares_own: bool, removed: &mut Removed<'_>) {
+        let mut loads = self.loads();
+        if spares_own {
+            let (mut own, lease) = (stack::loads(), Lease::new());
+            own.sort_unstable();
+            loads.retain(|&(lock, slot, id)| {
+                lock.read().is_none_or(|shard| {
+                    let load = Reservation {
+                        shard: shard.number,
+                        slot,
+                        id,
+                    };
+                    let is_inner =
+                        || usize::from(shard.table.mark(slot).get()) == lease.index() + 1;
+                    shard.holds(load)
+                        && !is_inner()
+                        && own.binary_search(&self.load_id(load)).is_err()
+                })
+            });
+        }
+        self.cancel_loads(&loads, removed);
     }
 }
 
-impl Drop for Walk<'_> {
+/// Keeps a counter one higher.
+pub(super) struct Raised<'a>(&'a AtomicU32);
+
+impl<'a> Raised<'a> {
+    fn new(counter: &'a AtomicU32) -> Self {
+        counter.fetch_add(1, Relaxed);
+        Self(counter)
+    }
+}
+
+impl Drop for Raised<'_> {
     fn drop(&mut self) {
-        self.0.walks.fetch_sub(1, Relaxed);
+        self.0.fetch_sub(1, Relaxed);
     }
 }
 
@@ -105,7 +166,7 @@ impl Drop for Walk<'_> {
 type Load<'a> = (&'a Lock<Shard>, u32, u32);
 
 impl Engine {
-    pub(crate) fn clear(&self) {
+    fn clear(&self) {
         let paused = Paused::new(self);
         let shards = self
             .used_shards()
@@ -229,8 +290,8 @@ impl Engine {
     }
 
     /// The predicate gets copies, with no lock held, so it may use any cache.
-    pub(crate) fn invalidate_if(&self, predicate: &mut Predicate<'_>) -> usize {
-        let (_walk, lease) = (Walk::new(self), Lease::new());
+    fn invalidate_if(&self, predicate: &mut Predicate<'_>) -> usize {
+        let (_walk, lease) = (Raised::new(&self.walks), Lease::new());
         lease.assert_holds_no_lock();
         // As for a pause, what the caller has changed must be visible before shards are skipped.
         fence(SeqCst);
@@ -275,7 +336,7 @@ impl Engine {
                         .zip(slots.key(slot))
                         .zip(slots.value(slot));
                     let copy = copy.map(|((copy, key), value)| [copy[0](key), copy[1](value)]);
-                    (kind.is_value() || kind == Kind::Error)
+                    kind.is_entry()
                         .then(|| (slot, shard.table.hash(slot), copy))
                 };
                 let mut batch: Vec<_> = (first..slots.len().min(first.saturating_add(BATCH)))
@@ -297,7 +358,7 @@ impl Engine {
                 };
                 for &(slot, hash, _) in &batch {
                     if slot < shard.table.slots.len()
-                        && let Kind::Value | Kind::Overflow | Kind::Error = shard.table.kind(slot)
+                        && shard.table.kind(slot).is_entry()
                         && shard.table.hash(slot) == hash
                     {
                         count +=
@@ -343,6 +404,8 @@ impl Engine {
     /// Says whether the key had a value.
     pub(super) fn invalidate_key(&self, hash: Hash, matches: &dyn Fn(&dyn Any) -> bool) -> bool {
         let mut removed = Removed::new(self);
+        // Dependents go before the listener hears of this.
+        let _changing = self.changing(Selection::One(hash.leaf()));
         // Even a shard that looks unused: only its lock orders this with a run that is starting.
         let Some(mut shard) = self.write_or_condemn(self.shard(self.shard_of(hash))) else {
             return false;
@@ -355,6 +418,7 @@ impl Engine {
     pub(crate) fn entries<K: Clone + 'static, V: Clone + 'static>(
         &self,
     ) -> impl Iterator<Item = (K, V)> {
+        self.before_listing();
         self.used_shards().flat_map(|lock| {
             let mut entries = Vec::new();
             self.visit(lock, &mut |key, value| {
@@ -366,6 +430,7 @@ impl Engine {
 
     fn visit(&self, lock: &Lock<Shard>, visit: &mut dyn FnMut(&dyn Any, &dyn Any)) {
         let _lease = Lease::new();
+        self.check_files(lock);
         let Some(shard) = lock.read() else { return };
         let slots = &shard.table.slots;
         for slot in 0..slots.len() {
@@ -374,6 +439,7 @@ impl Engine {
                 && (self.status_of(&shard, Found { entry, load }, Purpose::Peek)).is_some()
             {
                 visit(key, value);
+                self.after_read(&shard, slot);
             }
         }
     }

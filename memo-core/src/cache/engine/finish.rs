@@ -1,13 +1,18 @@
 //! The end of a run: store its result or do not, and tell the waiters.
 
 use std::any::Any;
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::admit::Admission;
 use super::commit::Source;
+use super::links::Changing;
 use super::lookup::Purpose;
 use super::miss::Frame;
 use super::removed::Removed;
 use super::{Engine, Miss};
+use crate::cache::dependency::Sources;
+use crate::cache::dependency::registry::Selection;
 use crate::cache::erased::{NewValue, Receiver};
 use crate::cache::expiry::Times;
 use crate::cache::load::Ending;
@@ -20,7 +25,7 @@ use crate::raw::Lease;
 impl Miss<'_> {
     /// What the result of a body that has just returned asks of the cache.
     #[inline(always)]
-    fn conclude(&self, engine: &Engine) -> Admission {
+    fn conclude<'s>(&self, engine: &Engine) -> Admission<'s> {
         let frame = self.frame;
         let (nanos, misses, hits) = engine.meter.count(
             #[inline(always)]
@@ -38,6 +43,7 @@ impl Miss<'_> {
         }
         let mut admission = Admission::new(nanos.unwrap_or(0), true);
         admission.hits = hits.or_else(|| engine.recurses_in_tasks().then_some(0));
+        admission.is_grouped = admission.hits.is_some() || engine.group.is_split.load(Relaxed);
         admission
     }
 
@@ -56,26 +62,52 @@ impl Miss<'_> {
         if self.is_reserved && engine.hooks.cache_if.get().is_none_or(|test| test(value)) {
             return true;
         }
-        self.conclude(engine);
+        let admission = &mut self.conclude(engine);
+        let sources = self.sources_of_unkept(engine, admission);
+        let _changing = self.changing(engine);
         if self.is_reserved {
             // The old value is known to be out of date, though the new one is not kept.
-            let (load, mut removed) = (self.load(), Removed::new(engine));
-            if let Some(mut shard) = engine.write(engine.shard(load.shard.into()))
-                && shard.holds(load)
-                && let Some(slot) = engine.find_beside(&shard, load.slot).entry
-            {
-                removed.supersede(&mut shard, slot, Cause::Replaced);
-            }
+            self.remove_older(engine);
             self.give_up(engine, Ending::NotKept);
         }
         self.end(engine);
+        engine.pass_on(&sources);
         false
+    }
+
+    fn remove_older(&self, engine: &Engine) {
+        let (load, mut removed) = (self.load(), Removed::new(engine));
+        if let Some(mut shard) = engine.write(engine.shard(load.shard.into()))
+            && shard.holds(load)
+            && let Some(slot) = engine.find_beside(&shard, load.slot).entry
+        {
+            removed.supersede(&mut shard, slot, Cause::Replaced);
+        }
+    }
+
+    /// For an explicit refresh, which is a change to its key.
+    pub(super) fn changing<'e>(&self, engine: &'e Engine) -> Option<Changing<'e>> {
+        self.extra.as_ref().filter(|extra| extra.is_forced)?;
+        Some(engine.changing(Selection::One(self.hash(engine)?.leaf())))
+    }
+
+    /// Its caller's result lasts no longer than this one would have.
+    fn sources_of_unkept(&mut self, engine: &Engine, admission: &mut Admission) -> Sources {
+        if !self.has_links(engine) {
+            return Sources::NONE;
+        }
+        engine.set_times(admission, engine.settings.ttl);
+        self.take_sources(engine, admission)
     }
 
     #[inline(always)]
     pub(super) fn may_keep_at_once(&self) -> bool {
-        let is_plain =
-            |engine: &Engine| !engine.checks_hits && engine.hooks.cache_if.get().is_none();
+        let is_plain = |engine: &Engine| {
+            !engine.checks_hits
+                && engine.hooks.cache_if.get().is_none()
+                && engine.has_plain_reader()
+                && !engine.group.has_sources()
+        };
         matches!(self.frame, Frame::Inner) && self.engine.is_some_and(is_plain)
     }
 
@@ -111,9 +143,43 @@ impl Miss<'_> {
         if admission.hits.is_some() && engine.values_own_memory {
             admission.heap += engine.heap_of(value.get());
         }
+        if self.extra.is_some() || self.has_links(engine) {
+            return self.keep_linked(engine, admission, value);
+        }
         let at_once = |hits| engine.commit_at_once(self.load(), (admission.heap, hits), value);
         let is_in_time = is_plain && admission.hits.is_some_and(at_once)
             || engine.commit(Source::Load(self.load()), admission, Answer::Value(value));
+        self.end_after_commit(engine, is_in_time);
+    }
+
+    #[inline(never)]
+    fn keep_linked(
+        &mut self,
+        engine: &Engine,
+        admission: &mut Admission,
+        value: &mut dyn NewValue,
+    ) {
+        let mut changing = self.changing(engine);
+        // Afterwards, the change would take the new value with the rest of its group.
+        if changing.is_some() && admission.is_grouped && engine.group.exists() {
+            self.remove_older(engine);
+            changing = None;
+        }
+        let sources = self.take_sources(engine, admission);
+        let admission = &mut mem::replace(admission, Admission::new(0, true));
+        admission.sources = Some(&sources);
+        let is_in_time =
+            engine.commit_rarely(Source::Load(self.load()), admission, Answer::Value(value));
+        self.end_after_commit(engine, is_in_time);
+        drop(changing);
+        engine.pass_on(&sources);
+        if let Some(extra) = &mut *self.extra {
+            extra.sources = Some(sources);
+        }
+    }
+
+    #[inline(always)]
+    fn end_after_commit(&mut self, engine: &Engine, is_in_time: bool) {
         if !is_in_time {
             engine.meter.count(Tally::note_wasted_run);
         }
@@ -135,30 +201,42 @@ impl Miss<'_> {
     /// Gives `stale` the last good value, if that may take the error's place.
     pub(super) fn fail(&mut self, error: Option<SharedError>, stale: &mut dyn Receiver) {
         let Some(engine) = self.engine else { return };
+        let sources;
         let admission = &mut self.conclude(engine);
-        if self.is_reserved {
-            let error = error.filter(|_| engine.settings.error_ttl > 0);
-            let has_good = self.fall_back(engine, error.is_some(), stale);
-            match error {
-                Some(error) if !has_good => {
-                    admission.hits = None;
-                    let times = Times::of_error(engine.clock.now(), engine.settings.error_ttl);
-                    admission.set_times(times);
-                    engine.commit_rarely(
-                        Source::Load(self.load()),
-                        admission,
-                        Answer::Error(error),
-                    );
-                    self.is_reserved = false;
-                }
-                _ => self.give_up(engine, Ending::NotKept),
+        let mut of_stale = Sources::NONE;
+        let error = error.filter(|_| self.is_reserved && engine.settings.error_ttl > 0);
+        let has_good =
+            self.is_reserved && self.fall_back(engine, error.is_some(), stale, &mut of_stale);
+        if let Some(error) = error.filter(|_| !has_good) {
+            admission.hits = None;
+            admission.set_times(Times::of_error(
+                engine.clock.now(),
+                engine.settings.error_ttl,
+            ));
+            sources = self.take_sources(engine, admission);
+            admission.sources = Some(&sources);
+            let _changing = self.changing(engine);
+            engine.commit_rarely(Source::Load(self.load()), admission, Answer::Error(error));
+            self.is_reserved = false;
+        } else {
+            sources = self.sources_of_unkept(engine, admission);
+            if self.is_reserved {
+                self.give_up(engine, Ending::NotKept);
             }
         }
         self.end(engine);
+        engine.pass_on(&sources);
+        engine.pass_on(&of_stale);
     }
 
     /// Says whether the key has a last good value, which then stays.
-    fn fall_back(&self, engine: &Engine, rests: bool, stale: &mut dyn Receiver) -> bool {
+    fn fall_back(
+        &self,
+        engine: &Engine,
+        rests: bool,
+        stale: &mut dyn Receiver,
+        sources: &mut Sources,
+    ) -> bool {
         let (load, _lease) = (self.load(), Lease::new());
         let shard = engine.shard(load.shard.into()).read();
         let Some(shard) = shard.filter(|shard| shard.holds(load)) else {
@@ -176,6 +254,8 @@ impl Miss<'_> {
             && let Some(value) = shard.table.slots.value(slot)
         {
             engine.record_use(&shard, slot, Purpose::Fallback);
+            *sources = engine.sources_of(&shard, slot);
+            sources.inherited = sources.deadline;
             stale.receive(value);
             drop(shard);
             event!(

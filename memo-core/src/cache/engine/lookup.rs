@@ -1,11 +1,13 @@
-//! The two lookups. Neither allocates, or writes to memory that another thread uses.
+//! The two lookups. Outside a run, and files aside, neither allocates, or writes to memory that another thread uses.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::any::{Any, TypeId};
 use std::mem::needs_drop;
+use std::sync::Arc;
 
 use super::shard::Shard;
 use super::{Engine, Hash};
+use crate::cache::Cause;
 use crate::cache::erased::Receiver;
 use crate::cache::expiry::{Age, Times};
 use crate::cache::meter::Tally;
@@ -48,6 +50,7 @@ impl Engine {
         query: &Q,
     ) -> Result<V, NoHit> {
         let (hash, mut is_absent) = (self.hash(query), false);
+        let marks = self.before_read(hash);
         let has_one_key = size_of::<Q::Stored>() == 0;
         if let Some((guard, slot)) = self.guess(hash, has_one_key, &mut is_absent)
             && let Some((head, key, value)) = guard.table.slots.entry::<Q::Stored, V>(slot)
@@ -56,10 +59,10 @@ impl Engine {
             && query.matches(key)
         {
             if !IS_USE {
-                if !Mark::of(head).has(Mark::CHECKED) {
+                if !Mark::of(head).has(marks & !Mark::UNUSED) {
                     return Ok(value.clone());
                 }
-            } else if let Some(tally) = self.admit_hit(&guard, slot, head) {
+            } else if let Some(tally) = self.admit_hit(&guard, slot, head, marks) {
                 let value = value.clone();
                 drop(guard);
                 self.count_fast_hit(tally);
@@ -91,24 +94,25 @@ impl Engine {
         shard: &ReadGuard<'_, Shard>,
         slot: u32,
         head: &Head<Kind>,
+        marks: u8,
     ) -> Option<&Tally> {
         let (tally, mark) = (self.meter.existing_tally(shard.thread())?, Mark::of(head));
-        (!mark.has(Mark::UNUSED | Mark::CHECKED) || self.check_hit(shard, slot, mark))
-            .then_some(tally)
+        (!mark.has(marks) || self.check_hit(shard, slot, mark)).then_some(tally)
     }
 
     /// Records a hit, and says whether the value is fresh.
     #[inline(never)]
     fn check_hit(&self, shard: &Shard, slot: u32, mark: Mark<'_>) -> bool {
-        if !mark.hit() {
-            return true;
-        }
-        let is_fresh = (shard.table.times(slot))
-            .is_none_or(|times| times.use_if_fresh(&self.clock, &self.settings.lifetimes));
-        if is_fresh {
+        if mark.hit() {
+            let is_fresh =
+                |times: &Times| times.use_if_fresh(&self.clock, &self.settings.lifetimes);
+            if mark.has(Mark::FILES) || !shard.table.times(slot).is_none_or(is_fresh) {
+                return false;
+            }
             shard.order.hit(slot);
         }
-        is_fresh
+        self.after_read(shard, slot);
+        true
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -140,8 +144,24 @@ impl Engine {
         receiver: &mut dyn Receiver,
     ) -> Answered {
         let _lease = Lease::new();
-        let shard = self.shards[self.shard_of(hash)].get()?.read()?;
-        let found = shard.table.find(hash.in_shard(), matches);
+        let mut checked = None;
+        let (shard, found) = loop {
+            let shard = self.shards[self.shard_of(hash)].get()?.read()?;
+            let found = shard.table.find(hash.in_shard(), matches);
+            let is_checked = |node| checked.as_ref().is_some_and(|it| Arc::ptr_eq(it, node));
+            let node = shard.table.node(found.entry?);
+            let Some(node) = node
+                .filter(|node| node.has_files() && !is_checked(node))
+                .cloned()
+            else {
+                break (shard, found);
+            };
+            drop(shard);
+            if !checked.insert(node).check_files() {
+                self.remove_changed(hash, Cause::File);
+                return None;
+            }
+        };
         let (slot, status) = (found.entry?, self.status_of(&shard, found, purpose)?);
         let mut error = None;
         match shard.table.slots.value(slot) {
@@ -149,6 +169,7 @@ impl Engine {
             None => error = shard.table.error(slot).cloned(),
         }
         self.record_use(&shard, slot, purpose);
+        self.after_read(&shard, slot);
         drop(shard);
         if let Purpose::Call(_) | Purpose::Get = purpose {
             let hits = self.meter.count_hit();

@@ -8,9 +8,11 @@ use super::removed::Removed;
 use super::shard::Shard;
 use super::wait::Wait;
 use super::{Engine, Hash};
+use crate::cache::dependency::Sources;
 use crate::cache::erased::{NewKey, Same};
 use crate::cache::expiry::Age;
-use crate::cache::load::{Ending, LoadId, stack};
+use crate::cache::load::stack::{self, Reader};
+use crate::cache::load::{Ending, LoadId};
 use crate::cache::meter::Tally;
 use crate::cache::table::{Found, Kind};
 use crate::cache::telemetry::EnteredSpan;
@@ -89,6 +91,8 @@ pub(super) struct Extra {
     pub is_forced: bool,
     /// The time to live of the value that the body gave, if `cache_if` let it in.
     pub accepted_ttl: Option<u64>,
+    /// What that value depends on.
+    pub sources: Option<Sources>,
 }
 
 impl<'a> Miss<'a> {
@@ -156,7 +160,8 @@ impl<'a> Miss<'a> {
     ) -> Option<Self> {
         let thread = Lease::current_index();
         let tally = engine.meter.existing_tally(thread)?;
-        if !tally.blocks_its_thread() || engine.hooks.weigh.is_some() {
+        if !tally.blocks_its_thread() || !engine.has_plain_reader() || engine.hooks.weigh.is_some()
+        {
             return None;
         }
         let mut shard = engine.shards[engine.shard_of(hash)]
@@ -314,8 +319,10 @@ impl<'a> Miss<'a> {
         if frame == Frame::Root {
             engine.meter.count(Tally::leave);
         }
-        if let Frame::Root | Frame::Nested = frame {
-            stack::pop();
+        if let Frame::Root | Frame::Nested = frame
+            && let Some(node) = stack::pop()
+        {
+            engine.pass_on_unfinished(node);
         }
         frame == Frame::Root
     }
@@ -331,6 +338,9 @@ impl<'a> Miss<'a> {
         }
         if was_root && engine.meter.room.overflow.holds_bytes() {
             budget::trim();
+        }
+        if was_root && engine.group.exists() {
+            engine.review_group();
         }
     }
 
@@ -379,11 +389,15 @@ impl Shard {
 impl Engine {
     #[inline(always)]
     fn enter(&self, load: LoadId, is_first: bool, blocks_thread: bool) -> Frame {
-        stack::push(load, blocks_thread);
-        self.meter.count(
+        stack::push(Reader::of(self.identity()), load, blocks_thread);
+        let frame = self.meter.count(
             #[inline(always)]
             |tally| tally.enter(is_first, blocks_thread),
-        )
+        );
+        if self.group.is_split.load(Relaxed) {
+            self.link_split_calls(frame);
+        }
+        frame
     }
 
     pub(super) fn is_called_under_a_lock() -> bool {

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use super::Policy;
 use super::builder::{Hooks, Options, Settings};
+use super::dependency::Registry;
 use super::erased::{Copier, Same, Types};
 use super::expiry::Clock;
 use super::load::RunTime;
@@ -28,6 +29,7 @@ use crate::key::query::Lookup;
 use crate::key::seed::{SEED, Seed};
 use crate::raw::Lock;
 pub(crate) use control::{Change, Control, Paused, SharedControl};
+use group::Group;
 pub use lookup::NoHit;
 use miss::Reservation;
 pub use miss::{Manner, Miss};
@@ -42,6 +44,8 @@ mod admit;
 mod commit;
 mod control;
 mod finish;
+mod group;
+mod links;
 mod locking;
 mod lookup;
 mod miss;
@@ -68,9 +72,20 @@ pub(super) const MAX_SHARDS: usize = 32;
 pub(crate) struct Hash(u64);
 
 impl Hash {
+    /// All of a hash that an engine uses.
+    fn of(shard: u8, in_shard: u32) -> Self {
+        Self(u64::from(in_shard) << 32 | u64::from(shard) << (32 - MAX_SHARDS.ilog2()))
+    }
+
     #[inline]
     fn in_shard(self) -> u32 {
         (self.0 >> 32) as u32
+    }
+
+    /// The key's number among those that results depend on.
+    #[inline]
+    pub fn leaf(self) -> u64 {
+        self.in_shard().into()
     }
 }
 
@@ -80,6 +95,8 @@ pub struct Engine {
     seed: Seed,
     shard_mask: usize,
     pub(crate) meter: Arc<Meter>,
+    group: Group,
+    is_changeable: bool,
     values_expire: bool,
     values_own_memory: bool,
     /// Every hit has a deadline to check or an order to keep.
@@ -98,6 +115,10 @@ pub struct Engine {
     settings: Settings,
     hooks: Hooks,
     new_slots: fn() -> Slots,
+    /// The keys that results depend on.
+    keys: OnceCell<Arc<Registry>>,
+    /// Other engines use the same registry.
+    shares_keys: bool,
     /// Set by the first call that leaves a load beside an entry.
     same: OnceBox<Same>,
     /// For keys and for values. Set before the first `invalidate_if`, by code that knows how.
@@ -122,7 +143,14 @@ pub struct Engine {
 impl Engine {
     /// `control` must lead to this engine.
     pub(crate) fn new(options: &Options, types: Types, control: Weak<SharedControl>) -> Self {
-        let (Options { settings, hooks }, slots) = (options, (types.new_slots)());
+        let (
+            Options {
+                settings,
+                hooks,
+                shared_keys,
+            },
+            slots,
+        ) = (options, (types.new_slots)());
         let Settings {
             ttl,
             lifetimes,
@@ -152,6 +180,12 @@ impl Engine {
             seed: SEED.clone(),
             shard_mask: (1 << shards.max(1).ilog2()) - 1,
             meter,
+            group: Group::new(settings.is_split),
+            is_changeable: settings.is_changeable,
+            keys: shared_keys
+                .clone()
+                .map_or(OnceCell::new(), OnceCell::with_value),
+            shares_keys: shared_keys.is_some(),
             values_expire,
             checks_hits: values_expire || policy == Policy::Lru,
             keeps_removed: slots.needs_drop() || hooks.on_evict.is_some(),
@@ -252,6 +286,7 @@ impl Engine {
         if let Some(test) = options.hooks.cache_if.get() {
             let _ = self.hooks.cache_if.set(test.clone());
         }
+        (self.group.is_split).fetch_or(options.settings.is_split, Relaxed);
     }
 }
 

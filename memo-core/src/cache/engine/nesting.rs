@@ -96,6 +96,11 @@ impl Tally {
         Some(hits.min(u32::MAX.into()) as u32)
     }
 
+    /// Makes the outermost run count as a recursion.
+    pub(super) fn note_self_call(&self) {
+        self.nesting.first_misses.add(u64::MAX);
+    }
+
     pub(super) fn suspend(&self, frame: Frame, progress: &mut Progress) {
         progress.hits = self.take_hits(frame);
         if frame == Frame::Root {
@@ -113,7 +118,7 @@ impl Tally {
         nesting.stopwatch.set(progress.stopwatch.0);
         nesting.first_hits.add(hits);
         if progress.hits.is_some() {
-            nesting.first_misses.add(u64::MAX);
+            self.note_self_call();
         }
     }
 

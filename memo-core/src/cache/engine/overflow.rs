@@ -210,6 +210,7 @@ impl Engine {
     /// For when a bound is stated after all: the newest values move under it while it has room.
     pub(super) fn end_overflow(&self, shard: &mut Shard, removed: &mut Removed<'_>) {
         shard.overflow.credit = 0;
+        shard.has_grouped |= shard.overflow.len > 0;
         for slot in (0..shard.table.slots.len()).rev() {
             if shard.table.kind(slot) != Kind::Overflow {
                 continue;

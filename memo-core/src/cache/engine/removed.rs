@@ -138,6 +138,9 @@ impl<'a> Removed<'a> {
     #[inline(always)]
     fn empty(&mut self, shard: &mut Shard, slot: u32, cause: Cause) -> Kind {
         let kind = shard.table.kind(slot);
+        if let Some(keys) = self.engine.keys.get() {
+            keys.note_removal(shard.table.hash(slot).into());
+        }
         self.take_contents(shard, slot, cause);
         shard.table.free(slot);
         if let Kind::Error | Kind::SharedLoad = kind {

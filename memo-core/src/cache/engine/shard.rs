@@ -14,6 +14,8 @@ pub(super) struct Shard {
     pub table: Table,
     pub number: u8,
     has_evicted: bool,
+    /// An entry under the bound may be `Mark::GROUPED`.
+    pub has_grouped: bool,
     /// How many slots hold a load.
     pub loads: u32,
     /// How many slots have been taken, which gives each load its id. It wraps.
@@ -34,6 +36,7 @@ impl Shard {
             allocations: 0,
             len: 0,
             has_evicted: false,
+            has_grouped: false,
             overflow: Overflow::default(),
             order: Order::new(policy),
             weights: Vec::new(),

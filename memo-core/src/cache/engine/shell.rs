@@ -9,6 +9,7 @@ use std::task::{Poll, Waker};
 use super::lookup::Purpose;
 use super::miss::Request;
 use super::{Engine, Hash, Manner, Miss, NoHit};
+use crate::cache::dependency::Sources;
 use crate::cache::erased::{Copies, NewKey, Same, cast, same};
 use crate::cache::outcome::{Outcome, Status, deliver};
 use crate::key::passed;
@@ -41,6 +42,7 @@ impl Engine {
     /// A value that has not expired. Looking does not count as a use.
     #[inline]
     pub(crate) fn peek<Q: Lookup, V: Clone + 'static>(&self, query: &Q) -> Option<V> {
+        self.note_uncounted_read();
         match self.try_hit::<false, Q, V>(query) {
             Ok(value) => Some(value),
             Err(no_hit) => self.value(no_hit, query, Purpose::Peek),
@@ -72,8 +74,9 @@ impl Engine {
         key: K,
         value: V,
         same: Same,
+        sources: &Sources,
     ) {
-        self.insert_entry(hash, &mut Some(key), same, &mut Some(value));
+        self.insert_entry(hash, &mut Some(key), same, &mut Some(value), sources);
     }
 
     /// Starts a run whatever the cache holds.
@@ -83,6 +86,7 @@ impl Engine {
         outcome: &O,
     ) -> Start<'_, R> {
         let (hash, is_absent) = (self.hash(query), false);
+        self.before_read(hash);
         self.start(Manner::Supersede, NoHit { hash, is_absent }, query, outcome)
     }
 

@@ -3,6 +3,7 @@
 
 use std::mem;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
@@ -12,6 +13,7 @@ use super::Miss;
 use super::miss::Frame;
 use super::nesting::Progress;
 use crate::cache::budget;
+use crate::cache::dependency::Node;
 use crate::cache::load::stack;
 use crate::cache::outcome::{Outcome, Status};
 use crate::cache::telemetry::{EnteredSpan, Span};
@@ -24,6 +26,8 @@ pub struct Task<'a> {
     /// Its references, which are on a thread's list only during a poll. So a future that is leaked
     /// leaves no address behind.
     inputs: Vec<Passed>,
+    /// What it has read, between polls.
+    node: Option<Arc<Node>>,
     /// `None` before the first poll.
     progress: Option<Progress>,
     /// It is counted among the cache's suspended recursions.
@@ -42,6 +46,7 @@ impl<'a> Miss<'a> {
             miss,
             span: None,
             inputs,
+            node: None,
             progress: None,
             is_suspended: false,
         })
@@ -65,6 +70,10 @@ impl<'a> Task<'a> {
             let span = (self.span).get_or_insert_with(|| engine.meter.telemetry.span());
             _span = Some(span.enter());
             self.miss.enter(self.progress.is_none(), false);
+            if let Some(node) = self.node.take() {
+                stack::take_node().inspect(|fresh| node.link(fresh));
+                stack::put_node(node);
+            }
             if let Some(progress) = &self.progress {
                 (engine.meter).count(|tally| tally.resume(self.miss.frame, progress));
                 self.set_suspended(false);
@@ -88,6 +97,7 @@ impl<'a> Task<'a> {
         engine.meter.count(|tally| tally.suspend(frame, progress));
         let is_recursion = progress.hits.is_some();
         self.set_suspended(frame == Frame::Root && is_recursion);
+        self.node = stack::take_node();
         self.miss.leave(engine);
     }
 
@@ -103,6 +113,14 @@ impl<'a> Task<'a> {
 
 impl Drop for Task<'_> {
     fn drop(&mut self) {
+        if let Some(engine) = self.miss.engine {
+            if let Some(node) = self.node.take() {
+                engine.pass_on_unfinished(node);
+            }
+            if self.is_suspended && engine.group.exists() {
+                engine.review_group();
+            }
+        }
         if self.is_suspended {
             self.set_suspended(false);
             budget::trim();

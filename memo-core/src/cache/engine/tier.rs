@@ -2,12 +2,16 @@
 //! that has an age already. Times are nanoseconds.
 
 use std::any::Any;
+use std::mem;
+use std::sync::Arc;
 
 use super::admit::Admission;
 use super::commit::Source;
 use super::{Engine, Miss};
+use crate::cache::dependency::{Node, Sources};
 use crate::cache::erased::{Copies, Same};
 use crate::cache::expiry::{Age, Lifetimes, NEVER, ORIGIN, Times};
+use crate::cache::load::stack;
 use crate::cache::outcome::Answer;
 
 /// The options that the tier follows too.
@@ -61,9 +65,18 @@ pub(crate) struct Recalled<V> {
     pub life: Life,
     /// If it is due for a refresh, none is tried for this long.
     pub rest: u64,
+    /// What it depends on.
+    pub node: Option<Arc<Node>>,
 }
 
 impl Engine {
+    /// Whether a read by the thread's innermost run gets a link to its key.
+    pub(crate) fn links_each_key(&self) -> bool {
+        !self.settings.is_untracked
+            && !self.is_its_own_reader()
+            && !stack::is_covered(Arc::as_ptr(self.keys()).addr())
+    }
+
     pub(crate) fn terms(&self) -> Terms {
         let settings = &self.settings;
         Terms {
@@ -74,7 +87,7 @@ impl Engine {
     }
 }
 
-impl<'a> Miss<'a> {
+impl Miss<'_> {
     /// False for a call that is to leave the cache alone, as one that re-enters its own key is.
     pub(crate) fn is_reserved(&self) -> bool {
         self.is_reserved
@@ -89,6 +102,11 @@ impl<'a> Miss<'a> {
     /// these verdicts, since asking the hooks again might give others.
     pub(crate) fn accepted_ttl(&self) -> Option<u64> {
         self.extra.as_ref()?.accepted_ttl
+    }
+
+    /// What that value depends on.
+    pub(crate) fn take_sources_of_run(&mut self) -> Sources {
+        (self.extra.as_mut().and_then(|extra| extra.sources.take())).unwrap_or(Sources::NONE)
     }
 
     /// How long the call may wait for a run of its key in another process. One that runs beside
@@ -114,16 +132,23 @@ impl<'a> Miss<'a> {
         key: &dyn Any,
         recalled: Recalled<V>,
     ) -> (V, bool) {
-        let Some((engine, mut admission)) = self.admission(key, &recalled) else {
+        let Some(engine) = self.engine else {
             return (recalled.value, false);
         };
-        let (original, first) = (&recalled.value, Some(recalled.value.clone()));
-        let was_running = engine.commit_rarely(
-            Source::Load(self.load()),
-            &mut admission,
-            Answer::Value(&mut Copies { original, first }),
-        );
-        self.is_reserved = false;
+        let mut sources = Sources::NONE;
+        let mut admission = self.admission(engine, key, &recalled, &mut sources);
+        let (_changing, original) = (self.changing(engine), &recalled.value);
+        let was_running = mem::take(&mut self.is_reserved)
+            && engine.commit_rarely(
+                Source::Load(self.load()),
+                &mut admission,
+                Answer::Value(&mut Copies {
+                    original,
+                    first: Some(original.clone()),
+                }),
+            );
+        engine.note_uncounted_read();
+        engine.pass_on(&sources);
         (recalled.value, was_running)
     }
 
@@ -134,7 +159,9 @@ impl<'a> Miss<'a> {
         same: Same,
         recalled: Recalled<V>,
     ) {
-        if let Some((engine, mut admission)) = self.admission(&key, &recalled) {
+        if let Some(engine) = self.engine.filter(|_| self.is_reserved) {
+            let mut sources = Sources::NONE;
+            let mut admission = self.admission(engine, &key, &recalled, &mut sources);
             engine.same.get_or_init(|| Box::new(same));
             let (key, value) = (&mut Some(key), &mut Some(recalled.value));
             let source = Source::Beside(self.load(), key);
@@ -142,21 +169,37 @@ impl<'a> Miss<'a> {
         }
     }
 
-    fn admission<V: 'static>(
+    fn admission<'s, V: 'static>(
         &self,
+        engine: &Engine,
         key: &dyn Any,
-        Recalled { value, life, rest }: &Recalled<V>,
-    ) -> Option<(&'a Engine, Admission)> {
-        let engine = self.engine.filter(|_| self.is_reserved)?;
+        recalled: &Recalled<V>,
+        sources: &'s mut Sources,
+    ) -> Admission<'s> {
+        let Recalled {
+            value,
+            life,
+            rest,
+            node,
+        } = recalled;
         let mut admission = Admission::new(engine.run_time.typical(), true);
         admission.weight = engine.weigh(key, value);
         let lifetimes = &engine.settings.lifetimes;
-        if engine.values_expire && lifetimes.limit(life.ttl) {
+        if lifetimes.limit(life.ttl) {
             let now = engine.clock.now();
             let times = life.times(now, lifetimes);
             times.rest_until(now.saturating_add(*rest));
+            engine.take_deadlines(sources, &times);
             (admission.now, admission.times) = (Some(now), Some(times));
         }
-        Some((engine, admission))
+        if let Some((node, hash)) = node
+            .as_ref()
+            .and_then(|node| Some((node, self.hash(engine)?)))
+        {
+            engine.aim(node, hash);
+        }
+        sources.node.clone_from(node);
+        admission.sources = Some(sources);
+        admission
     }
 }

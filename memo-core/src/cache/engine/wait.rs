@@ -207,8 +207,14 @@ impl Miss<'_> {
             };
             wait.has_looked = result.is_none();
             let manner = match (next, result.as_ref().and_then(|result| result.get())) {
-                (None, Some(Answer::Error(error))) if !error.is(error_type) => Manner::RunBeside,
-                (None, Some(answer)) => {
+                (None, Some((Answer::Error(error), _))) if !error.is(error_type) => {
+                    Manner::RunBeside
+                }
+                // The call may have begun after a write that the run has missed.
+                (None, Some((_, sources))) if !sources.check_files() => Manner::RunBeside,
+                (None, Some((answer, sources))) => {
+                    engine.note_uncounted_read();
+                    engine.pass_on(sources);
                     engine.meter.count(|tally| tally.waits.add(1));
                     event!(trace, engine.meter.telemetry, "joined another caller's run");
                     let mut error = None;

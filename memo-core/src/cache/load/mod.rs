@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
 
+use super::dependency::Sources;
 use super::outcome::Answer;
 use super::table::Slots;
 pub(super) use run_time::{RunTime, Stopwatch};
@@ -11,13 +12,13 @@ pub(super) use wait_list::{Ending, Patience, Turn, WaitList, Waiter};
 
 mod cycles;
 mod run_time;
-pub(super) mod stack;
+pub(crate) mod stack;
 #[cfg_attr(target_family = "wasm", path = "timer_wasm.rs")]
 pub(super) mod timer;
 mod wait_list;
 
 /// Unique among running loads: a number for the shard, and the load's id in it.
-pub(super) type LoadId = (usize, u32);
+pub(crate) type LoadId = (usize, u32);
 
 type WaiterId = u64;
 
@@ -30,7 +31,7 @@ pub(super) struct Callers {
 }
 
 /// Where waiters look for a load's result. A value is in the only slot.
-pub(super) type SharedResult = Arc<OnceCell<Answer<Slots>>>;
+pub(super) type SharedResult = Arc<OnceCell<(Answer<Slots>, Sources)>>;
 
 impl Callers {
     pub fn new() -> Self {

@@ -1,58 +1,200 @@
-//! The loads that this thread is inside. A task's are pushed for each poll, so two equal calls under
+//! The runs that this thread is inside. A task's are pushed for each poll, so two equal calls under
 //! `join!` are siblings, while a call inside the other's body is re-entry.
 
 use std::cell::Cell;
+use std::marker::PhantomData;
+use std::sync::Arc;
 
 use super::LoadId;
+use crate::cache::dependency::Node;
+use crate::cache::table::Mark;
 use crate::raw::Lease;
 use crate::thread_state::thread_state;
 
+/// The innermost run in one word, for hits to test. It is zero outside any run. Otherwise it is the
+/// address of the run's cache, with `Mark::LINKED` set, and 1 if the run has a node.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Reader(usize);
+
+impl Reader {
+    const NONE: Self = Self(0);
+    const HAS_NODE: usize = 1;
+    /// No cache has this address.
+    const TRACKER: Self = Self::of(8);
+
+    /// A run of this cache that has read nothing changeable.
+    #[inline(always)]
+    pub const fn of(cache: usize) -> Self {
+        Self(cache | Mark::LINKED as usize)
+    }
+
+    #[inline(always)]
+    pub fn is_some(self) -> bool {
+        self.0 != 0
+    }
+
+    #[inline(always)]
+    pub fn has_node(self) -> bool {
+        self.0 & Self::HAS_NODE != 0
+    }
+
+    #[inline(always)]
+    pub fn cache(self) -> usize {
+        self.0 & !7
+    }
+
+    /// The marks that take a hit off its shortest path.
+    #[inline(always)]
+    pub fn marks(self) -> u8 {
+        self.0 as u8 & Mark::LINKED | Mark::UNUSED | Mark::CHECKED
+    }
+}
+
+struct Run {
+    load: LoadId,
+    blocks_thread: bool,
+    /// What `READER` was before it.
+    outer: Reader,
+}
+
 #[derive(Default)]
 struct Stack {
-    /// Each with whether it blocks the thread.
-    loads: Vec<(LoadId, bool)>,
+    runs: Vec<Run>,
+    /// Of the runs that have one, in the same order.
+    nodes: Vec<Arc<Node>>,
     /// A thread that is exiting would otherwise change tallies in mid-run.
     lease: Option<Lease>,
 }
 
 impl Stack {
     fn is_empty(&self) -> bool {
-        self.loads.is_empty()
+        self.runs.is_empty()
     }
 }
 
 thread_state! {
-    fn with(Stack) = Stack { loads: Vec::new(), lease: None };
+    fn with(Stack) = Stack { runs: Vec::new(), nodes: Vec::new(), lease: None };
 }
 
 thread_local! {
+    static READER: Cell<Reader> = const { Cell::new(Reader::NONE) };
+    /// The registry on whose every key the innermost run is known to depend.
+    static COVERED: Cell<usize> = const { Cell::new(0) };
     static RUNS_TASKS: Cell<bool> = const { Cell::new(false) };
 }
 
 #[inline(always)]
-pub fn push(load: LoadId, blocks_thread: bool) {
+pub fn reader() -> Reader {
+    READER.get()
+}
+
+#[inline(always)]
+pub fn push(reader: Reader, load: LoadId, blocks_thread: bool) {
     with(|stack| {
         if stack.is_empty() {
-            if stack.loads.capacity() == 0 {
+            if stack.runs.capacity() == 0 {
                 free_at_exit();
             }
             stack.lease = Some(Lease::new());
         }
-        stack.loads.push((load, blocks_thread));
+        stack.runs.push(Run {
+            load,
+            blocks_thread,
+            outer: READER.replace(reader),
+        });
     });
 }
 
+/// Returns the run's node, if it still has one.
 #[inline(always)]
-pub fn pop() {
+pub fn pop() -> Option<Arc<Node>> {
+    let node = take_node();
     with(|stack| {
-        stack.loads.pop();
+        READER.set(stack.runs.pop().map_or(Reader::NONE, |run| run.outer));
         if stack.is_empty() {
             stack.lease = None;
             if is_exiting() {
-                stack.loads = Vec::new();
+                (stack.runs, stack.nodes) = (Vec::new(), Vec::new());
             }
         }
     });
+    node
+}
+
+/// Whether the run that encloses the innermost is another cache's.
+#[inline]
+pub fn has_other_caller() -> bool {
+    let outer = with(|stack| stack.runs.last().map(|run| run.outer));
+    outer.is_some_and(|outer| outer.is_some() && outer.cache() != reader().cache())
+}
+
+/// The innermost run's node, which is made if need be.
+pub fn node() -> Option<Arc<Node>> {
+    if !reader().is_some() {
+        return None;
+    }
+    if !reader().has_node() {
+        put_node(Node::new(None));
+    }
+    with(|stack| stack.nodes.last().cloned())
+}
+
+/// The innermost run must have none.
+pub fn put_node(node: Arc<Node>) {
+    READER.set(Reader(reader().0 | Reader::HAS_NODE));
+    COVERED.set(0);
+    with(|stack| stack.nodes.push(node));
+}
+
+#[inline(always)]
+pub fn take_node() -> Option<Arc<Node>> {
+    #[cold]
+    fn take() -> Option<Arc<Node>> {
+        READER.set(Reader(reader().0 & !Reader::HAS_NODE));
+        COVERED.set(0);
+        with(|stack| stack.nodes.pop())
+    }
+    reader().has_node().then(take).flatten()
+}
+
+#[inline]
+pub fn is_covered(registry: usize) -> bool {
+    COVERED.get() == registry && reader().has_node()
+}
+
+pub fn set_covered(registry: usize) {
+    COVERED.set(registry);
+}
+
+/// Whether what this thread changes is the doing of the runs on its stack. On a pool it may be that of
+/// an unrelated job, which the thread took up while one of them waits.
+pub fn owns_changes() -> bool {
+    reader().is_some() && rayon_core::current_thread_index().is_none()
+}
+
+/// The nodes of the runs that a change on this thread does not beat.
+pub fn own_nodes() -> Vec<Arc<Node>> {
+    match owns_changes() {
+        true => with(|stack| stack.nodes.clone()),
+        false => Vec::new(),
+    }
+}
+
+/// Sends this thread's reads to a node, until it is dropped.
+pub struct Tracking(PhantomData<*const ()>);
+
+impl Tracking {
+    pub fn new(node: Arc<Node>) -> Self {
+        push(Reader::TRACKER, (0, 0), false);
+        put_node(node);
+        Self(PhantomData)
+    }
+}
+
+impl Drop for Tracking {
+    fn drop(&mut self) {
+        pop();
+    }
 }
 
 /// Stands for the loads of a thread that are not on its stack.
@@ -62,15 +204,19 @@ pub fn of_thread(index: usize) -> LoadId {
 
 pub fn loads() -> Vec<LoadId> {
     with(|stack| {
-        let blocks = stack.loads.iter().any(|&(_, blocks)| blocks);
+        let blocks = stack.runs.iter().any(|run| run.blocks_thread);
         let thread = blocks.then(|| of_thread(Lease::current_index()));
-        let loads = stack.loads.iter().map(|&(load, _)| load);
-        loads.chain(thread).collect()
+        stack
+            .runs
+            .iter()
+            .map(|run| run.load)
+            .chain(thread)
+            .collect()
     })
 }
 
 pub fn contains(load: LoadId) -> bool {
-    with(|stack| stack.loads.iter().any(|&(other, _)| other == load))
+    with(|stack| stack.runs.iter().any(|run| run.load == load))
 }
 
 pub fn note_task() {
@@ -79,5 +225,5 @@ pub fn note_task() {
 
 /// Whether a running load may need this thread in order to end.
 pub fn may_hold_up_loads() -> bool {
-    RUNS_TASKS.get() || with(|stack| !stack.is_empty())
+    RUNS_TASKS.get() || reader().is_some()
 }

@@ -3,10 +3,12 @@
 
 use std::any::Any;
 use std::mem;
+use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 
+use super::dependency::Node;
 use super::expiry::{Lifetimes, Times};
 use super::load::Callers;
 use super::outcome::SharedError;
@@ -49,6 +51,8 @@ pub(super) struct Table {
     room: u32,
     deadlines: Option<Box<Deadlines>>,
     vacant: Vec<u32>,
+    /// By slot, and as long as the last one that has a node needs.
+    nodes: Vec<Option<Arc<Node>>>,
     attachments: Option<Box<HashMap<u32, Attachment, FixedState>>>,
 }
 
@@ -61,6 +65,7 @@ impl Table {
             room: 0,
             deadlines: None,
             vacant: Vec::new(),
+            nodes: Vec::new(),
             attachments: None,
         }
     }
@@ -246,7 +251,7 @@ impl Table {
         self.set_kind(slot, Kind::Vacant);
         self.len -= 1;
         self.vacant.push(slot);
-        self.clear_times(slot);
+        self.clear_times_and_node(slot);
     }
 
     /// Closes the gaps between slots, and frees their memory. Returns each slot's new number.
@@ -264,6 +269,9 @@ impl Table {
             if let Some(times) = old.deadlines.as_mut().and_then(|old| old.take(slot)) {
                 self.set_times(new, times, lifetimes);
             }
+            if let Some(node) = old.nodes.get_mut(slot as usize).and_then(Option::take) {
+                self.set_node(new, node);
+            }
             if let Some(attachment) = old.detach(slot) {
                 self.attach(new, attachment);
             }
@@ -276,10 +284,35 @@ impl Table {
     }
 
     #[inline]
-    pub fn clear_times(&mut self, slot: u32) {
+    pub fn clear_times_and_node(&mut self, slot: u32) {
         if let Some(deadlines) = &mut self.deadlines {
             deadlines.take(slot);
         }
+        if let Some(node) = self.nodes.get_mut(slot as usize) {
+            *node = None;
+        }
+    }
+
+    #[inline]
+    pub fn node(&self, slot: u32) -> Option<&Arc<Node>> {
+        self.nodes.get(slot as usize)?.as_ref()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.iter().flatten()
+    }
+
+    pub fn set_node(&mut self, slot: u32, node: Arc<Node>) {
+        *grow_to(&mut self.nodes, slot, || None) = Some(node);
+    }
+
+    /// An entry with this hash whose node has changed.
+    pub fn find_changed(&self, hash: u32) -> Option<u32> {
+        self.index.find(hash, |slot| {
+            self.node(slot)
+                .filter(|node| node.is_changed())
+                .map(|_| slot)
+        })
     }
 
     #[inline]

@@ -32,6 +32,11 @@ impl Kind {
     }
 
     #[inline]
+    pub fn is_entry(self) -> bool {
+        matches!(self, Self::Value | Self::Overflow | Self::Error)
+    }
+
+    #[inline]
     pub fn is_value(self) -> bool {
         matches!(self, Self::Value | Self::Overflow)
     }
@@ -45,6 +50,12 @@ impl<'a> Mark<'a> {
     pub const UNUSED: u8 = 1;
     /// A hit has a deadline to check or an order to keep.
     pub const CHECKED: u8 = 2;
+    /// It has a node, on which a run that reads it depends.
+    pub const LINKED: u8 = 4;
+    /// It is a value of a recursion, and goes with its cache's group.
+    pub const GROUPED: u8 = 8;
+    /// It depends on a file. It is `CHECKED` too.
+    pub const FILES: u8 = 16;
 
     #[inline(always)]
     pub fn of(head: &'a Head<Kind>) -> Self {

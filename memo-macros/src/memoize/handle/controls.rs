@@ -8,6 +8,7 @@ use super::{Change, Gives, Handle};
 use crate::memoize::argument::Argument;
 use crate::memoize::call::{self, locals};
 use crate::memoize::plan::Plan;
+use crate::memoize::sources;
 use crate::memoize::storage::Storage;
 use crate::syntax::{bare, name_and_arguments};
 use crate::tokens::{hidden, may_mention, with_static_lifetimes};
@@ -36,20 +37,26 @@ impl Handle<'_> {
 
         let [outcome, engine, query] = locals(["outcome", "engine", "query"]);
         let (private, value) = (&plan.private, hidden("value"));
-        let peek = quote!(#private::peek(&#engine, #query, &#outcome));
+        let note_call =
+            (plan.persist.as_ref()).map(|it| it.note_call(plan, &anchor.persisted, &anchor.marker));
+        let peek = quote!(#note_call #private::peek(&#engine, #query, &#outcome));
+        let sources = match sources::declare_in_handle(plan) {
+            Some(declare) => quote!(#private::Sources::of(&mut || #declare)),
+            None => quote!(#private::Sources::NONE),
+        };
         let (insert, invalidate) = match &plan.persist {
             Some(persist) => {
                 let instance = persist.instance(plan, &anchor.persisted, &anchor.marker);
                 let path = &persist.path;
                 (
-                    quote!(#path::insert(#engine, #query, &#outcome, #value, #instance)),
+                    quote!(#path::insert(#engine, #query, &#outcome, #value, #sources, #instance)),
                     quote!(#path::invalidate(#engine, #query, #instance)),
                 )
             }
             None => {
                 let others = call::other_threads(plan);
                 (
-                    quote!(#others #private::insert(&#engine, #query, &#outcome, #value)),
+                    quote!(#others #private::insert(&#engine, #query, &#outcome, #value, #sources)),
                     quote!(#others #private::invalidate(&#engine, #query, &#outcome)),
                 )
             }

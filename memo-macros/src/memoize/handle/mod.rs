@@ -25,6 +25,7 @@ use self::instantiations::Gives;
 use super::call::{self, Anchor, Body, Purpose};
 use super::function::Function;
 use super::plan::Plan;
+use super::sources;
 use crate::tokens::group;
 
 /// What the handle's functions have in common.
@@ -107,9 +108,10 @@ impl Handle<'_> {
             quote!(#(#cfg)* #name)
         });
         let awaited = self.sig.asyncness.map(|_| quote!(.await));
+        let sources = sources::declare_in_handle(self.plan);
         let body = Body {
             before: TokenStream::new(),
-            inside: quote!(#name::uncached::<#(#parameters),*>(#(#forwarded),*) #awaited),
+            inside: quote!(#sources #name::uncached::<#(#parameters),*>(#(#forwarded),*) #awaited),
         };
         call::call(self.plan, &self.anchor, purpose, &body)
     }

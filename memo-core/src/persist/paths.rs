@@ -1,0 +1,58 @@
+//! Tells path arguments from others, through any alias.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::cache::dependency::depends_on_file;
+
+pub trait Paths {
+    fn depend_on_files(&self);
+}
+
+impl Paths for Path {
+    fn depend_on_files(&self) {
+        depends_on_file(self);
+    }
+}
+
+/// Each type with its generic parameters, and what goes through the paths in it.
+macro_rules! holders {
+    ($([$($generics:tt)*] $holder:ty => |$it:ident| $paths:expr;)*) => {$(
+        impl<$($generics)*> Paths for $holder {
+            fn depend_on_files(&self) {
+                let $it = self;
+                $paths.into_iter().for_each(Paths::depend_on_files);
+            }
+        }
+    )*};
+}
+
+holders! {
+    [] PathBuf => |it| [it.as_path()];
+    [] Cow<'_, Path> => |it| [&**it];
+    [T: Paths + ?Sized] &T => |it| [*it];
+    [T: Paths + ?Sized] Box<T> => |it| [&**it];
+    [T: Paths + ?Sized] Arc<T> => |it| [&**it];
+    [T: Paths] Option<T> => |it| it;
+    [T: Paths] [T] => |it| it;
+    [T: Paths] Vec<T> => |it| it;
+    [T: Paths, const N: usize] [T; N] => |it| it;
+}
+
+/// Its inherent method wins over that of [`NotAPath`].
+pub struct Argument<'a, T>(pub &'a T);
+
+impl<T: Paths> Argument<'_, T> {
+    pub fn memo_depend_on_files(&self) {
+        self.0.depend_on_files();
+    }
+}
+
+pub trait NotAPath {
+    #[inline]
+    fn memo_depend_on_files(&self) {}
+}
+
+impl<T> NotAPath for Argument<'_, T> {}
