@@ -147,7 +147,7 @@ fn a_recursions_states_outlast_a_panic_and_can_be_invalidated() {
     let panic = catch_unwind(|| paths(150, 150)).unwrap_err();
     assert_eq!(
         (panic.downcast_ref(), paths::len()),
-        (Some(&"as planned"), states(150) as usize - 2)
+        (Some(&"as planned"), states(150) as usize - 1)
     );
     assert_eq!(paths::invalidate_if(|key, _| key.0 == 7), 151);
     assert_eq!(paths::with_status(8, 8), (12_870, Status::Computed));
