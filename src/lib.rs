@@ -10,6 +10,11 @@ struct Readme;
 #[doc = include_str!("../docs/migrating.md")]
 struct Migrating;
 
+/// Runs the snippets in the page on services.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/services.md")]
+struct Services;
+
 /// Runs the snippets in the guide.
 #[cfg(all(doctest, feature = "test-util"))]
 #[doc = include_str!("../docs/guide.md")]

@@ -52,9 +52,12 @@ mod thread_state;
 
 pub use cache::budget::set_recursion_budget;
 pub use cache::dependency::{Tracker, depends_on, depends_on_file, tracker};
-pub use cache::{Builder, Cache, Cause, Policy, Stats, Status};
+pub use cache::engine::RefreshFailure;
+pub use cache::{Builder, Cache, Cause, Entry, ItemMap, Policy, Stats, Status};
+pub use function::background::{RefreshError, on_refresh_error};
 pub use function::listing::{Caches, caches};
 pub use function::registry::{FunctionCache, clear_all};
+pub use function::switch::set_enabled;
 pub use key::Key;
 pub use key::parts::KeyParts;
 #[cfg(feature = "store")]
@@ -75,9 +78,11 @@ pub mod __private {
     pub use std::{borrow::ToOwned, vec::Vec};
 
     pub use crate::cache::dependency::Sources;
-    pub use crate::cache::engine::{Manner, Miss, Start, run};
+    pub use crate::cache::engine::{Batch, ItemResult, Manner, Miss, Start, run};
     pub use crate::cache::heap::{Probe, guess};
-    pub use crate::cache::outcome::{Fallible, KeepErrors, Plain};
+    pub use crate::cache::items::BatchResult;
+    pub use crate::cache::outcome::{Fallible, Plain, SharesErrors};
+    pub use crate::function::background::{Kept as KeptArgument, claim, claim_items, keep};
     pub use crate::function::call::*;
     pub use crate::function::checks::*;
     pub use crate::function::instantiations::OtherInstantiations;

@@ -52,6 +52,14 @@ pub(crate) fn current_sandbox() -> Option<usize> {
     None
 }
 
+/// Runs `work` in a sandbox that [`current_sandbox`] has named.
+#[cfg_attr(not(feature = "test-util"), expect(unused_variables))]
+pub(crate) fn in_sandbox<T>(number: Option<usize>, work: impl FnOnce() -> T) -> T {
+    #[cfg(feature = "test-util")]
+    let _entered = number.map(sandbox::Entered::new);
+    work()
+}
+
 /// What the caches need of `test_util`, which is built on them.
 #[cfg(feature = "test-util")]
 pub(crate) mod sandbox {

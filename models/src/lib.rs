@@ -11,6 +11,7 @@ macro_rules! thread_local {
     ($($statics:tt)*) => { memo_shim::model_thread_local! { $($statics)* } };
 }
 
+mod background;
 #[path = "../../memo-core/src/cache/mod.rs"]
 mod cache;
 #[path = "../../memo-core/src/directory.rs"]

@@ -3,6 +3,7 @@
 
 mod support;
 
+mod batches;
 mod bounds;
 mod by_hand;
 mod control;
@@ -18,6 +19,7 @@ mod real_clock;
 mod recursion;
 #[cfg(feature = "test-util")]
 mod reference;
+mod refreshing;
 #[cfg(feature = "test-util")]
 mod sandbox;
 mod signatures;

@@ -132,17 +132,26 @@ fn after_a_cancellation_one_waiter_takes_over() {
 }
 
 #[test]
-fn after_an_error_a_hundred_waiters_compute_side_by_side() {
+fn after_an_error_that_cannot_be_shared_a_hundred_waiters_compute_side_by_side() {
+    #[derive(Debug, PartialEq)]
+    struct Failure(usize);
     static RUNS: Runs = Runs::new();
     #[memoize(handle)]
-    async fn fails(_n: u8) -> Result<usize, usize> {
+    async fn fails(_n: u8) -> Result<usize, Failure> {
         let run = RUNS.tick();
         yield_now().await;
-        if run == 101 { Ok(run) } else { Err(run) }
+        if run == 101 {
+            Ok(run)
+        } else {
+            Err(Failure(run))
+        }
     }
     let mut calls: Vec<_> = (0..101).map(|_| Box::pin(fails(1))).collect();
     assert!(calls.iter_mut().all(|call| poll_once(call).is_none()));
-    assert_eq!((poll_once(&mut calls[0]), RUNS.get()), (Some(Err(1)), 1));
+    assert_eq!(
+        (poll_once(&mut calls[0]), RUNS.get()),
+        (Some(Err(Failure(1))), 1)
+    );
     assert!(calls[1..].iter_mut().all(|call| poll_once(call).is_none()));
     assert_eq!(RUNS.get(), 101, "all began before any ended");
     assert!(calls[1..].iter_mut().all(|call| poll_once(call).is_some()));

@@ -46,6 +46,8 @@ type Listener = Arc<dyn Fn(&dyn Any, &dyn Any, Cause) + Send + Sync>;
 pub(super) struct Hooks {
     pub weigh: Option<Weigher>,
     pub ttl_of: Option<OfValue<Duration>>,
+    pub refresh_after_of: Option<OfValue<Duration>>,
+    pub valid_if: Option<OfValue<bool>>,
     pub on_evict: Option<Listener>,
     /// A function may set it on a cache that is already in use.
     pub cache_if: OnceCell<OfValue<bool>>,
@@ -79,6 +81,9 @@ impl Options {
             capacity,
             max_weight: None,
             max_wait: None,
+            jitter: 0.0,
+            max_batch: usize::MAX,
+            gather: 0,
             policy: Policy::Adaptive,
             name: None,
             recurses_in_tasks: false,
@@ -89,6 +94,8 @@ impl Options {
         let hooks = Hooks {
             weigh: None,
             ttl_of: None,
+            refresh_after_of: None,
+            valid_if: None,
             on_evict: None,
             cache_if: OnceCell::new(),
             heap: None,
@@ -110,6 +117,9 @@ pub(super) struct Settings {
     pub capacity: Option<usize>,
     pub max_weight: Option<u64>,
     pub max_wait: Option<u64>,
+    pub jitter: f32,
+    pub max_batch: usize,
+    pub gather: u64,
     pub policy: Policy,
     pub name: Option<Arc<str>>,
     pub recurses_in_tasks: bool,
@@ -201,6 +211,15 @@ impl<K, V> Builder<K, V> {
         self
     }
 
+    /// Tests a value on each hit, with no lock held. One that fails is invalidated.
+    pub fn valid_if(mut self, test: impl Fn(&V) -> bool + Send + Sync + 'static) -> Self
+    where
+        V: 'static,
+    {
+        self.options.hooks.valid_if = Some(Arc::new(move |value| test(cast(value))));
+        self
+    }
+
     /// Chooses what a full cache drops.
     pub fn policy(mut self, policy: Policy) -> Self {
         self.options.settings.policy = policy;
@@ -235,7 +254,54 @@ impl<K, V> Builder<K, V> {
     /// So does that caller, if it fails.
     pub fn refresh_after(mut self, age: Duration) -> Self {
         Self::needs_clock();
+        self.options.hooks.refresh_after_of = None;
         self.options.settings.lifetimes.refresh_after = nanos(age);
+        self
+    }
+
+    /// Like [`refresh_after`](Self::refresh_after), with an age for each value.
+    pub fn refresh_after_with(
+        mut self,
+        age: impl Fn(&V) -> Duration + Send + Sync + 'static,
+    ) -> Self
+    where
+        V: 'static,
+    {
+        Self::needs_clock();
+        self.options.settings.lifetimes.refresh_after = NEVER;
+        self.options.hooks.refresh_after_of = Some(Arc::new(move |value| age(cast(value))));
+        self
+    }
+
+    /// Shortens each value's `ttl` and `refresh_after` by up to this part, spread evenly, so that
+    /// values that are made together do not expire together.
+    ///
+    /// # Panics
+    /// If the part is not from 0 to 1.
+    pub fn jitter(mut self, part: f64) -> Self {
+        assert!(
+            (0.0..=1.0).contains(&part),
+            "`jitter` is a part of a lifetime, from 0 to 1, and not {part}"
+        );
+        // Rounded down, so that it never takes more than was asked.
+        self.options.settings.jitter = (part as f32).next_down().max(0.0);
+        self
+    }
+
+    /// Gives one load of [`Cache::get_many_or_insert_with`] at most this many keys.
+    ///
+    /// # Panics
+    /// If that is zero.
+    pub fn max_batch(mut self, keys: usize) -> Self {
+        assert!(keys > 0, "`max_batch` must be at least 1");
+        self.options.settings.max_batch = keys;
+        self
+    }
+
+    /// Makes a load of [`Cache::get_many_or_insert_with`] wait this long for the keys of other
+    /// callers, or until it is full. The first caller's closure then loads them all.
+    pub fn gather(mut self, time: Duration) -> Self {
+        self.options.settings.gather = nanos(time);
         self
     }
 
@@ -247,7 +313,9 @@ impl<K, V> Builder<K, V> {
     }
 
     /// Keeps an `Err` this long. That takes `E: Clone`, so it applies to
-    /// [`Cache::try_get_or_insert_keeping_errors`] and its async twin only.
+    /// [`Cache::try_get_or_insert_keeping_errors`] and its async twin only. Beside
+    /// [`stale_if_error`](Self::stale_if_error), any failure leaves the source alone this long, while
+    /// there is an old value to serve.
     pub fn error_ttl(mut self, ttl: Duration) -> Self {
         Self::needs_clock();
         self.options.settings.error_ttl = nanos(ttl);

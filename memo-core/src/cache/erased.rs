@@ -115,11 +115,21 @@ impl<V: Clone + 'static> NewValue for Copies<'_, V> {
 /// Takes a copy of a value that the engine has found.
 pub(crate) trait Receiver {
     fn receive(&mut self, value: &dyn Any);
+    /// Drops the value if it fails the test, and says whether it did.
+    fn reject(&mut self, test: &dyn Fn(&dyn Any) -> bool) -> bool;
 }
 
 impl<V: Clone + 'static> Receiver for Option<V> {
     fn receive(&mut self, value: &dyn Any) {
         *self = Some(cast::<V>(value).clone());
+    }
+
+    fn reject(&mut self, test: &dyn Fn(&dyn Any) -> bool) -> bool {
+        let fails = matches!(self, Some(value) if !test(value));
+        if fails {
+            *self = None;
+        }
+        fails
     }
 }
 

@@ -1,7 +1,7 @@
 //! When an entry is fresh, due for a refresh, stale or dead. Times are nanoseconds on a [`Clock`].
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use crate::raw;
@@ -111,18 +111,22 @@ pub(super) struct Times {
     /// After a failed recomputation, the next one waits until then.
     retry_at: AtomicU64,
     /// How many refreshes were dropped before they ended.
-    cancellations: AtomicU32,
+    cancellations: AtomicU8,
+    /// In microseconds, which wrap after nine years. These bytes would be padding.
+    made_at: [u8; 6],
     is_error: bool,
 }
 
 impl Times {
     pub fn of_value(now: u64, ttl: u64, lifetimes: &Lifetimes) -> Self {
+        let [made_at @ .., _, _] = (now / 1000).to_le_bytes();
         Self {
             fresh_until: now.saturating_add(ttl.min(lifetimes.refresh_after)),
             expires: now.saturating_add(ttl),
             last_used: AtomicU64::new(now),
             retry_at: AtomicU64::new(0),
-            cancellations: AtomicU32::new(0),
+            cancellations: AtomicU8::new(0),
+            made_at,
             is_error: false,
         }
     }
@@ -158,6 +162,20 @@ impl Times {
     pub fn next_run(&self, lifetimes: &Lifetimes) -> u64 {
         let rests_until = self.retry_at.load(Relaxed).min(self.dead_at(lifetimes));
         (self.fresh_until.min(self.idle_at(lifetimes))).max(rests_until)
+    }
+
+    /// How long ago the value was made, and how long until it expires if it ever does.
+    pub fn age_and_time_left(
+        &self,
+        now: u64,
+        lifetimes: &Lifetimes,
+    ) -> (Duration, Option<Duration>) {
+        let mut made_at = [0; 8];
+        made_at[..6].copy_from_slice(&self.made_at);
+        let age = (now / 1000).wrapping_sub(u64::from_le_bytes(made_at)) % (1 << 48);
+        let ends = self.expires.min(self.idle_at(lifetimes));
+        let time_left = (ends != NEVER).then(|| Duration::from_nanos(ends.saturating_sub(now)));
+        (Duration::from_micros(age), time_left)
     }
 
     pub fn dead_at(&self, lifetimes: &Lifetimes) -> u64 {

@@ -57,6 +57,8 @@ pub(super) struct Tally {
     pub expirations: Count,
     /// The misses that were `get`s, and ran nothing.
     pub empty_gets: Count,
+    /// The misses that were refreshes.
+    pub refreshes: Count,
     pub nanos_computing: Count,
     /// How many runs in a row were too quick for their time to matter.
     pub quick_runs: Count,
@@ -65,8 +67,13 @@ pub(super) struct Tally {
 }
 
 impl Tally {
+    /// Those that were not refreshes.
+    pub fn true_misses(&self) -> u64 {
+        self.misses.get().saturating_sub(self.refreshes.get())
+    }
+
     fn absorb(&self, other: &Self) {
-        fn counts(tally: &Tally) -> [&Count; 7] {
+        fn counts(tally: &Tally) -> [&Count; 8] {
             [
                 &tally.hits,
                 &tally.misses,
@@ -74,6 +81,7 @@ impl Tally {
                 &tally.evictions,
                 &tally.expirations,
                 &tally.empty_gets,
+                &tally.refreshes,
                 &tally.nanos_computing,
             ]
         }
@@ -171,6 +179,9 @@ pub(crate) struct Meter {
     store_counts: [AtomicU64; 2],
     /// Through dependencies, tags and files.
     removals: [AtomicU64; 3],
+    refresh_errors: AtomicU64,
+    /// The totals when the counts were last reset.
+    baseline: OnceBox<Mutex<Stats>>,
     pub(super) telemetry: Telemetry,
 }
 
@@ -187,6 +198,8 @@ impl Meter {
             weighted: max_weight.is_some(),
             store_counts: Default::default(),
             removals: Default::default(),
+            refresh_errors: AtomicU64::new(0),
+            baseline: OnceBox::new(),
             telemetry: Telemetry::default(),
         }
     }
@@ -323,6 +336,12 @@ impl Meter {
         }
     }
 
+    pub(super) fn count_refresh_error(&self) {
+        self.refresh_errors.fetch_add(1, Relaxed);
+        #[cfg(feature = "metrics")]
+        self.telemetry.count_refresh_error();
+    }
+
     pub fn len(&self) -> u64 {
         self.room.entries.used() + self.room.overflow.len()
     }
@@ -335,16 +354,27 @@ impl Meter {
         }
     }
 
-    /// The totals, which the metrics recorder is told as well.
+    /// The counts since the last reset. The totals, which the metrics recorder is told as well.
     pub fn stats(&self) -> Stats {
         self.for_each_tally(&mut |tally| self.publish(tally));
-        self.totals()
+        self.since_reset()
+    }
+
+    pub fn reset(&self) {
+        let mut baseline = self.baseline.get_or_init(Box::default).lock();
+        *baseline = self.totals();
+    }
+
+    pub fn since_reset(&self) -> Stats {
+        let totals = self.totals();
+        (self.baseline.get()).map_or(totals, |baseline| totals.since(*baseline.lock()))
     }
 
     pub fn totals(&self) -> Stats {
         let mut stats = Stats {
             entries: self.len(),
             weight: self.weight(),
+            refresh_errors: self.refresh_errors.load(Relaxed),
             store_hits: self.store_counts[StoreCount::Hits as usize].load(Relaxed),
             store_errors: self.store_counts[StoreCount::Errors as usize].load(Relaxed),
             dependency_removals: self.removals[0].load(Relaxed),
@@ -355,7 +385,8 @@ impl Meter {
         let mut runs = 0;
         self.for_each_tally(&mut |tally| {
             stats.hits += tally.hits.get();
-            stats.misses += tally.misses.get();
+            stats.misses += tally.true_misses();
+            stats.refreshes += tally.refreshes.get();
             stats.waits += tally.waits.get();
             stats.evictions += tally.evictions.get();
             stats.expirations += tally.expirations.get();

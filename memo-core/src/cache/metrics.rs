@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::meter::Tally;
 use crate::scoped::Scoped;
 
-const COUNTERS: [(&str, &str); 5] = [
+const COUNTERS: [(&str, &str); 6] = [
     ("memo_hits_total", "Calls answered from the cache"),
     ("memo_misses_total", "Calls that found nothing in the cache"),
     ("memo_waits_total", "Calls answered by another caller's run"),
@@ -21,6 +21,7 @@ const COUNTERS: [(&str, &str); 5] = [
         "memo_expirations_total",
         "Entries dropped because their time ran out",
     ),
+    ("memo_refreshes_total", "Runs that were to replace a value"),
 ];
 /// In the order of `StoreCount`.
 #[cfg(feature = "store")]
@@ -42,6 +43,10 @@ const REMOVAL_COUNTERS: [(&str, &str); 3] = [
         "Entries dropped because a file changed",
     ),
 ];
+const REFRESH_ERRORS: (&str, &str) = (
+    "memo_refresh_errors_total",
+    "Background refreshes that gave no new value",
+);
 const GAUGES: [(&str, &str); 2] = [
     ("memo_entries", "Entries held"),
     ("memo_weight", "Total weight of the entries held"),
@@ -85,6 +90,7 @@ pub(super) struct Series {
     gauges: [(Key, AtomicU64); GAUGES.len()],
     totals: Arc<Totals>,
     run_time: Key,
+    refresh_errors: Key,
     removal_counters: [Key; REMOVAL_COUNTERS.len()],
     #[cfg(feature = "store")]
     store_counters: [Key; STORE_COUNTERS.len()],
@@ -92,7 +98,11 @@ pub(super) struct Series {
 
 impl Series {
     pub fn new(cache: &Arc<str>) -> Self {
-        for (name, description) in COUNTERS.into_iter().chain(REMOVAL_COUNTERS) {
+        for (name, description) in COUNTERS
+            .into_iter()
+            .chain(REMOVAL_COUNTERS)
+            .chain([REFRESH_ERRORS])
+        {
             metrics::describe_counter!(name, Unit::Count, description);
         }
         for (name, description) in GAUGES {
@@ -106,6 +116,7 @@ impl Series {
             gauges: GAUGES.map(|(name, _)| (key(name), AtomicU64::new(0))),
             totals: totals_of(cache),
             run_time: key(RUN_TIME),
+            refresh_errors: key(REFRESH_ERRORS.0),
             removal_counters: REMOVAL_COUNTERS.map(|(name, _)| key(name)),
             #[cfg(feature = "store")]
             store_counters: STORE_COUNTERS.map(|(name, description)| {
@@ -117,13 +128,13 @@ impl Series {
 
     pub fn publish(&self, tally: &Tally, published: &Published, levels: [u64; GAUGES.len()]) {
         let counts = [
-            &tally.hits,
-            &tally.misses,
-            &tally.waits,
-            &tally.evictions,
-            &tally.expirations,
-        ]
-        .map(|count| count.get());
+            tally.hits.get(),
+            tally.true_misses(),
+            tally.waits.get(),
+            tally.evictions.get(),
+            tally.expirations.get(),
+            tally.refreshes.get(),
+        ];
         for ((count, told), key) in counts.into_iter().zip(&published.0).zip(&self.counters) {
             if count > told.load(Relaxed) {
                 let more = count.saturating_sub(told.fetch_max(count, Relaxed));
@@ -158,6 +169,11 @@ impl Series {
     pub fn count_removals(&self, cause: usize, entries: u64) {
         let key = &self.removal_counters[cause];
         with_recorder(|recorder| recorder.register_counter(key, &SOURCE)).increment(entries);
+    }
+
+    pub fn count_refresh_error(&self) {
+        with_recorder(|recorder| recorder.register_counter(&self.refresh_errors, &SOURCE))
+            .increment(1);
     }
 
     pub fn record_run(&self, nanos: u64) {

@@ -14,19 +14,24 @@ use crate::scoped::Scoped;
 pub(crate) use builder::Options;
 pub use builder::{Builder, Cause};
 use engine::{Change, Control, Engine, Manner, Start};
+pub use entry::Entry;
 use erased::{Types, cast, copy};
+pub use items::ItemMap;
 pub use outcome::Status;
-use outcome::{Fallible, KeepErrors, Outcome, Plain};
+use outcome::{Fallible, Outcome, Plain, SharesErrors};
 pub use policy::Policy;
 pub use stats::Stats;
 
+mod batch;
 pub(crate) mod budget;
 mod builder;
 pub(crate) mod dependency;
 pub(crate) mod engine;
+mod entry;
 pub(crate) mod erased;
 pub(crate) mod expiry;
 pub(crate) mod heap;
+pub(crate) mod items;
 pub(crate) mod load;
 pub(crate) mod meter;
 #[cfg(feature = "metrics")]
@@ -103,6 +108,11 @@ impl<K, V> Cache<K, V> {
             .map(|engine| engine.meter.stats())
             .unwrap_or_default()
     }
+
+    /// Starts the counts afresh. Metrics go on from where they were.
+    pub fn reset_stats(&self) {
+        self.engine.get().inspect(|engine| engine.meter.reset());
+    }
 }
 
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
@@ -166,6 +176,15 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
         self.engine().peek(&Part::<Q, Borrows<K, M>>::new(key))
     }
 
+    /// Like [`peek`](Self::peek), with the value's age and the time that it has left.
+    pub fn peek_entry<Q: Key<M> + ?Sized, M>(&self, key: &Q) -> Option<Entry<V>>
+    where
+        K: Borrow<Q>,
+    {
+        self.engine()
+            .peek_entry(&Part::<Q, Borrows<K, M>>::new(key))
+    }
+
     get_or_compute! {
         /// The key's value, computed and stored if need be. Concurrent callers of one key share one
         /// run. The key is copied only on a miss.
@@ -183,11 +202,11 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
 
     get_or_compute! {
         /// Like [`try_get_or_insert_with`](Self::try_get_or_insert_with), and keeps an error for the
-        /// cache's [`error_ttl`](Builder::error_ttl).
+        /// cache's [`error_ttl`](Builder::error_ttl). Those who waited get the error even without one.
         ///
         /// # Errors
         /// What `compute` returns, or returned lately.
-        fn try_get_or_insert_keeping_errors, try_get_or_insert_keeping_errors_async<E: [Clone + Send + Sync + 'static]> -> Result<V, E>, KeepErrors
+        fn try_get_or_insert_keeping_errors, try_get_or_insert_keeping_errors_async<E: [Clone + Send + Sync + 'static]> -> Result<V, E>, SharesErrors::<true>
     }
 
     /// Like [`get_or_insert_with`](Self::get_or_insert_with), and says where the value came from.
@@ -243,6 +262,28 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
         );
     }
 
+    /// Stores and returns what `update` makes of the key's value, or of `None`.
+    ///
+    /// No lock is held meanwhile. If the key changes before the new value is stored, `update` is
+    /// called again, so concurrent updates are never lost.
+    ///
+    /// ```
+    /// let visits = memo_core::Cache::<String, u32>::new(100);
+    /// visits.update("/", |old| old.unwrap_or(0) + 1);
+    /// assert_eq!(visits.update("/", |old| old.unwrap_or(0) + 1), 2);
+    /// ```
+    ///
+    /// # Panics
+    /// If it is called while this thread is computing or updating the same key.
+    pub fn update<Q, M>(&self, key: &Q, update: impl FnMut(Option<V>) -> V) -> V
+    where
+        Q: Key<M> + ToOwned<Owned = K> + ?Sized,
+    {
+        let query = &Part::<Q, Shaped<Whole<M>>>::new(key);
+        self.engine()
+            .update(query, update, &mut || dependency::Sources::NONE)
+    }
+
     /// Removes the key's entry, and says whether it had a value. The result of a computation that
     /// is running for the key will not be stored.
     pub fn invalidate<Q: Key<M> + ?Sized, M>(&self, key: &Q) -> bool
@@ -293,7 +334,15 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     where
         K: Clone,
     {
-        self.engine().entries()
+        (self.engine()).list(|key, value| (cast::<K>(key).clone(), cast::<V>(value).clone()))
+    }
+
+    /// The keys of [`iter`](Self::iter), with no value copied.
+    pub fn keys(&self) -> impl Iterator<Item = K>
+    where
+        K: Clone,
+    {
+        self.engine().list(|key, _| cast::<K>(key).clone())
     }
 }
 

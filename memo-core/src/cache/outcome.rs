@@ -21,13 +21,20 @@ pub enum Status {
     Stale,
 }
 
-/// An error kept under `error_ttl`. One word wide, so that slots for values grow little.
+/// An error that is kept under `error_ttl`, or passed to waiters. One word wide, so that slots for values grow little.
 #[derive(Clone)]
 pub struct SharedError(Arc<ErasedError>);
 
 struct ErasedError(Box<dyn Any + Send + Sync>);
 
+/// Takes an error's place for a key that a batch has left out.
+pub(super) struct Absence;
+
 impl SharedError {
+    pub(super) fn new(error: impl Any + Send + Sync) -> Self {
+        Self(Arc::new(ErasedError(Box::new(error))))
+    }
+
     pub(super) fn is(&self, error_type: Option<TypeId>) -> bool {
         Some(Any::type_id(&*self.0.0)) == error_type
     }
@@ -46,7 +53,11 @@ pub trait Outcome<R> {
     fn value<'a>(&self, result: &'a R) -> Option<&'a Self::Value>;
     fn wrap(&self, value: Self::Value) -> R;
 
-    /// The type of the errors that this caller keeps and accepts, if any.
+    /// Whether it keeps errors for the cache's `error_ttl`.
+    fn keeps_errors(&self) -> bool {
+        false
+    }
+    /// The type of the errors that this caller shares and accepts, if any.
     fn error_type(&self) -> Option<TypeId> {
         None
     }
@@ -111,10 +122,13 @@ impl<V: Clone + 'static, E> Outcome<Result<V, E>> for Fallible {
     }
 }
 
-/// Keeps the `Ok` of a `Result`, and its `Err` for the cache's `error_ttl`.
-pub struct KeepErrors;
+/// Keeps the `Ok` of a `Result`, and gives waiters its `Err`. If `KEEPS`, it keeps that for the
+/// cache's `error_ttl`.
+pub struct SharesErrors<const KEEPS: bool>;
 
-impl<V: Clone + 'static, E: Clone + Send + Sync + 'static> Outcome<Result<V, E>> for KeepErrors {
+impl<const KEEPS: bool, V: Clone + 'static, E: Clone + Send + Sync + 'static> Outcome<Result<V, E>>
+    for SharesErrors<KEEPS>
+{
     type Value = V;
 
     #[inline]
@@ -125,12 +139,14 @@ impl<V: Clone + 'static, E: Clone + Send + Sync + 'static> Outcome<Result<V, E>>
     fn wrap(&self, value: V) -> Result<V, E> {
         Ok(value)
     }
+    fn keeps_errors(&self) -> bool {
+        KEEPS
+    }
     fn error_type(&self) -> Option<TypeId> {
         Some(TypeId::of::<E>())
     }
     fn share_error(&self, result: &Result<V, E>) -> Option<SharedError> {
-        let error = result.as_ref().err()?.clone();
-        Some(SharedError(Arc::new(ErasedError(Box::new(error)))))
+        Some(SharedError::new(result.as_ref().err()?.clone()))
     }
     fn wrap_error(&self, error: &SharedError) -> Option<Result<V, E>> {
         error.0.0.downcast_ref().cloned().map(Err)
@@ -163,6 +179,9 @@ impl<R, O: Outcome<R>> Outcome<R> for Keeping<R, O> {
     #[inline]
     fn wrap(&self, value: O::Value) -> R {
         self.outcome.wrap(value)
+    }
+    fn keeps_errors(&self) -> bool {
+        self.outcome.keeps_errors()
     }
     fn error_type(&self) -> Option<TypeId> {
         self.outcome.error_type()

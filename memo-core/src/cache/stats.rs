@@ -4,7 +4,8 @@ use std::fmt;
 use std::iter::Sum;
 use std::time::Duration;
 
-/// A cache's counts since it was made. Each call is one hit, miss, wait or store hit.
+/// A cache's counts since it was made, or since they were reset. Each call is one hit, miss, refresh,
+/// wait or store hit; each item of a batch counts as a call.
 ///
 /// ```
 /// let cache = memo_core::Cache::new(10);
@@ -22,6 +23,10 @@ pub struct Stats {
     pub hits: u64,
     /// Calls that ran the body, and `get`s that found nothing.
     pub misses: u64,
+    /// Runs that were to replace a value: `refresh`, `refresh_if` and `background`. They are not misses.
+    pub refreshes: u64,
+    /// Background refreshes that gave no new value.
+    pub refresh_errors: u64,
     /// Calls answered by waiting for another caller's run.
     pub waits: u64,
     /// Calls answered from the store behind `persist`.
@@ -61,24 +66,35 @@ impl Stats {
     }
 }
 
+/// Combines two sets of counts, field by field.
+macro_rules! combine {
+    ($a:ident, $b:ident, $operation:ident) => {
+        combine!($a, $b, $operation: hits misses refreshes refresh_errors waits store_hits store_errors
+            evictions expirations dependency_removals tag_removals file_removals entries weight
+            time_computing time_saved)
+    };
+    ($a:ident, $b:ident, $operation:ident: $($field:ident)*) => {
+        Stats { $($field: $a.$field.$operation($b.$field)),* }
+    };
+}
+
+impl Stats {
+    /// What has been counted since `earlier`, and what is held now.
+    pub(super) fn since(self, earlier: Self) -> Self {
+        let Self {
+            entries, weight, ..
+        } = self;
+        Self {
+            entries,
+            weight,
+            ..combine!(self, earlier, saturating_sub)
+        }
+    }
+}
+
 impl Sum for Stats {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |a, b| Self {
-            hits: a.hits + b.hits,
-            misses: a.misses + b.misses,
-            waits: a.waits + b.waits,
-            store_hits: a.store_hits + b.store_hits,
-            store_errors: a.store_errors + b.store_errors,
-            evictions: a.evictions + b.evictions,
-            expirations: a.expirations + b.expirations,
-            dependency_removals: a.dependency_removals + b.dependency_removals,
-            tag_removals: a.tag_removals + b.tag_removals,
-            file_removals: a.file_removals + b.file_removals,
-            entries: a.entries + b.entries,
-            weight: a.weight.saturating_add(b.weight),
-            time_computing: a.time_computing.saturating_add(b.time_computing),
-            time_saved: a.time_saved.saturating_add(b.time_saved),
-        })
+        all.fold(Self::default(), |a, b| combine!(a, b, saturating_add))
     }
 }
 
@@ -99,6 +115,13 @@ impl fmt::Display for Stats {
             self.time_computing,
             self.time_saved,
         )?;
+        if self.refreshes + self.refresh_errors > 0 {
+            write!(
+                f,
+                ", refreshes {}, refresh errors {}",
+                self.refreshes, self.refresh_errors
+            )?;
+        }
         for (count, cause) in [
             (self.dependency_removals, "dependencies"),
             (self.tag_removals, "tags"),

@@ -103,6 +103,13 @@ impl Telemetry {
         }
     }
 
+    #[cfg(feature = "metrics")]
+    pub fn count_refresh_error(&self) {
+        if let Some(series) = self.metrics.get() {
+            series.count_refresh_error();
+        }
+    }
+
     #[cfg(all(feature = "metrics", feature = "store"))]
     pub fn count_store(&self, count: super::meter::StoreCount) {
         if let Some(series) = self.metrics.get() {

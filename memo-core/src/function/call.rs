@@ -10,8 +10,9 @@ use super::site::Site;
 use crate::cache::dependency::Sources;
 use crate::cache::engine::{Engine, Manner, Miss, NoHit, Running, Start, Task};
 use crate::cache::erased::same;
+use crate::cache::items::{BatchResult, ItemMap};
 use crate::cache::outcome::Outcome;
-use crate::cache::{Status, erase_predicate};
+use crate::cache::{Entry, Status, erase_predicate};
 use crate::key::query::Query;
 
 #[inline]
@@ -24,6 +25,21 @@ pub fn try_hit<R, Q: Query, O: Outcome<R>>(
         Ok(value) => Ok((outcome.wrap(value), Status::Hit)),
         Err(no_hit) => Err(no_hit),
     }
+}
+
+#[inline]
+pub fn try_hit_as<R, Q: Query, O: Outcome<R>>(
+    engine: &Engine,
+    query: &Q,
+    outcome: &O,
+    manner: Manner,
+) -> Result<(R, Status), NoHit> {
+    (engine.try_hit_as(manner, query)).map(|value| (outcome.wrap(value), Status::Hit))
+}
+
+/// The result of a batch whose list is empty.
+pub fn no_items<R: BatchResult>() -> (R, Status) {
+    (R::join(Ok(ItemMap::with_room(0))), Status::Hit)
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
@@ -71,6 +87,24 @@ pub fn run_async<O: Outcome<F::Output>, F: Future>(
 
 pub fn peek<R, Q: Query, O: Outcome<R>>(engine: &Engine, query: &Q, _: &O) -> Option<O::Value> {
     engine.peek(query)
+}
+
+pub fn peek_entry<R, Q: Query, O: Outcome<R>>(
+    engine: &Engine,
+    query: &Q,
+    _: &O,
+) -> Option<Entry<O::Value>> {
+    engine.peek_entry(query)
+}
+
+pub fn update<R, Q: Query, O: Outcome<R>>(
+    engine: &Engine,
+    query: &Q,
+    _: &O,
+    update: impl FnMut(Option<O::Value>) -> O::Value,
+    sources: &mut dyn FnMut() -> Sources,
+) -> O::Value {
+    engine.update(query, update, sources)
 }
 
 pub fn insert<R, Q: Query, O: Outcome<R>>(

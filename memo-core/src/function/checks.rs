@@ -150,3 +150,25 @@ pub fn local_return<O: LocalReturn<R, C>, R, C>(_: &Returns<R>, outcome: O) -> C
 pub fn needs_result<F: ReturnsResult<O, C>, O, C>(_: F, outcome: O) -> C {
     F::check(outcome)
 }
+
+#[diagnostic::on_unimplemented(
+    message = "a batch may run its body more than once, and `{Self}` cannot be cloned for each run",
+    label = "needs `Clone`",
+    note = "derive `Clone`, or pass it by reference"
+)]
+pub trait ForEachRun {
+    fn copy(&self) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone> ForEachRun for T {
+    #[inline]
+    fn copy(&self) -> T {
+        self.clone()
+    }
+}
+
+#[inline]
+pub fn for_each_run<T: ForEachRun>(argument: &T) -> T {
+    argument.copy()
+}

@@ -135,6 +135,7 @@ impl Site {
 struct Mail {
     clear: bool,
     purge: bool,
+    switch: bool,
     capacity: Option<usize>,
     overflow: Option<u64>,
     group: Option<Cause>,
@@ -175,6 +176,8 @@ impl Mailbox {
                 Change::SetCapacity(capacity)
             } else if let Some(bytes) = mail.overflow.take() {
                 Change::ShrinkOverflow(bytes)
+            } else if mem::take(&mut mail.switch) {
+                Change::FollowSwitch
             } else if mem::take(&mut mail.purge) {
                 Change::PurgeExpired
             } else {
@@ -204,7 +207,8 @@ impl Control for Mailbox {
             Change::RemoveChanged(hash, cause) => mail.invalid.push((hash, Some(cause))),
             Change::RemoveGroup(cause) => mail.group = Some(cause),
             Change::ShrinkOverflow(bytes) => mail.overflow = Some(bytes),
-            Change::Pause => {}
+            Change::FollowSwitch => mail.switch = true,
+            Change::Pause | Change::ListKeys(_) => {}
         }
         if mail.clear || mail.invalid.len() > MAX_UNREAD {
             (mail.clear, mail.invalid) = (true, Vec::new());

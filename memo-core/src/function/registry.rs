@@ -78,7 +78,7 @@ impl Members {
             .extract_if(.., |member| Arc::strong_count(&member.meter) == 1);
         let gone = gone
             .filter_map(|member| Arc::into_inner(member.meter))
-            .map(|meter| meter.totals());
+            .map(|meter| meter.since_reset());
         self.retired = gone.chain([self.retired]).sum();
     }
 }
@@ -176,6 +176,13 @@ impl FunctionCache {
             .map(|meter| meter.stats())
             .chain([retired])
             .sum()
+    }
+
+    /// See [`Cache::reset_stats`](crate::Cache::reset_stats).
+    pub fn reset_stats(&self) {
+        let mut members = self.0.members.lock();
+        members.retired = Stats::default();
+        members.live.iter().for_each(|member| member.meter.reset());
     }
 
     /// How many entries are held.

@@ -3,7 +3,7 @@
 
 use std::marker::PhantomData;
 
-use crate::cache::outcome::{Fallible, Plain};
+use crate::cache::outcome::{Fallible, Plain, SharesErrors};
 
 /// Stands for the return type `R`. Inherent items win over those of [`NotAResult`].
 pub struct Returns<R>(pub PhantomData<fn(R) -> R>);
@@ -17,12 +17,36 @@ impl<T, E> Returns<Result<T, E>> {
     }
 }
 
+/// The return type of a function that takes a reference. An error with an elided lifetime would
+/// borrow from that, and so does not match.
+impl<T, E: Clone + Send + Sync + 'static> Returns<fn(&()) -> Result<T, E>> {
+    #[inline]
+    pub fn memo_share(&self, _: Fallible) -> SharesErrors<false> {
+        SharesErrors
+    }
+
+    #[inline]
+    pub fn memo_keep(&self, _: Fallible) -> SharesErrors<true> {
+        SharesErrors
+    }
+}
+
 pub trait NotAResult {
     const MEMO_IS_RESULT: bool = false;
 
     #[inline]
     fn memo_outcome(&self) -> Plain {
         Plain
+    }
+
+    #[inline]
+    fn memo_share<O>(&self, outcome: O) -> O {
+        outcome
+    }
+
+    #[inline]
+    fn memo_keep<O>(&self, outcome: O) -> O {
+        outcome
     }
 }
 

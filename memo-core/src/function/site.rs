@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::registry::{FunctionCache, clear_together};
 use crate::cache::dependency::{Kind, Registry};
-use crate::cache::engine::{Engine, SharedControl};
+use crate::cache::engine::{Change, Engine, SharedControl};
 use crate::cache::erased::{Copier, Types, copy, copy_key};
 use crate::cache::outcome::SharedOutcome;
 use crate::cache::{Builder, Cache, Options, Stats};
@@ -219,6 +219,7 @@ impl Site {
         name: Option<&str>,
         control: Weak<SharedControl>,
     ) -> FunctionCache {
+        super::switch::read_environment();
         let own_name = engine.name_or(|| name.map_or_else(|| instance.path(), String::from));
         let mut instances = self.instances.get_or_init(Mutex::default).lock();
         let position = instances
@@ -235,6 +236,7 @@ impl Site {
         let cache = instances.caches[position].1.clone();
         drop(instances);
         cache.add(engine, control);
+        engine.obey_switch();
         cache
     }
 
@@ -274,6 +276,21 @@ impl Site {
 
     pub fn purge_expired(&self) -> usize {
         self.caches().map(|cache| cache.purge_expired()).sum()
+    }
+
+    /// Those of the instantiations whose keys have this type.
+    pub fn keys<K: 'static>(&self) -> Vec<K> {
+        let mut keys = Vec::new();
+        for cache in self.caches().flat_map(|function| function.controls()) {
+            cache.apply(Change::ListKeys(&mut keys));
+        }
+        keys.into_iter()
+            .filter_map(|key| Some(*key.downcast().ok()?))
+            .collect()
+    }
+
+    pub fn reset_stats(&self) {
+        self.caches().for_each(|cache| cache.reset_stats());
     }
 
     pub fn stats(&self) -> Stats {

@@ -32,6 +32,10 @@ pub struct Argument {
     pub holding: Option<Ident>,
     /// Neither the body nor an option names it, and the compiler would say so.
     pub is_unused: bool,
+    /// It was declared `mut`, and the expansion declares it again for the body.
+    pub is_mut: bool,
+    /// For the list of a batch: the type of its items.
+    pub item: Option<Type>,
 }
 
 impl Argument {
@@ -80,6 +84,8 @@ impl Argument {
             is_within: false,
             holding: None,
             is_unused: false,
+            is_mut: false,
+            item: None,
         };
         argument.name_the_whole(parameter, options, body);
         Ok(argument)
@@ -111,7 +117,7 @@ impl Argument {
             ));
         }
         // These options show stored keys to the user's code, as the owned arguments.
-        let is_shown = ["cache", "persist", "weigh", "on_evict"]
+        let is_shown = ["cache", "persist", "weigh", "on_evict", "batch"]
             .iter()
             .any(|option| options.has(option));
         let is_borrowed = reference.is_some_and(|reference| {
@@ -143,13 +149,17 @@ impl Argument {
             is_within: false,
             holding: None,
             is_unused: false,
+            is_mut: false,
+            item: None,
             name,
         }
     }
 
     /// Takes the parameter's own name, or gives it this argument's if it needs one.
     fn name_the_whole(&mut self, parameter: &mut PatType, options: &Options, body: &TokenStream) {
-        let needed_whole = options.has("handle") || !(self.skipped || options.has("key"));
+        let is_declared_again = options.has("batch") || options.has("background");
+        let needed_whole =
+            is_declared_again || options.has("handle") || !(self.skipped || options.has("key"));
         match &mut *parameter.pat {
             Pat::Ident(simple) if simple.by_ref.is_none() && simple.subpat.is_none() => {
                 let name = &simple.ident;
@@ -165,6 +175,9 @@ impl Argument {
                     self.bindings = vec![simple.ident.clone()];
                 }
                 self.name = simple.ident.clone();
+                if is_declared_again && !options.has("handle") {
+                    self.is_mut = simple.mutability.take().is_some();
+                }
             }
             pattern if needed_whole || self.bindings.is_empty() => {
                 let name = &self.name;
@@ -186,7 +199,7 @@ fn is_skipped(options: &Options, name: &Ident) -> bool {
 
 /// The expressions that see the arguments.
 fn per_call(options: &Options) -> impl Iterator<Item = &Expr> {
-    ["key", "bypass_if", "cache", "tags"]
+    ["key", "bypass_if", "refresh_if", "cache", "tags"]
         .into_iter()
         .filter_map(|name| options.expr(name))
 }

@@ -20,15 +20,17 @@
 
 use proc_macro2::{Delimiter, Ident, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::{Attribute, Type};
+use syn::Attribute;
 
 use super::argument::Argument;
 use super::function::{Function, Mode};
+use super::key::Key;
+use super::outcome::outcome_of;
 use super::plan::Plan;
-use super::sources;
 use super::storage::Storage;
-use crate::syntax::bare;
-use crate::tokens::{blame, blamed_on, ends, group, has_impl_trait, hidden, may_mention};
+use super::{background, batch, sources};
+
+use crate::tokens::{blame, ends, group, has_impl_trait, hidden, may_mention};
 
 /// How an expansion finds the function's cache.
 pub struct Anchor {
@@ -38,6 +40,32 @@ pub struct Anchor {
     pub marker: TokenStream,
     /// Under `persist`, a `&'static Function`.
     pub persisted: Option<TokenStream>,
+}
+
+impl Anchor {
+    /// Statements that evaluate it once, and an anchor that can then be used in several places.
+    pub fn shared(&self) -> (TokenStream, Self) {
+        let [site, marker, function] =
+            locals(["site", "marker", "function"]).map(|name| quote!(#name));
+        let Self {
+            site: find_site,
+            marker: make_marker,
+            persisted,
+        } = self;
+        let declare = persisted
+            .as_ref()
+            .map(|find| quote!(let #function = #find;));
+        let statements = quote!(let (#site, #marker) = (#find_site, #make_marker); #declare);
+        let persisted = persisted.as_ref().map(|_| function);
+        (
+            statements,
+            Self {
+                site,
+                marker,
+                persisted,
+            },
+        )
+    }
 }
 
 pub fn expand(plan: &Plan) -> TokenStream {
@@ -110,7 +138,10 @@ fn own_body(plan: &Plan) -> Body {
         .filter(|argument| argument.is_unused && plan.function.attrs.iter().all(is_inert))
         .map(|argument| &argument.name);
     // The label keeps lints from calling the braces unneeded.
-    let (block, sources) = (&plan.function.body, sources::declare(plan));
+    let (block, sources) = (
+        &plan.function.body,
+        plan.batch.is_none().then(|| sources::declare(plan)),
+    );
     Body {
         before: patterns.collect(),
         inside: quote!(#(#captures)* #({ let #unused = (); })* #sources '__memo_body: #block),
@@ -125,6 +156,71 @@ pub enum Purpose {
 }
 
 pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> TokenStream {
+    let options = plan.options;
+    let has_manner =
+        purpose != Purpose::Refresh && (options.has("refresh_if") || options.has("background"));
+    if !has_manner && plan.batch.is_none() {
+        return single(plan, anchor, purpose, body, false);
+    }
+    let (private, [manner]) = (&plan.private, locals(["manner"]));
+    let in_background = purpose != Purpose::Refresh && options.has("background");
+    let mut choice = match purpose {
+        Purpose::Refresh => quote!(#private::Manner::Supersede),
+        _ if in_background => quote!(#private::Manner::ServeDue),
+        _ => quote!(#private::Manner::Wait),
+    };
+    let renew = (purpose != Purpose::Refresh).then_some(("refresh_if", quote!(Renew)));
+    for (option, chosen) in renew.into_iter().chain([("bypass_if", quote!(Bypass))]) {
+        if let Some(condition) = options.expr(option) {
+            let (copies, holds) = (pattern_copies(plan, condition), hidden("__memo_holds"));
+            choice = quote!({
+                let #holds: ::core::primitive::bool = { #copies #condition };
+                if #holds { #private::Manner::#chosen } else { #choice }
+            });
+        }
+    }
+    let call = match in_background {
+        true => background::call(plan, anchor, purpose, body),
+        false => in_manner(plan, anchor, purpose, body, None),
+    };
+    quote!(let #manner = #choice; #call)
+}
+
+/// A call that goes as the variable `manner` says. `items` takes the place of a batch's list.
+pub fn in_manner(
+    plan: &Plan,
+    anchor: &Anchor,
+    purpose: Purpose,
+    body: &Body,
+    items: Option<TokenStream>,
+) -> TokenStream {
+    match &plan.batch {
+        Some(list @ batch::Batch { name, .. }) => batch::call(
+            plan,
+            list,
+            anchor,
+            purpose,
+            body,
+            &items.unwrap_or(quote!(#name)),
+        ),
+        None => single(plan, anchor, purpose, body, true),
+    }
+}
+
+/// What precedes each read under `persist`, where the engine and the query are in scope.
+pub fn note_call(plan: &Plan, anchor: &Anchor) -> Option<TokenStream> {
+    let (persist, function) = plan.persist.as_ref().zip(anchor.persisted.as_ref())?;
+    let note = persist.note_call(plan, function, &anchor.marker);
+    Some(quote!(#function.notice_fork(); #note))
+}
+
+fn single(
+    plan: &Plan,
+    anchor: &Anchor,
+    purpose: Purpose,
+    body: &Body,
+    has_manner: bool,
+) -> TokenStream {
     let Plan {
         private, function, ..
     } = plan;
@@ -148,7 +244,7 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
         (plan.persist.as_ref()).map(|it| it.note_call(plan, &persisted, &anchor.marker));
     let instance = note_call.as_ref().map(|_| hidden("__memo_instance"));
     let arguments = quote!(#query, &#outcome, #instance);
-    let recurses = plan.recurses && plan.persist.is_none() && !function.is_async();
+    let recurses = plan.recurses && !has_manner && plan.persist.is_none() && !function.is_async();
     let (go_on, manner) = match (&plan.persist, function.is_async()) {
         _ if recurses => (quote!(start_nested), None),
         (Some(_), _) => (quote!(start), None),
@@ -161,6 +257,23 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
             let others = other_threads(plan);
             quote!(#note_call #others #slow::start_refresh(#borrowed_engine, #arguments))
         }
+        _ if has_manner => {
+            let [manner] = locals(["manner"]);
+            let others = other_threads(plan)
+                .map(|others| quote!(if #manner == #private::Manner::Renew { #others }));
+            let start = if plan.persist.is_some() {
+                quote!(start_as)
+            } else {
+                quote!(start)
+            };
+            quote! {
+                #note_call #others
+                match #private::try_hit_as(&#engine, #query, &#outcome, #manner) {
+                    ::core::result::Result::Ok(#done) => return #done #pick_hit,
+                    ::core::result::Result::Err(#miss) => #slow::#start(#borrowed_engine, #miss, #query, &#outcome, #manner, #instance),
+                }
+            }
+        }
         _ => quote! {
             #note_call
             match #private::try_hit(&#engine, #query, &#outcome) {
@@ -169,16 +282,17 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
             }
         },
     };
-    let unless_bypassed = |lookup: TokenStream| match plan.options.expr("bypass_if") {
-        None => lookup,
-        Some(condition) => {
-            let (copies, bypass) = (pattern_copies(plan, condition), hidden("__memo_bypass"));
-            quote!({
-                let #bypass: ::core::primitive::bool = { #copies #condition };
-                if #bypass { #slow::Start::Miss(#slow::Miss::bypass()) } else { #lookup }
-            })
-        }
-    };
+    let unless_bypassed =
+        |lookup: TokenStream| match plan.options.expr("bypass_if").filter(|_| !has_manner) {
+            None => lookup,
+            Some(condition) => {
+                let (copies, bypass) = (pattern_copies(plan, condition), hidden("__memo_bypass"));
+                quote!({
+                    let #bypass: ::core::primitive::bool = { #copies #condition };
+                    if #bypass { #slow::Start::Miss(#slow::Miss::bypass()) } else { #lookup }
+                })
+            }
+        };
     // Even a call that leaves the cache alone brings its references for the calls inside it.
     let is_within = matches!(plan.storage, Storage::Within(_));
     let (mut setup, lookup) = match is_within {
@@ -193,7 +307,7 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
     }
 
     let Body { before, inside } = body;
-    let output = function.inferable_output();
+    let mut run = closure_or_future(plan, Some(quote!(move)), inside);
     if !function.is_async() {
         return quote! {
             #setup
@@ -202,20 +316,13 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
                 #slow::Start::Done(#done) => #done #pick,
                 #slow::Start::Miss(ref mut #miss) => {
                     #before
-                    #slow::run #nesting(#miss, &#outcome, move || -> #output { #inside }) #pick
+                    #slow::run #nesting(#miss, &#outcome, #run) #pick
                 }
             }
         };
     }
-    // The `return` that is never taken gives the block its type, so that `?` can infer.
-    let mut future = quote!(async move {
-        if let ::core::option::Option::Some(#done) = ::core::option::Option::None::<#output> {
-            return #done;
-        }
-        #inside
-    });
     if is_within {
-        future = quote!(#engine.around(#future));
+        run = quote!(#engine.around(#run));
     }
     // The result of a hit is gone before the first `await`, so an error need not be `Send`.
     quote! {
@@ -225,8 +332,27 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
             #slow::Start::Miss(ref mut #miss) => #slow::take_task(#miss, &#outcome),
         };
         #before
-        #slow::run_async(#miss, #outcome, #future).await #pick
+        #slow::run_async(#miss, #outcome, #run).await #pick
     }
+}
+
+/// What runs `inside` as the function's body.
+pub fn closure_or_future(
+    plan: &Plan,
+    capture: Option<TokenStream>,
+    inside: &TokenStream,
+) -> TokenStream {
+    let (output, [done]) = (plan.function.inferable_output(), locals(["done"]));
+    if !plan.function.is_async() {
+        return quote!(#capture || -> #output { #inside });
+    }
+    // The `return` that is never taken gives the block its type, so that `?` can infer.
+    quote!(async #capture {
+        if let ::core::option::Option::Some(#done) = ::core::option::Option::None::<#output> {
+            return #done;
+        }
+        #inside
+    })
 }
 
 pub fn locals<const N: usize>(names: [&str; N]) -> [Ident; N] {
@@ -293,11 +419,16 @@ pub fn with_engine(
     setup.extend(quote!(let #engine;));
 
     let make_query = &key.query;
-    let mut lookup = quote!({
+    let lookup = quote!({
         let #query = &#make_query;
         #engine = #find;
         #action
     });
+    (setup, with_computed_key(plan, key, lookup))
+}
+
+/// An expression that evaluates `lookup` with the parts of the key that are computed.
+pub fn with_computed_key(plan: &Plan, key: &Key, mut lookup: TokenStream) -> TokenStream {
     if let Some(expr) = plan
         .options
         .expr("key")
@@ -312,7 +443,7 @@ pub fn with_engine(
             #result
         });
     }
-    (setup, lookup)
+    lookup
 }
 
 /// Binds the variables of those patterns that left the signature and that the expression uses.
@@ -329,50 +460,4 @@ pub fn pattern_copies(plan: &Plan, expr: &syn::Expr) -> TokenStream {
         })
     })
     .collect()
-}
-
-fn outcome_of(
-    Plan {
-        private,
-        function,
-        options,
-        storage,
-        ..
-    }: &Plan,
-) -> TokenStream {
-    let [outcome, returns] = locals(["outcome", "returns"]);
-    let output = function.inferable_output();
-    let mut kind = match bare(&function.output) {
-        Type::ImplTrait(_) => quote!(#private::Plain),
-        _ => quote!({
-            use #private::NotAResult as _;
-            #returns.memo_outcome()
-        }),
-    };
-    kind = super::borrowing::check_outcome(function, kind, private);
-    let about_errors = [
-        ("error_ttl", quote!(KeepErrors)),
-        ("stale_if_error", quote!(Fallible)),
-    ];
-    if let Some((given, wanted)) = about_errors
-        .iter()
-        .find_map(|(option, wanted)| Some((options.get(option)?, wanted)))
-    {
-        let kind_at_option = blamed_on(&given.name, kind);
-        kind = quote!(#private::needs_result(#kind_at_option, #private::#wanted));
-    }
-    let kind = match &function.sig.output {
-        syn::ReturnType::Default => kind,
-        _ => blamed_on(&function.output, kind),
-    };
-    let checked = match storage {
-        Storage::PerThread(_) => quote!(#private::local_return(&#returns, #kind)),
-        _ => quote!(#private::shared_return(&#returns, #kind)),
-    };
-    quote! {
-        let #outcome = {
-            let #returns = #private::Returns::<#output>(#private::PhantomData);
-            #checked
-        };
-    }
 }

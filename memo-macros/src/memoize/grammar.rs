@@ -1,5 +1,6 @@
 //! The options of `#[memoize]`, and the rules that hold among them whatever the function.
 
+use quote::ToTokens;
 use syn::{Error, Result};
 
 use crate::duration;
@@ -10,6 +11,7 @@ const CAPACITY: &str = "write `capacity = 1000`";
 const SKIP: &str = "write `skip(argument)`";
 const SINGLE_FLIGHT: &str = "remove it: concurrent callers of one key always share one run";
 const SHARED: &str = "remove it: all threads share the cache unless you write `thread_local`";
+const COMPANIONS: &str = "remove it, or write `handle` and call `uncached` and `refresh`";
 const OWN_CACHE: &str =
     "set `capacity`, `ttl` and so on here, or pass a `Cache` with `cache = ...`";
 
@@ -26,9 +28,16 @@ pub static GRAMMAR: Grammar = Grammar {
         Spec("key", Value, "key = user.id"),
         Spec("cache_if", Value, "cache_if = |value| value.is_some()"),
         Spec("bypass_if", Value, "bypass_if = n < 10"),
+        Spec("refresh_if", Value, "refresh_if = reload"),
+        Spec("valid_if", Value, "valid_if = |token| !token.is_revoked()"),
+        Spec("batch", Value, "batch = ids"),
+        Spec("max_batch", Value, "max_batch = 500"),
+        Spec("gather", Value, r#"gather = "2ms""#),
         Spec("ttl", Value, r#"ttl = "5m""#),
         Spec("idle", Value, r#"idle = "5m""#),
         Spec("refresh_after", Value, r#"refresh_after = "1m""#),
+        Spec("background", FlagOrValue, "background = tokio::spawn"),
+        Spec("jitter", Value, "jitter = 0.1"),
         Spec("stale_if_error", Value, r#"stale_if_error = "1h""#),
         Spec("error_ttl", FlagOrValue, r#"error_ttl = "5s""#),
         Spec(
@@ -71,6 +80,24 @@ pub static GRAMMAR: Grammar = Grammar {
         ),
         ("cache_err", r#"write `error_ttl = "5s"`"#),
         ("result_fallback", r#"write `stale_if_error = "1h"`"#),
+        ("force_refresh", "write `refresh_if = CONDITION`"),
+        ("expires", "write `valid_if = |value| !value.is_expired()`"),
+        (
+            "shards",
+            "remove it: the number of shards follows from the capacity",
+        ),
+        ("unsync_reads", "remove it: hits never wait for each other"),
+        ("sync_writes_buckets", SINGLE_FLIGHT),
+        (
+            "durable",
+            "remove it: a result is in its file when the call returns, and one that a power failure loses is computed again",
+        ),
+        (
+            "cache_prefix_block",
+            r#"write `name = "..."`, or add `?namespace=` to the store's URL"#,
+        ),
+        ("companions", COMPANIONS),
+        ("companions_vis", COMPANIONS),
         ("option", "write `cache_if = Option::is_some`"),
         (
             "cache_none",
@@ -110,7 +137,11 @@ pub static GRAMMAR: Grammar = Grammar {
 };
 
 /// The options that set up the function's own cache.
-const CACHE_SETTINGS: [&str; 12] = [
+const CACHE_SETTINGS: [&str; 16] = [
+    "jitter",
+    "valid_if",
+    "max_batch",
+    "gather",
     "capacity",
     "unbounded",
     "max_weight",
@@ -133,10 +164,7 @@ pub fn evaluated_once() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn check(options: &Options) -> Result<()> {
-    let refuse = |name: &str, message: &str| match options.get(name) {
-        Some(given) => Err(Error::new(given.name.span(), message)),
-        None => Ok(()),
-    };
+    let refuse = |name: &str, message: &str| refuse(options, name, message);
     for bound in ["capacity", "max_weight"] {
         options.refuse_together("unbounded", bound, "remove one")?;
     }
@@ -155,6 +183,11 @@ pub fn check(options: &Options) -> Result<()> {
     )?;
     for (other, reason) in [
         ("cache", "each reference gets a cache of its own"),
+        ("batch", "its items would go when the call returns"),
+        (
+            "background",
+            "results go when the call that brought the reference returns",
+        ),
         (
             "thread_local",
             "results are shared by the calls that get the reference, on any thread",
@@ -204,7 +237,11 @@ pub fn check(options: &Options) -> Result<()> {
             "`weigh` needs `max_weight`, as in `max_weight = 1_000_000`",
         )?;
     }
-    if !options.has("ttl") && !options.has("idle") {
+    check_refreshing(options)?;
+    if !["ttl", "idle", "refresh_if"]
+        .iter()
+        .any(|option| options.has(option))
+    {
         refuse(
             "stale_if_error",
             "`stale_if_error` starts when a value expires; add `ttl` or `idle`",
@@ -219,6 +256,65 @@ pub fn check(options: &Options) -> Result<()> {
             "refresh_after",
             "the value expires before it is refreshed; make `refresh_after` shorter than `ttl`",
         )?;
+    }
+    Ok(())
+}
+
+fn refuse(options: &Options, name: &str, message: &str) -> Result<()> {
+    match options.get(name) {
+        Some(given) => Err(Error::new(given.name.span(), message)),
+        None => Ok(()),
+    }
+}
+
+/// The rules for batches and for refreshes.
+fn check_refreshing(options: &Options) -> Result<()> {
+    options.refuse_together(
+        "background",
+        "thread_local",
+        "a refresh runs on another thread",
+    )?;
+    options.refuse_together("gather", "thread_local", "threads would share no load")?;
+    let needs: [(_, &[_], _); 4] = [
+        (
+            "max_batch",
+            &["batch"],
+            "`max_batch` splits a load of many items; add `batch = ids`",
+        ),
+        (
+            "gather",
+            &["batch"],
+            "`gather` joins loads of many items; add `batch = ids`",
+        ),
+        (
+            "background",
+            &["refresh_after", "cache"],
+            "`background` runs the refreshes of `refresh_after`; add that",
+        ),
+        (
+            "jitter",
+            &["ttl", "refresh_after"],
+            "`jitter` shortens `ttl` and `refresh_after`; add one",
+        ),
+    ];
+    for (option, others, message) in needs {
+        if !others.iter().any(|other| options.has(other)) {
+            refuse(options, option, message)?;
+        }
+    }
+    let number = |name| {
+        let text = options.expr(name)?.to_token_stream().to_string();
+        text.replace(' ', "").parse::<f64>().ok()
+    };
+    if number("jitter").is_some_and(|part| !(0.0..=1.0).contains(&part)) {
+        refuse(
+            options,
+            "jitter",
+            "`jitter` is a part of a lifetime, from 0 to 1; write `jitter = 0.1` for a tenth",
+        )?;
+    }
+    if number("max_batch") == Some(0.0) {
+        refuse(options, "max_batch", "`max_batch` must be at least 1")?;
     }
     Ok(())
 }

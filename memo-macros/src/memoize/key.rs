@@ -5,8 +5,8 @@ use quote::{ToTokens, quote};
 use syn::{Error, Expr, GenericArgument, Lit, Result, Type};
 
 use super::argument::Argument;
-use crate::syntax::{bare, name_and_arguments, ungrouped};
-use crate::tokens::{blamed_on, flatten, hidden};
+use crate::syntax::{bare, name_and_arguments, plain_name, ungrouped};
+use crate::tokens::{blamed_on, find_use, flatten, hidden};
 
 /// The longest tuple that `std` and the runtime have impls for.
 const MAX_TUPLE: usize = 12;
@@ -39,7 +39,7 @@ impl Key {
 
     fn of_argument(argument: &Argument, private: &TokenStream) -> Result<Self> {
         let is_receiver = argument.name == "self";
-        let (shape, stored) = shape_of(&argument.ty, private).map_err(|problem| {
+        let (shape, stored) = shape_of(argument.item.as_ref().unwrap_or(&argument.ty), private).map_err(|problem| {
             let name = &argument.label;
             let is_shared = matches!(bare(&argument.ty), Type::Reference(reference) if reference.mutability.is_none());
             let advice = if is_receiver {
@@ -58,7 +58,9 @@ impl Key {
         let shape = blamed_on(&argument.written, quote!(#private::PhantomData::<#shape>));
         let name = &argument.name;
         let cfg = &argument.cfg;
-        let mut query = quote!(#private::#check(&#name, #shape));
+        // Where a batch makes a key, the name of its list stands for a reference to one item.
+        let borrow = argument.item.is_none().then(|| quote!(&));
+        let mut query = quote!(#private::#check(#borrow #name, #shape));
         if let Some(holding) = &argument.holding {
             query = quote!(#private::input(#query, #private::#holding));
         }
@@ -82,6 +84,38 @@ impl Key {
             )),
             _ => Ok(Self::of_expression(expr, arguments, private, &mut 0)),
         }
+    }
+
+    /// The key of an item under `key = ...`, and the same without the item.
+    pub fn of_batch_option(
+        expr: &Expr,
+        list: &Argument,
+        arguments: &[Argument],
+        private: &TokenStream,
+    ) -> Result<[Self; 2]> {
+        let is_list = |part: &Expr| plain_name(part) == Some(&list.name);
+        let mut parts = match ungrouped(expr) {
+            Expr::Tuple(tuple) => tuple.elems.iter().cloned().collect(),
+            _ => vec![expr.clone()],
+        };
+        let others: Vec<_> = parts
+            .iter()
+            .filter(|part| !is_list(part))
+            .cloned()
+            .collect();
+        if let Some(used) = others.iter().find_map(|part| find_use(part, &list.name)) {
+            let message = format!(
+                "each item has a key of its own; write `{used}` alone for the item, as in `key = (user.id, {used})`"
+            );
+            return Err(Error::new(used.span(), message));
+        }
+        if others.len() == parts.len() {
+            parts.push(Expr::Path(syn::parse2(list.name.to_token_stream())?));
+        }
+        let key = |parts: Vec<Expr>| {
+            Self::of_option(&syn::parse_quote!((#(#parts),*)), arguments, private)
+        };
+        Ok([key(parts)?, key(others)?])
     }
 
     fn of_expression(
@@ -224,7 +258,7 @@ fn has_path(ty: &Type) -> bool {
 }
 
 /// Whether a value of the type holds a reference that is mutable or not `'static`, or a `Cow`.
-fn borrows(ty: &Type) -> bool {
+pub fn borrows(ty: &Type) -> bool {
     match bare(ty) {
         Type::Reference(reference) => {
             reference.mutability.is_some()

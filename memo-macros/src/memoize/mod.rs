@@ -7,6 +7,8 @@ use function::Function;
 use plan::Plan;
 
 mod argument;
+mod background;
+mod batch;
 mod borrowing;
 mod call;
 mod function;
@@ -14,6 +16,7 @@ mod grammar;
 mod handle;
 mod hints;
 mod key;
+mod outcome;
 mod persist;
 mod plan;
 mod sources;

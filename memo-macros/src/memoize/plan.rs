@@ -6,13 +6,14 @@ use syn::ext::IdentExt;
 use syn::{Error, GenericArgument, Result, Safety, Type};
 
 use super::argument::Argument;
-use super::borrowing;
+use super::batch::Batch;
 use super::function::{Function, Mode};
 use super::grammar;
 use super::hints::Hints;
 use super::key::Key;
 use super::persist::{Persist, refuse_static_references};
 use super::storage::{Storage, storage};
+use super::{background, borrowing};
 use crate::options::{Options, nearest};
 use crate::syntax::{bare, name_and_arguments, plain_name, root};
 use crate::tokens::{blame, find_use, has_impl_trait, may_mention};
@@ -24,6 +25,7 @@ pub struct Plan<'a> {
     pub original: syn::Signature,
     pub arguments: Vec<Argument>,
     pub key: Key,
+    pub batch: Option<Batch>,
     pub storage: Storage,
     /// See [`Hints::recurses`].
     pub recurses: bool,
@@ -44,6 +46,8 @@ impl<'a> Plan<'a> {
             .map(|(position, input)| Argument::new(position, input, options, &body))
             .collect::<Result<Vec<_>>>()?;
         check_names(options, &arguments)?;
+        let mut batch = Batch::new(options, &mut arguments, &private)?;
+        background::check(options, &function, &arguments)?;
         let hints = Hints::new(&function);
         for argument in &mut arguments {
             argument.classify(options, &hints)?;
@@ -51,21 +55,10 @@ impl<'a> Plan<'a> {
         surely_kept(&function.output).map_or(Ok(()), borrowing::refuse)?;
         borrowing::check_ok_type(&function)?;
 
-        let cache_is_per_instance = options
-            .expr("cache")
-            .and_then(root)
-            .is_some_and(|root| root == "self");
-        let key = match options.expr("key") {
-            Some(key) => Key::of_option(key, &arguments, &private)?,
-            None => {
-                let keyed = |argument: &&Argument| {
-                    !(argument.skipped
-                        || argument.is_within
-                        || argument.name == "self" && cache_is_per_instance)
-                };
-                Key::of_arguments(arguments.iter().filter(keyed), &private)?
-            }
-        };
+        let (key, others) = keys(options, &arguments, &private)?;
+        if let Some(batch) = batch.as_mut().filter(|batch| batch.may_gather(options)) {
+            batch.others = others;
+        }
         let storage = storage(options, &arguments, &hints, &runtime)?;
         let persist = Persist::new(options, &private)?;
         if persist.is_some() {
@@ -84,6 +77,7 @@ impl<'a> Plan<'a> {
             original,
             arguments,
             key,
+            batch,
             storage,
             recurses: hints.recurses,
             persist,
@@ -92,6 +86,33 @@ impl<'a> Plan<'a> {
             private,
         })
     }
+}
+
+/// The key, and under `batch` the same without the item.
+fn keys(
+    options: &Options,
+    arguments: &[Argument],
+    private: &TokenStream,
+) -> Result<(Key, Option<Key>)> {
+    let list = arguments.iter().find(|argument| argument.item.is_some());
+    match (options.expr("key"), list) {
+        (Some(key), Some(list)) => {
+            let [key, others] = Key::of_batch_option(key, list, arguments, private)?;
+            return Ok((key, Some(others)));
+        }
+        (Some(key), None) => return Ok((Key::of_option(key, arguments, private)?, None)),
+        (None, _) => {}
+    }
+    let cache_is_per_instance =
+        (options.expr("cache").and_then(root)).is_some_and(|root| root == "self");
+    let keyed = arguments.iter().filter(|argument| {
+        !(argument.skipped
+            || argument.is_within
+            || argument.name == "self" && cache_is_per_instance)
+    });
+    let others = keyed.clone().filter(|argument| argument.item.is_none());
+    let others = list.map(|_| Key::of_arguments(others, private));
+    Ok((Key::of_arguments(keyed, private)?, others.transpose()?))
 }
 
 fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
@@ -119,7 +140,7 @@ fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
             .and_then(|expr| bindings().find_map(|name| find_use(expr, name)))
         {
             let message = format!(
-                "`{option}` is the same for all calls, so it cannot use `{used}`; only `key`, `tags`, `bypass_if` and `cache` see the arguments"
+                "`{option}` is the same for all calls, so it cannot use `{used}`; only `key`, `tags`, `bypass_if`, `refresh_if` and `cache` see the arguments"
             );
             return Err(Error::new(used.span(), message));
         }

@@ -40,8 +40,23 @@ pub fn storage(
             calls.extend(quote!(.#method(#arguments)));
         }
     };
-    for option in ["capacity", "unbounded", "cache_if", "on_evict", "name"] {
+    for option in [
+        "capacity",
+        "unbounded",
+        "cache_if",
+        "valid_if",
+        "on_evict",
+        "name",
+        "max_batch",
+    ] {
         call(option, option, options.expr(option).to_token_stream());
+    }
+    if let Some(part) = options.expr("jitter") {
+        call(
+            "jitter",
+            "jitter",
+            quote!(::core::primitive::f64::from(#part)),
+        );
     }
     let (limit, weigh) = (options.expr("max_weight"), options.expr("weigh"));
     call("max_weight", "max_weight", quote!(#limit, #weigh));
@@ -55,16 +70,20 @@ pub fn storage(
         "stale_if_error",
         "error_ttl",
         "max_wait",
+        "gather",
     ] {
         let Some(time) = options.expr(option) else {
             continue;
         };
         let method = match ungrouped(time) {
             Expr::Closure(_) if option == "ttl" => "ttl_with",
+            Expr::Closure(_) if option == "refresh_after" => "refresh_after_with",
             Expr::Closure(_) => {
                 return Err(Error::new_spanned(
                     time,
-                    format!("only `ttl` can depend on the value; give `{option}` a duration"),
+                    format!(
+                        "only `ttl` and `refresh_after` can depend on the value; give `{option}` a duration"
+                    ),
                 ));
             }
             _ => option,
@@ -77,7 +96,10 @@ pub fn storage(
     if hints.is_split {
         calls.extend(quote!(.__split()));
     }
-    if options.has("handle") || options.has("persist") {
+    if ["handle", "persist", "refresh_if", "valid_if"]
+        .iter()
+        .any(|option| options.has(option))
+    {
         calls.extend(quote!(.__changeable()));
     }
     if options.has("untracked") && options.names("untracked").is_empty() {

@@ -7,6 +7,7 @@ use memo_core::test_util::Sandbox;
 use model::{Counts, Id, Model, NEVER, Operation, Options, Reply, Ttl};
 use subjects::{EFFECTS, PLAIN, Subject, by_hand, functions, ticks};
 
+mod interleaved;
 mod model;
 mod subjects;
 
@@ -91,6 +92,7 @@ fn compare(subject: &Subject, seed: u64, keys: u32, steps: u64) -> Counts {
         let counts = Counts {
             hits: stats.hits,
             misses: stats.misses,
+            refreshes: stats.refreshes,
             evictions: stats.evictions,
             expirations: stats.expirations,
             entries: stats.entries,

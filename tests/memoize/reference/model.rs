@@ -88,6 +88,7 @@ pub struct Effects {
 pub struct Counts {
     pub hits: u64,
     pub misses: u64,
+    pub refreshes: u64,
     pub evictions: u64,
     pub expirations: u64,
     pub entries: u64,
@@ -254,7 +255,8 @@ impl Model {
 
     fn run(&mut self, key: u32, result: Answer, accepts_stale: bool) -> (Answer, Status) {
         let Options { error_ttl, .. } = self.options;
-        self.counts.misses += 1;
+        self.counts.misses += u64::from(accepts_stale);
+        self.counts.refreshes += u64::from(!accepts_stale);
         let older = self.entries.get_mut(&key);
         let good = older.filter(|entry| entry.answer.is_ok() && !entry.is_dead(self.now));
         match (result, good) {

@@ -12,7 +12,7 @@ use crate::cache::Cause;
 use crate::cache::dependency::registry::Selection;
 use crate::cache::dependency::{Node, Sources};
 use crate::cache::erased::{NewKey, NewValue, Same};
-use crate::cache::expiry::{Times, nanos};
+
 use crate::cache::load::{Callers, Ending};
 use crate::cache::outcome::Answer;
 use crate::cache::table::{Attachment, Kind, Mark, Slots};
@@ -32,25 +32,8 @@ pub(super) enum Source<'a> {
 type NewAnswer<'a> = Answer<&'a mut dyn NewValue>;
 
 impl Engine {
-    pub(crate) fn ttl_of(&self, value: &dyn Any) -> u64 {
-        match &self.hooks.ttl_of {
-            Some(ttl_of) => nanos(ttl_of(value)),
-            None => self.settings.ttl,
-        }
-    }
-
     pub(super) fn weigh(&self, key: &dyn Any, value: &dyn Any) -> u64 {
         (self.hooks.weigh.as_ref()).map_or(1, |weigh| weigh(key, value).max(1))
-    }
-
-    /// Gives a value that is stored now its times, if it has any.
-    #[inline]
-    pub(super) fn set_times(&self, admission: &mut Admission, ttl: u64) {
-        let lifetimes = &self.settings.lifetimes;
-        if self.values_expire && lifetimes.limit(ttl) {
-            let start = self.clock.start_of(ttl, lifetimes);
-            admission.set_times(Times::of_value(start, ttl, lifetimes));
-        }
     }
 
     /// Stores a value in place of the key's entry and of any run in progress for it.
@@ -90,21 +73,34 @@ impl Engine {
         value: &mut dyn NewValue,
         sources: &Sources,
     ) {
-        // A value whose run was not timed is taken to cost as much as any other.
-        let admission = &mut Admission::new(self.run_time.typical(), false);
-        if self.values_expire || self.hooks.weigh.is_some() {
-            admission.weight = self.weigh(key.get(), value.get());
-            self.set_times(admission, self.ttl_of(value.get()));
-        }
-        if let Some(node) = &sources.node {
-            self.aim(node, hash);
-            admission.sources = Some(sources);
-        }
+        let admission = &mut self.admission_of_given(hash, key.get(), value.get(), sources);
         self.commit(
             Source::Insert(hash, key, same),
             admission,
             Answer::Value(value),
         );
+    }
+
+    /// For a value that no body has computed.
+    #[inline(always)]
+    pub(super) fn admission_of_given<'s>(
+        &self,
+        hash: Hash,
+        key: &dyn Any,
+        value: &dyn Any,
+        sources: &'s Sources,
+    ) -> Admission<'s> {
+        // A value whose run was not timed is taken to cost as much as any other.
+        let mut admission = Admission::new(self.run_time.typical(), false);
+        if self.values_expire || self.hooks.weigh.is_some() {
+            admission.weight = self.weigh(key, value);
+            self.set_times_of(&mut admission, value);
+        }
+        if let Some(node) = &sources.node {
+            self.aim(node, hash);
+            admission.sources = Some(sources);
+        }
+        admission
     }
 
     /// What [`commit`](Self::commit) comes to for most of a recursion's values: the thread has the
@@ -122,6 +118,7 @@ impl Engine {
         let shard = &mut *shard;
         if !shard.table.holds_plain_load(load.slot, load.id)
             || self.is_paused()
+            || self.is_off()
             || !self.admit_earned_overflow(shard, heap, hits)
         {
             return false;
@@ -217,7 +214,7 @@ impl Engine {
             let is_checked = admission.times.is_some() || self.checks_hits;
             // No policy reads the mark of an overflow value, so its first hit need not write it.
             let unused = if fit == Fit::Bounded { Mark::UNUSED } else { 0 };
-            let mut mark = unused | if is_checked { Mark::CHECKED } else { 0 };
+            let mut mark = unused | self.slow_marks() | if is_checked { Mark::CHECKED } else { 0 };
             if admission.is_grouped {
                 mark |= Mark::GROUPED;
                 shard.has_grouped = true;
@@ -290,7 +287,7 @@ impl Shard {
     fn keep_node(&mut self, slot: u32, node: &Arc<Node>) -> u8 {
         self.table.set_node(slot, node.clone());
         match node.has_files() {
-            true => Mark::LINKED | Mark::FILES | Mark::CHECKED,
+            true => Mark::LINKED | Mark::SLOW | Mark::CHECKED,
             false => Mark::LINKED,
         }
     }
@@ -308,7 +305,12 @@ impl Shard {
 
 /// Gives the waiters of a load its result, in an empty slab.
 #[cold]
-fn serve(mut callers: Callers, mut slots: Slots, answer: NewAnswer<'_>, sources: Sources) {
+pub(super) fn serve(
+    mut callers: Callers,
+    mut slots: Slots,
+    answer: NewAnswer<'_>,
+    sources: Sources,
+) {
     if let Some(_waiters) = callers.dismiss(Ending::Served) {
         let answer = match answer {
             Answer::Value(value) => {

@@ -12,7 +12,7 @@ use super::shard::Shard;
 use super::{Engine, Hash, MAX_CAPACITY};
 use crate::cache::Cause;
 use crate::cache::dependency::registry::Selection;
-use crate::cache::erased::cast;
+
 use crate::cache::load::stack;
 use crate::cache::table::{Found, Table};
 use crate::raw::{self, Backoff, Lease, Lock};
@@ -48,6 +48,10 @@ pub(crate) enum Change<'a, 'b> {
     RemoveGroup(Cause),
     /// Evicts overflow values until they take this many bytes.
     ShrinkOverflow(u64),
+    /// See `switch.rs`.
+    FollowSwitch,
+    /// Adds copies of the keys that have a live value.
+    ListKeys(&'a mut Vec<Box<dyn Any>>),
     /// For [`Paused`] alone.
     Pause,
     Resume,
@@ -101,6 +105,13 @@ impl Engine {
             Change::PurgeExpired => return self.purge_expired(),
             Change::InvalidateIf(predicate) => return self.invalidate_if(predicate),
             Change::Clear => self.clear(),
+            Change::FollowSwitch => self.follow_switch(),
+            Change::ListKeys(keys) => {
+                keys.extend(
+                    self.list(|key, _| Some(self.copiers.get()?[0](key)))
+                        .flatten(),
+                );
+            }
             Change::SetCapacity(capacity) => self.set_capacity(capacity),
             Change::InvalidateHash(hash) => return self.invalidate_hash(hash),
             Change::ShrinkOverflow(bytes) => self.shrink_overflow(bytes),
@@ -415,14 +426,15 @@ impl Engine {
     }
 
     /// Copies of the live entries, a shard at a time.
-    pub(crate) fn entries<K: Clone + 'static, V: Clone + 'static>(
+    pub(crate) fn list<T>(
         &self,
-    ) -> impl Iterator<Item = (K, V)> {
+        copy: impl Fn(&dyn Any, &dyn Any) -> T,
+    ) -> impl Iterator<Item = T> {
         self.before_listing();
-        self.used_shards().flat_map(|lock| {
+        self.used_shards().flat_map(move |lock| {
             let mut entries = Vec::new();
             self.visit(lock, &mut |key, value| {
-                entries.push((cast::<K>(key).clone(), cast::<V>(value).clone()));
+                entries.push(copy(key, value));
             });
             entries
         })

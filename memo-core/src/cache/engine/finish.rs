@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::admit::Admission;
-use super::commit::Source;
+use super::commit::{Source, serve};
 use super::links::Changing;
 use super::lookup::Purpose;
 use super::miss::Frame;
@@ -17,7 +17,7 @@ use crate::cache::erased::{NewValue, Receiver};
 use crate::cache::expiry::Times;
 use crate::cache::load::Ending;
 use crate::cache::meter::Tally;
-use crate::cache::outcome::{Answer, SharedError};
+use crate::cache::outcome::{Absence, Answer, SharedError};
 use crate::cache::telemetry::event;
 use crate::cache::{Cause, heap};
 use crate::raw::Lease;
@@ -42,6 +42,10 @@ impl Miss<'_> {
             engine.sweep();
         }
         let mut admission = Admission::new(nanos.unwrap_or(0), true);
+        if let Frame::Item { .. } = frame {
+            // To load it alone would take about as long as its batch did.
+            admission.nanos = engine.run_time.typical();
+        }
         admission.hits = hits.or_else(|| engine.recurses_in_tasks().then_some(0));
         admission.is_grouped = admission.hits.is_some() || engine.group.is_split.load(Relaxed);
         admission
@@ -49,30 +53,64 @@ impl Miss<'_> {
 
     /// Says whether the body's value is to be kept. If not, the run has ended.
     #[inline(always)]
-    pub(super) fn accepts(&mut self, value: &dyn Any) -> bool {
+    pub(super) fn accepts(&mut self, value: &mut dyn NewValue) -> bool {
         let is_untested = |engine: &Engine| engine.hooks.cache_if.get().is_none();
         self.is_reserved && self.engine.is_some_and(is_untested) || self.test(value)
     }
 
     #[inline(never)]
-    fn test(&mut self, value: &dyn Any) -> bool {
+    fn test(&mut self, value: &mut dyn NewValue) -> bool {
         let Some(engine) = self.engine else {
             return false;
         };
-        if self.is_reserved && engine.hooks.cache_if.get().is_none_or(|test| test(value)) {
+        if self.is_reserved
+            && engine
+                .hooks
+                .cache_if
+                .get()
+                .is_none_or(|test| test(value.get()))
+        {
             return true;
         }
         let admission = &mut self.conclude(engine);
         let sources = self.sources_of_unkept(engine, admission);
-        let _changing = self.changing(engine);
-        if self.is_reserved {
+        let is_replaced = self.is_reserved && !self.keeps_old();
+        let _changing = is_replaced.then(|| self.changing(engine));
+        if is_replaced {
             // The old value is known to be out of date, though the new one is not kept.
             self.remove_older(engine);
-            self.give_up(engine, Ending::NotKept);
         }
+        self.share(engine, &sources, || Some(Answer::Value(value)));
         self.end(engine);
         engine.pass_on(&sources);
         false
+    }
+
+    /// See [`Manner::Renew`](super::Manner::Renew).
+    pub(crate) fn keeps_old(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.keeps_old)
+    }
+
+    /// Leaves the load, and gives its waiters a result that is not kept, if there is one to share.
+    fn share<'v>(
+        &mut self,
+        engine: &Engine,
+        sources: &Sources,
+        answer: impl FnOnce() -> Option<Answer<&'v mut dyn NewValue>>,
+    ) {
+        let ending = if sources.is_changed() {
+            Ending::Invalidated
+        } else {
+            Ending::Served
+        };
+        if self.is_reserved
+            && let Some((mut callers, slots)) = self.give_up(engine, ending)
+        {
+            match answer() {
+                Some(answer) => serve(callers, slots, answer, sources.clone()),
+                None => drop(callers.dismiss(Ending::NotKept)),
+            }
+        }
     }
 
     fn remove_older(&self, engine: &Engine) {
@@ -96,7 +134,7 @@ impl Miss<'_> {
         if !self.has_links(engine) {
             return Sources::NONE;
         }
-        engine.set_times(admission, engine.settings.ttl);
+        engine.set_times(admission, engine.settings.ttl, &engine.settings.lifetimes);
         self.take_sources(engine, admission)
     }
 
@@ -188,8 +226,7 @@ impl Miss<'_> {
     }
 
     fn ask_hooks(&mut self, engine: &Engine, value: &dyn Any, admission: &mut Admission) {
-        let ttl = engine.ttl_of(value);
-        engine.set_times(admission, ttl);
+        let ttl = engine.set_times_of(admission, value);
         if let Some(extra) = &mut *self.extra {
             extra.accepted_ttl = Some(ttl);
             if let Some(key) = &extra.key_to_weigh {
@@ -199,34 +236,74 @@ impl Miss<'_> {
     }
 
     /// Gives `stale` the last good value, if that may take the error's place.
-    pub(super) fn fail(&mut self, error: Option<SharedError>, stale: &mut dyn Receiver) {
+    pub(super) fn fail(
+        &mut self,
+        error: &dyn Fn() -> Option<SharedError>,
+        keeps_errors: bool,
+        stale: &mut dyn Receiver,
+    ) {
         let Some(engine) = self.engine else { return };
-        let sources;
-        let admission = &mut self.conclude(engine);
+        let (mut admission, settings) = (self.conclude(engine), &engine.settings);
         let mut of_stale = Sources::NONE;
-        let error = error.filter(|_| self.is_reserved && engine.settings.error_ttl > 0);
-        let has_good =
-            self.is_reserved && self.fall_back(engine, error.is_some(), stale, &mut of_stale);
-        if let Some(error) = error.filter(|_| !has_good) {
-            admission.hits = None;
-            admission.set_times(Times::of_error(
-                engine.clock.now(),
-                engine.settings.error_ttl,
-            ));
-            sources = self.take_sources(engine, admission);
-            admission.sources = Some(&sources);
-            let _changing = self.changing(engine);
-            engine.commit_rarely(Source::Load(self.load()), admission, Answer::Error(error));
-            self.is_reserved = false;
-        } else {
-            sources = self.sources_of_unkept(engine, admission);
-            if self.is_reserved {
-                self.give_up(engine, Ending::NotKept);
-            }
+        let rests = settings.error_ttl > 0
+            && (keeps_errors || settings.lifetimes.stale_if_error > 0 || self.is_in_background());
+        let mut has_good = self.is_reserved && self.fall_back(engine, rests, stale, &mut of_stale);
+        let mut _changing = None;
+        if has_good && engine.rejects(stale) {
+            _changing =
+                (self.hash(engine)).map(|hash| engine.changing(Selection::One(hash.leaf())));
+            self.remove_older(engine);
+            (has_good, of_stale) = (false, Sources::NONE);
+        }
+        let keeps = self.is_reserved && keeps_errors && rests && !has_good;
+        if let Some(error) = keeps.then(error).flatten() {
+            return self.keep_error(engine, admission, error, settings.error_ttl);
+        }
+        let sources = self.sources_of_unkept(engine, &mut admission);
+        match has_good && !sources.is_changed() {
+            true => drop(self.give_up(engine, Ending::FellBack)),
+            false => self.share(engine, &sources, || error().map(Answer::Error)),
         }
         self.end(engine);
         engine.pass_on(&sources);
         engine.pass_on(&of_stale);
+    }
+
+    fn is_in_background(&self) -> bool {
+        self.extra
+            .as_ref()
+            .is_some_and(|extra| extra.is_refresh && !extra.is_forced)
+    }
+
+    /// Ends the load of a key that a batch has left out, with an entry that has no value.
+    pub(super) fn keep_absence(&mut self) {
+        let Some(engine) = self.engine else { return };
+        let (admission, settings) = (self.conclude(engine), &engine.settings);
+        // A closure has no value to give a time for.
+        let has_closure = engine.hooks.ttl_of.is_some() || engine.hooks.refresh_after_of.is_some();
+        let ttl = if has_closure {
+            0
+        } else {
+            settings.ttl.min(settings.lifetimes.refresh_after)
+        };
+        match self.is_reserved {
+            true => self.keep_error(engine, admission, SharedError::new(Absence), ttl),
+            false => self.end(engine),
+        }
+    }
+
+    fn keep_error(&mut self, engine: &Engine, admission: Admission, error: SharedError, ttl: u64) {
+        let admission = &mut { admission };
+        admission.hits = None;
+        admission.set_times(Times::of_error(engine.clock.now(), ttl));
+let sources = self.take_sources(engine, admission);
+        admission.sources = Some(&sources);
+        let changing = self.changing(engine);
+        engine.commit_rarely(Source::Load(self.load()), admission, Answer::Error(error));
+        self.is_reserved = false;
+        drop(changing);
+        self.end(engine);
+        engine.pass_on(&sources);
     }
 
     /// Says whether the key has a last good value, which then stays.
@@ -250,7 +327,9 @@ impl Miss<'_> {
         if let Some(times) = shard.table.times(slot).filter(|_| rests) {
             times.rest_until(engine.clock.now().saturating_add(engine.settings.error_ttl));
         }
-        if self.extra.as_ref().is_none_or(|extra| !extra.is_forced)
+        // An explicit refresh wants its own result, unless the function has asked for old values.
+        let is_forced = self.extra.as_ref().is_some_and(|extra| extra.is_forced);
+        if (!is_forced || (self.keeps_old() && engine.settings.lifetimes.stale_if_error > 0))
             && let Some(value) = shard.table.slots.value(slot)
         {
             engine.record_use(&shard, slot, Purpose::Fallback);

@@ -4,10 +4,13 @@
 use std::any::{Any, TypeId};
 use std::mem::needs_drop;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::removed::Removed;
 use super::shard::Shard;
-use super::{Engine, Hash};
+use super::{Engine, Hash, Manner};
 use crate::cache::Cause;
+use crate::cache::dependency::registry::Selection;
 use crate::cache::erased::Receiver;
 use crate::cache::expiry::{Age, Times};
 use crate::cache::meter::Tally;
@@ -40,6 +43,22 @@ pub(super) enum Purpose {
 
 /// An answer from the cache. Unless it is an error, a [`Receiver`] has its value.
 pub(super) type Answered = Option<(Status, Option<SharedError>)>;
+
+/// What a call learns before it would reserve a slot.
+pub(super) enum Verdict {
+    Found(Status, Option<SharedError>),
+    Missing,
+    /// It is to run its body and leave the cache alone.
+    Bypass,
+}
+
+/// What the full lookup has found.
+pub(super) struct Read {
+    answer: (Status, Option<SharedError>),
+    /// For a peek: the value's age and the time that it has left.
+    pub times: Option<(Duration, Option<Duration>)>,
+    allocations: u32,
+}
 
 impl Engine {
     /// The fast lookup, in straight-line code. It tries one slot, and finds nearly all hits. Unless
@@ -106,7 +125,7 @@ impl Engine {
         if mark.hit() {
             let is_fresh =
                 |times: &Times| times.use_if_fresh(&self.clock, &self.settings.lifetimes);
-            if mark.has(Mark::FILES) || !shard.table.times(slot).is_none_or(is_fresh) {
+            if mark.has(Mark::SLOW) || !shard.table.times(slot).is_none_or(is_fresh) {
                 return false;
             }
             shard.order.hit(slot);
@@ -135,6 +154,29 @@ impl Engine {
         }
     }
 
+    /// The full lookup, if a call in this manner makes one.
+    pub(super) fn answer(
+        &self,
+        manner: Manner,
+        hash: Hash,
+        matches: &dyn Fn(&dyn Any) -> bool,
+        error_type: Option<TypeId>,
+        receiver: &mut dyn Receiver,
+    ) -> Verdict {
+        let mut lookup = |purpose| self.lookup(hash, matches, purpose, receiver);
+        let answered = match manner {
+            Manner::Supersede | Manner::Renew | Manner::Update => None,
+            _ if manner == Manner::Bypass || self.is_off() => return Verdict::Bypass,
+            Manner::ServeDue => lookup(Purpose::Get).or_else(|| lookup(Purpose::Call(error_type))),
+            _ => lookup(Purpose::Call(error_type)),
+        };
+        match answered {
+            Some((status, error)) => Verdict::Found(status, error),
+            None if Self::is_called_under_a_lock() => Verdict::Bypass,
+            None => Verdict::Missing,
+        }
+    }
+
     /// The full lookup. From under a lock it finds nothing.
     pub(super) fn lookup(
         &self,
@@ -143,6 +185,78 @@ impl Engine {
         purpose: Purpose,
         receiver: &mut dyn Receiver,
     ) -> Answered {
+        Some(
+            self.lookup_with_times(hash, matches, purpose, receiver)?
+                .answer,
+        )
+    }
+
+    pub(super) fn lookup_with_times(
+        &self,
+        hash: Hash,
+        matches: &dyn Fn(&dyn Any) -> bool,
+        purpose: Purpose,
+        receiver: &mut dyn Receiver,
+    ) -> Option<Read> {
+        let mut tries = 0;
+        let read = loop {
+            let read = self.read(hash, matches, purpose, receiver)?;
+            if !self.rejects(receiver) {
+                break read;
+            }
+            // On a busy shard, a newer value may go in the end. That only costs a run.
+            tries += 1;
+            if self.remove_invalid(hash, matches, (tries < 4).then_some(read.allocations)) {
+                return None;
+            }
+        };
+        if let Purpose::Call(_) | Purpose::Get = purpose {
+            let hits = self.meter.count_hit();
+            event!(trace, self.meter.telemetry, "hit");
+            if self.is_sweep_due(hits) {
+                self.sweep();
+            }
+        }
+        Some(read)
+    }
+
+    /// Asks `valid_if`. No lock may be held.
+    pub(super) fn rejects(&self, receiver: &mut dyn Receiver) -> bool {
+        (self.hooks.valid_if.as_ref()).is_some_and(|test| receiver.reject(&**test))
+    }
+
+    /// Removes the key's entry, unless the shard has had a new one since it had these `allocations`.
+    /// A load stays, so callers that find the same value invalid share one run.
+    #[cold]
+    pub(super) fn remove_invalid(
+        &self,
+        hash: Hash,
+        matches: &dyn Fn(&dyn Any) -> bool,
+        allocations: Option<u32>,
+    ) -> bool {
+        let mut removed = Removed::new(self);
+        let _changing;
+        let Some(mut shard) = self.write_or_condemn(self.shard(self.shard_of(hash))) else {
+            return true;
+        };
+        if allocations.is_some_and(|allocations| allocations != shard.allocations) {
+            return false;
+        }
+        if let Some(slot) = shard.table.find(hash.in_shard(), matches).entry {
+            _changing = self.changing(Selection::One(hash.leaf()));
+            removed.supersede(&mut shard, slot, Cause::Invalidated);
+        }
+        true
+    }
+
+    #[inline]
+    fn read(
+        &self,
+        hash: Hash,
+        matches: &dyn Fn(&dyn Any) -> bool,
+        purpose: Purpose,
+        receiver: &mut dyn Receiver,
+    ) -> Option<Read> {
         let _lease = Lease::new();
         let mut checked = None;
         let (shard, found) = loop {
@@ -170,15 +284,13 @@ impl Engine {
         }
         self.record_use(&shard, slot, purpose);
         self.after_read(&shard, slot);
-        drop(shard);
-        if let Purpose::Call(_) | Purpose::Get = purpose {
-            let hits = self.meter.count_hit();
-            event!(trace, self.meter.telemetry, "hit");
-            if self.is_sweep_due(hits) {
-                self.sweep();
-            }
-        }
-        Some((status, error))
+        let times = shard.table.times(slot).filter(|_| purpose == Purpose::Peek);
+        Some(Read {
+            answer: (status, error),
+            times: times
+                .map(|times| times.age_and_time_left(self.clock.now(), &self.settings.lifetimes)),
+            allocations: shard.allocations,
+        })
     }
 
     /// `None` unless the key's entry serves the purpose.

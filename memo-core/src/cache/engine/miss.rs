@@ -12,9 +12,9 @@ use crate::cache::dependency::Sources;
 use crate::cache::erased::{NewKey, Same};
 use crate::cache::expiry::Age;
 use crate::cache::load::stack::{self, Reader};
-use crate::cache::load::{Ending, LoadId};
+use crate::cache::load::{Callers, Ending, LoadId};
 use crate::cache::meter::Tally;
-use crate::cache::table::{Found, Kind};
+use crate::cache::table::{Found, Kind, Slots};
 use crate::cache::telemetry::EnteredSpan;
 use crate::cache::{Cause, budget};
 use crate::key::passed;
@@ -23,14 +23,36 @@ use crate::raw::{Lease, WriteGuard};
 /// With this many loads in one shard, the cache is crowded.
 const CROWD: u32 = 128;
 
-/// How a call treats a load that is already under way.
+/// How a call treats what the cache holds, and a load that is already under way.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Manner {
     Wait,
     /// The same, for a body that runs next on this thread.
     WaitOnThread,
     RunBeside,
+    /// It runs whatever the cache holds, and cancels that load.
     Supersede,
+    /// The same, but an old value stays unless it gets a new one to keep.
+    Renew,
+    /// Like `Wait`, but it takes a value that is due for a refresh.
+    ServeDue,
+    /// Like `Wait`, for the refresh of that value.
+    Background,
+    /// It runs beside that load, whatever the cache holds.
+    Update,
+    /// It leaves the cache alone.
+    Bypass,
+}
+
+impl Manner {
+    #[inline]
+    pub(crate) fn is_forced(self) -> bool {
+        matches!(self, Self::Supersede | Self::Renew)
+    }
+
+    pub(super) fn is_refresh(self) -> bool {
+        self.is_forced() || self == Self::Background
+    }
 }
 
 /// Names a load. Removing the load from its slot is what cancels it: a runner stores its result only
@@ -52,6 +74,10 @@ pub(super) enum Frame {
     /// Nested in a run that blocks the thread too. It is not on the stack: its load has the thread's
     /// number for a mark, and whoever waits for it waits for that thread.
     Inner,
+    /// An item of a batch whose body has ended. It has no time and no calls of its own.
+    Item {
+        is_recursive: bool,
+    },
 }
 
 /// It no longer borrows the arguments, so the body can have them. A recursion keeps one on the stack
@@ -87,8 +113,12 @@ pub(super) struct Extra {
     /// A copy for `weigh`, which must not run under the lock that guards the slot's.
     pub key_to_weigh: Option<Box<dyn NewKey>>,
     pub wait: Option<Box<Wait>>,
-    /// An explicit refresh, which wants its own result even if that is an error.
+    /// An explicit refresh, which is a change to its key.
     pub is_forced: bool,
+    /// See [`Manner::Renew`].
+    pub keeps_old: bool,
+    /// Its run is counted as a refresh, and not as a miss.
+    pub is_refresh: bool,
     /// The time to live of the value that the body gave, if `cache_if` let it in.
     pub accepted_ttl: Option<u64>,
     /// What that value depends on.
@@ -117,6 +147,41 @@ impl<'a> Miss<'a> {
         let mut miss = Self::bypass();
         (miss.engine, miss.key_bytes) = (Some(engine), key_bytes.min(u32::MAX as usize) as u32);
         miss
+    }
+
+    /// For another caller, which must [`attach`](Self::attach) it. It must not have been entered.
+    pub(super) fn detach(mut self) -> Miss<'static> {
+        self.engine = None;
+        self.move_to(None)
+    }
+
+    pub(super) fn attach<'b>(mut self, engine: &'b Engine) -> Miss<'b> {
+        self.move_to(Some(engine))
+    }
+
+    fn move_to<'b>(&mut self, engine: Option<&'b Engine>) -> Miss<'b> {
+        let extra = ManuallyDrop::new(self.extra.take());
+        let Self {
+            shard,
+            slot,
+            id,
+            key_bytes,
+            is_reserved,
+            passes_inputs,
+            frame,
+            ..
+        } = *self;
+        Miss {
+            engine,
+            extra,
+            shard,
+            slot,
+            id,
+            key_bytes,
+            is_reserved,
+            passes_inputs,
+            frame,
+        }
     }
 
     pub(super) fn extra(&mut self) -> &mut Extra {
@@ -211,6 +276,7 @@ impl<'a> Miss<'a> {
                     }),
                     true,
                     true,
+                    false,
                 ),
                 engine: Some(engine),
                 extra: ManuallyDrop::new(None),
@@ -231,6 +297,10 @@ impl<'a> Miss<'a> {
         miss.passes_inputs = request.passes_inputs;
         if request.key_to_weigh.is_some() {
             miss.extra().key_to_weigh = request.key_to_weigh;
+        }
+        if request.manner.is_refresh() {
+            let extra = miss.extra();
+            (extra.is_refresh, extra.keeps_old) = (true, request.manner == Manner::Renew);
         }
         let runs = miss.find_or_reserve(hash, key, request.same, request.manner);
         if runs && request.manner == Manner::WaitOnThread {
@@ -257,7 +327,7 @@ impl<'a> Miss<'a> {
         let Some(mut shard) = engine.write(engine.shard(engine.shard_of(hash))) else {
             return true;
         };
-        if !shard.table.rules_out(hash.in_shard()) || manner == Manner::Supersede {
+        if !shard.table.rules_out(hash.in_shard()) || manner.is_forced() {
             return self.search(engine, shard, hash, key, same, manner);
         }
         self.set_load(shard.reserve(hash, key, Kind::Load, 0));
@@ -282,7 +352,7 @@ impl<'a> Miss<'a> {
         if found.entry.is_some() || found.load.is_some() {
             engine.same.get_or_init(|| Box::new(same));
         }
-        if manner == Manner::Supersede {
+        if manner.is_forced() {
             self.extra().is_forced = true;
             if let Some(slot) = found.load {
                 removed.remove(&mut shard, slot, Cause::Replaced);
@@ -304,7 +374,8 @@ impl<'a> Miss<'a> {
             true => engine.load_id(self.load()),
             false => (0, 0),
         };
-        self.frame = engine.enter(load, is_first, blocks_thread);
+        let is_refresh = is_first && self.extra.as_ref().is_some_and(|extra| extra.is_refresh);
+        self.frame = engine.enter(load, is_first, blocks_thread, is_refresh);
     }
 
     #[inline(always)]
@@ -319,7 +390,7 @@ impl<'a> Miss<'a> {
         if frame == Frame::Root {
             engine.meter.count(Tally::leave);
         }
-        if let Frame::Root | Frame::Nested = frame
+        if let Frame::Root | Frame::Nested | Frame::Item { .. } = frame
             && let Some(node) = stack::pop()
         {
             engine.pass_on_unfinished(node);
@@ -352,11 +423,11 @@ impl<'a> Miss<'a> {
         }
     }
 
-    /// Stops being a runner, with no result to store.
+    /// Stops being a runner, with no result to store. See [`Engine::leave_load`].
     #[cold]
-    pub(super) fn give_up(&mut self, engine: &Engine, ending: Ending) {
+    pub(super) fn give_up(&mut self, engine: &Engine, ending: Ending) -> Option<(Callers, Slots)> {
         self.is_reserved = false;
-        engine.leave_load(self.load(), ending);
+        engine.leave_load(self.load(), ending)
     }
 }
 
@@ -388,11 +459,16 @@ impl Shard {
 
 impl Engine {
     #[inline(always)]
-    fn enter(&self, load: LoadId, is_first: bool, blocks_thread: bool) -> Frame {
+    fn enter(&self, load: LoadId, is_first: bool, blocks_thread: bool, is_refresh: bool) -> Frame {
         stack::push(Reader::of(self.identity()), load, blocks_thread);
         let frame = self.meter.count(
             #[inline(always)]
-            |tally| tally.enter(is_first, blocks_thread),
+            |tally| {
+                if is_refresh {
+                    tally.refreshes.add(1);
+                }
+                tally.enter(is_first, blocks_thread)
+            },
         );
         if self.group.is_split.load(Relaxed) {
             self.link_split_calls(frame);
@@ -423,13 +499,15 @@ impl Engine {
     }
 
     /// Takes a runner off a load, which stays for as long as it has others.
-    pub(super) fn leave_load(&self, load: Reservation, ending: Ending) {
+    /// Waiters that are to be served are returned, with a slab for their value.
+    pub(super) fn leave_load(&self, load: Reservation, ending: Ending) -> Option<(Callers, Slots)> {
         let mut removed = Removed::new(self);
         let Some(mut shard) = self.write(self.shard(load.shard.into())) else {
-            return self.orphan(load);
+            self.orphan(load);
+            return None;
         };
         if !shard.holds(load) {
-            return;
+            return None;
         }
         if ending == Ending::Abandoned {
             self.delay_refresh(&shard, shard.table.hash(load.slot));
@@ -439,17 +517,20 @@ impl Engine {
         {
             shard.table.slots.slot_mut(load.slot).set_mark(0);
         }
-        let mut runners = 0;
+        let (mut runners, mut to_serve) = (0, None);
         if let Some(callers) = shard.table.callers(load.slot) {
             callers.runners -= 1;
             runners = callers.runners;
-            if runners == 0 || ending != Ending::Abandoned {
+            if ending == Ending::Served {
+                to_serve = callers.split_off();
+            } else if runners == 0 || ending != Ending::Abandoned {
                 removed.wake(callers.dismiss(ending));
             }
         }
         if runners == 0 {
             removed.remove(&mut shard, load.slot, Cause::Invalidated);
         }
+        to_serve.map(|callers| (callers, shard.table.slots.empty()))
     }
 
     /// Whether a run may be waiting for others of this cache that it has spawned.
@@ -464,7 +545,8 @@ impl Engine {
             self.is_crowded.store(false, Relaxed);
         }
         // Loads that are nested on one thread's stack are known for what they are.
-        if loads == CROWD && !self.meter.ask(Tally::is_inside) {
+        if loads == CROWD && !self.serves_batches.load(Relaxed) && !self.meter.ask(Tally::is_inside)
+        {
             self.is_crowded.store(true, Relaxed);
         }
     }

@@ -28,23 +28,31 @@ use super::table::Slots;
 use crate::key::query::Lookup;
 use crate::key::seed::{SEED, Seed};
 use crate::raw::Lock;
+#[cfg(feature = "store")]
+pub(crate) use batch::Ran;
+pub use batch::{Batch, ItemResult};
 pub(crate) use control::{Change, Control, Paused, SharedControl};
 use group::Group;
 pub use lookup::NoHit;
 use miss::Reservation;
 pub use miss::{Manner, Miss};
 pub(super) use nesting::Nesting;
+pub use refresh::RefreshFailure;
+pub(crate) use refresh::{Claim, Refreshes};
 use shard::Shard;
 pub use shell::{Start, run};
+pub(crate) use switch::set_switch;
 pub use task::{Running, Task};
 #[cfg(feature = "store")]
 pub(crate) use tier::{Life, Recalled, Terms};
 
 mod admit;
+mod batch;
 mod commit;
 mod control;
 mod finish;
 mod group;
+mod lifetimes;
 mod links;
 mod locking;
 mod lookup;
@@ -52,12 +60,15 @@ mod miss;
 mod nesting;
 mod overflow;
 mod reclaim;
+mod refresh;
 mod removed;
 mod shard;
 mod shell;
+mod switch;
 mod task;
 #[cfg(feature = "store")]
 mod tier;
+mod update;
 mod wait;
 
 const DEFAULT_CAPACITY: usize = 10_000;
@@ -107,6 +118,11 @@ pub struct Engine {
     overflows: AtomicBool,
     /// So many loads are running that they are taken for a recursion through spawned tasks.
     is_crowded: AtomicBool,
+    serves_batches: AtomicBool,
+    obeys_switch: AtomicBool,
+    jitter_position: AtomicU32,
+    windows: OnceBox<batch::Windows>,
+    refreshes: OnceBox<Arc<Refreshes>>,
     /// A call gave up waiting for a lock, and none has got one since.
     is_stuck: AtomicBool,
     /// What an overflow value costs besides the memory that it owns.
@@ -158,7 +174,8 @@ impl Engine {
             max_weight,
             ..
         } = *settings;
-        let values_expire = hooks.ttl_of.is_some() || lifetimes.limit(ttl);
+        let values_expire =
+            hooks.ttl_of.is_some() || hooks.refresh_after_of.is_some() || lifetimes.limit(ttl);
         let stated = settings.capacity.or(max_weight.map(|_| usize::MAX));
         let capacity = (stated.unwrap_or(DEFAULT_CAPACITY) as u64).min(MAX_CAPACITY);
         let shards = match (policy, max_weight) {
@@ -187,10 +204,16 @@ impl Engine {
                 .map_or(OnceCell::new(), OnceCell::with_value),
             shares_keys: shared_keys.is_some(),
             values_expire,
-            checks_hits: values_expire || policy == Policy::Lru,
+            checks_hits: values_expire || hooks.valid_if.is_some() || policy == Policy::Lru,
             keeps_removed: slots.needs_drop() || hooks.on_evict.is_some(),
             overflows: AtomicBool::new(stated.is_none()),
             is_crowded: AtomicBool::new(false),
+            serves_batches: AtomicBool::new(false),
+            obeys_switch: AtomicBool::new(false),
+            // Processes that start together must not draw the same lifetimes.
+            jitter_position: AtomicU32::new(SEED.hasher().finish() as u32),
+            windows: OnceBox::new(),
+            refreshes: OnceBox::new(),
             is_stuck: AtomicBool::new(false),
             slot_bytes: slot_bytes as u64,
             clock: Clock::new(),

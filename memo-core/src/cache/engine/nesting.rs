@@ -81,6 +81,9 @@ impl Tally {
     /// The hits in this cache that a run is credited with, if it is part of a recursion.
     #[inline(always)]
     pub(super) fn take_hits(&self, frame: Frame) -> Option<u32> {
+        if let Frame::Item { is_recursive } = frame {
+            return is_recursive.then_some(0);
+        }
         let (nesting, now) = (&self.nesting, self.hits.get());
         let hits = if frame == Frame::Root {
             let hits = now.wrapping_sub(nesting.first_hits.get());

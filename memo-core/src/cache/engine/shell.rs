@@ -6,9 +6,11 @@ use std::any::Any;
 use std::mem::needs_drop;
 use std::task::{Poll, Waker};
 
-use super::lookup::Purpose;
+use super::lookup::{Purpose, Verdict};
 use super::miss::Request;
+use super::{Claim, RefreshFailure};
 use super::{Engine, Hash, Manner, Miss, NoHit};
+use crate::cache::Entry;
 use crate::cache::dependency::Sources;
 use crate::cache::erased::{Copies, NewKey, Same, cast, same};
 use crate::cache::outcome::{Outcome, Status, deliver};
@@ -49,6 +51,52 @@ impl Engine {
         }
     }
 
+    pub(crate) fn peek_entry<Q: Lookup, V: Clone + 'static>(&self, query: &Q) -> Option<Entry<V>> {
+        self.note_uncounted_read();
+        let (hash, mut value) = (self.no_hit(query).hash, None);
+        let read = self.lookup_with_times(hash, &matcher(query), Purpose::Peek, &mut value)?;
+        let (value, (age, time_left)) = (value?, read.times.unzip());
+        Some(Entry {
+            value,
+            age,
+            time_left: time_left.flatten(),
+        })
+    }
+
+    /// Claims the key's background refresh, if it is due and nobody has it.
+    pub(crate) fn claim(
+        &self,
+        query: &impl Lookup,
+        report: &dyn Fn(RefreshFailure),
+    ) -> Option<Claim> {
+        self.claim_refresh(self.hash(query), &matcher(query), report)
+    }
+
+    /// Takes the place of the fast lookup, for a call that makes none.
+    #[inline]
+    pub(crate) fn no_hit(&self, query: &impl Lookup) -> NoHit {
+        let (hash, is_absent) = (self.hash(query), false);
+        self.before_read(hash);
+        NoHit { hash, is_absent }
+    }
+
+    /// The fast lookup, if a call in this manner makes one.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn try_hit_as<Q: Lookup, V: Clone + 'static>(
+        &self,
+        manner: Manner,
+        query: &Q,
+    ) -> Result<V, NoHit> {
+        match manner {
+            Manner::Wait | Manner::ServeDue => self.try_hit::<true, Q, V>(query),
+            Manner::Bypass => Err(NoHit {
+                hash: self.hash(query),
+                is_absent: false,
+            }),
+            _ => Err(self.no_hit(query)),
+        }
+    }
+
     #[inline]
     fn value<Q: Lookup, V: Clone + 'static>(
         &self,
@@ -85,9 +133,7 @@ impl Engine {
         query: &Q,
         outcome: &O,
     ) -> Start<'_, R> {
-        let (hash, is_absent) = (self.hash(query), false);
-        self.before_read(hash);
-        self.start(Manner::Supersede, NoHit { hash, is_absent }, query, outcome)
+        self.start(Manner::Supersede, self.no_hit(query), query, outcome)
     }
 
     /// [`start`](Self::start) for a function that calls itself on its own thread.
@@ -129,17 +175,14 @@ impl Engine {
         outcome: &O,
         mut key: Option<Q::Stored>,
     ) -> Start<'_, R> {
-        let error_type = outcome.error_type();
-        if !is_absent {
-            let (mut value, purpose) = (None, Purpose::Call(error_type));
-            if !matches!(manner, Manner::Supersede)
-                && let Some((status, error)) =
-                    self.lookup(hash, &matcher(query), purpose, &mut value)
-            {
-                return Start::Done((deliver(outcome, value, error), status));
-            }
-            if Self::is_called_under_a_lock() {
-                return Start::Miss(Miss::bypass());
+        if !is_absent || self.is_off() {
+            let (mut value, error_type) = (None, outcome.error_type());
+            match self.answer(manner, hash, &matcher(query), error_type, &mut value) {
+                Verdict::Found(status, error) => {
+                    return Start::Done((deliver(outcome, value, error), status));
+                }
+                Verdict::Bypass => return Start::Miss(Miss::bypass()),
+                Verdict::Missing => {}
             }
         }
         if key.is_none() {
@@ -243,19 +286,33 @@ impl Miss<'_> {
     pub(super) fn finish<R, O: Outcome<R>>(&mut self, outcome: &O, result: R) -> (R, Status) {
         match outcome.value(&result) {
             Some(original) => {
-                if self.accepts(original) {
-                    let first = Some(original.clone());
-                    self.keep(&mut Copies { original, first });
+                let copies = &mut Copies {
+                    original,
+                    first: None,
+                };
+                if self.accepts(copies) {
+                    copies.first = Some(original.clone());
+                    self.keep(copies);
                 }
             }
             None => {
-                let mut stale = None;
-                self.fail(outcome.share_error(&result), &mut stale);
-                if let Some(stale) = stale {
-                    return (outcome.wrap(stale), Status::Stale);
+                if let Some(stale) = self.fail_with(outcome, &result) {
+                    return (stale, Status::Stale);
                 }
             }
         }
         (result, Status::Computed)
+    }
+
+    /// Gives the last good value, if that takes the error's place.
+    #[inline]
+    pub(super) fn fail_with<R, O: Outcome<R>>(&mut self, outcome: &O, failure: &R) -> Option<R> {
+        let mut stale = None;
+        self.fail(
+            &|| outcome.share_error(failure),
+            outcome.keeps_errors(),
+            &mut stale,
+        );
+        Some(outcome.wrap(stale?))
     }
 }

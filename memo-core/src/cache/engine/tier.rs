@@ -13,6 +13,7 @@ use crate::cache::erased::{Copies, Same};
 use crate::cache::expiry::{Age, Lifetimes, NEVER, ORIGIN, Times};
 use crate::cache::load::stack;
 use crate::cache::outcome::Answer;
+use crate::raw::Lease;
 
 /// The options that the tier follows too.
 #[derive(Clone, Copy)]
@@ -77,6 +78,31 @@ impl Engine {
             && !stack::is_covered(Arc::as_ptr(self.keys()).addr())
     }
 
+    /// By what a stored value is judged, or `None` if `valid_if` refuses it. It is due for a refresh
+    /// at the earliest age that memory could give it, so that memory never asks in vain.
+    pub(crate) fn judge(&self, value: &dyn Any) -> Option<Lifetimes> {
+        let is_valid = self.hooks.valid_if.as_ref().is_none_or(|test| test(value));
+        is_valid.then(|| self.lifetimes_of(value, self.settings.jitter.into()))
+    }
+
+    /// Copies of the keys whose values were used in the last `span`, each with how long ago.
+    pub(crate) fn keys_used_within(&self, span: u64) -> Vec<(Box<dyn Any>, u64)> {
+        /// A use may be recorded a kernel tick early.
+        const SLACK: u64 = 20_000_000;
+        let (mut keys, now, _lease) = (Vec::new(), self.clock.now(), Lease::new());
+        for shard in self.used_shards().filter_map(|lock| lock.read()) {
+            let used = |slot| {
+                let ago = now.saturating_sub(shard.table.times(slot)?.last_used());
+                let is_used =
+                    shard.table.kind(slot).is_value() && ago <= span.saturating_add(SLACK);
+                let key = shard.table.slots.key(slot).filter(|_| is_used)?;
+                Some((self.copiers.get()?[0](key), ago))
+            };
+            keys.extend((0..shard.table.slots.len()).filter_map(used));
+        }
+        keys
+    }
+
     pub(crate) fn terms(&self) -> Terms {
         let settings = &self.settings;
         Terms {
@@ -91,6 +117,20 @@ impl Miss<'_> {
     /// False for a call that is to leave the cache alone, as one that re-enters its own key is.
     pub(crate) fn is_reserved(&self) -> bool {
         self.is_reserved
+    }
+
+    /// A copy of the key, unless the load has been cancelled.
+    pub(crate) fn copy_key(&self) -> Option<Box<dyn Any>> {
+        let (engine, load, _lease) = (
+            self.engine.filter(|_| self.is_reserved)?,
+            self.load(),
+            Lease::new(),
+        );
+        let shard = engine
+            .shard(load.shard.into())
+            .read()
+            .filter(|shard| shard.holds(load))?;
+        Some(engine.copiers.get()?[0](shard.table.slots.key(load.slot)?))
     }
 
     /// Makes [`accepted_ttl`](Self::accepted_ttl) work.
@@ -184,7 +224,7 @@ impl Miss<'_> {
         } = recalled;
         let mut admission = Admission::new(engine.run_time.typical(), true);
         admission.weight = engine.weigh(key, value);
-        let lifetimes = &engine.settings.lifetimes;
+        let lifetimes = &engine.lifetimes_of(value, engine.next_jitter());
         if lifetimes.limit(life.ttl) {
             let now = engine.clock.now();
             let times = life.times(now, lifetimes);

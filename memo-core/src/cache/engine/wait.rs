@@ -31,6 +31,10 @@ pub(super) struct Wait {
     manner: Manner,
     /// It has looked at the key's entry, which did not answer it.
     has_looked: bool,
+    /// The load has failed, and left the last good value.
+    has_fallen_back: bool,
+    /// See [`Manner::ServeDue`], which holds however the call goes on.
+    serves_due: bool,
     /// When the call first had to wait.
     since: Option<u64>,
     /// How many of the loads that it waited for were invalidated.
@@ -58,23 +62,18 @@ impl Wait {
         let patience = || match engine.settings.max_wait {
             Some(limit) => Patience::Fixed(limit),
             None => Patience::Doubling {
-                interval: engine.patience(),
+                interval: engine.patience().saturating_add(engine.settings.gather),
                 progress: engine.recurses_in_tasks().then(|| {
                     let totals = engine.meter.totals();
                     totals.misses + totals.evictions + totals.entries
                 }),
             },
         };
-        let turn = match task {
-            Some(waker) => match waiter.poll(waker, patience()) {
-                Turn::Sleep(until) if waiter.set_timer(until, waker) => return Poll::Pending,
-                turn => turn,
-            },
-            None => block(waiter, &patience),
-        };
+        let turn = ready!(waiter.wait(task, &patience));
+        self.has_fallen_back = matches!(turn, Turn::Ended(Ending::FellBack));
         Poll::Ready(match turn {
             Turn::Ended(Ending::Served) => None,
-            Turn::Ended(Ending::NotKept) => Some(Manner::RunBeside),
+            Turn::Ended(Ending::NotKept | Ending::FellBack) => Some(Manner::RunBeside),
             Turn::Ended(Ending::Abandoned) => Some(Manner::Wait),
             Turn::Ended(Ending::Invalidated) => {
                 // Under a stream of invalidations, waiting again would queue through them.
@@ -93,6 +92,23 @@ impl Wait {
                 );
                 Some(Manner::RunBeside)
             }
+        })
+    }
+}
+
+impl Waiter {
+    /// A task passes its waker, and a thread, which blocks, none.
+    pub(super) fn wait(
+        &mut self,
+        task: Option<&Waker>,
+        patience: &dyn Fn() -> Patience,
+    ) -> Poll<Turn> {
+        Poll::Ready(match task {
+            Some(waker) => match self.poll(waker, patience()) {
+                Turn::Sleep(until) if self.set_timer(until, waker) => return Poll::Pending,
+                turn => turn,
+            },
+            None => block(self, patience),
         })
     }
 }
@@ -128,20 +144,22 @@ impl Miss<'_> {
         let since = wait.as_ref().and_then(|wait| wait.since);
         // Whether a kept error answers the call depends on its type, which the lookup knows.
         let is_error = |slot| shard.table.kind(slot) == Kind::Error;
-        let may_answer = engine
-            .status_of(shard, found, Purpose::Call(None))
-            .is_some()
+        let serves_due =
+            manner == Manner::ServeDue || wait.as_ref().is_some_and(|wait| wait.serves_due);
+        let serves = |purpose| engine.status_of(shard, found, purpose).is_some();
+        let may_answer = serves(Purpose::Call(None))
+            || serves_due && serves(Purpose::Get)
             || found.entry.is_some_and(is_error) && wait.is_none_or(|wait| !wait.has_looked);
         // A value is cloned only under a read lock, for which nobody waits without end.
         let mut waiter = None;
-        if !may_answer {
+        if !may_answer || manner == Manner::Update {
             let slot = found.load?;
             let load = Reservation {
                 shard: shard.number,
                 slot,
                 id: shard.table.load_id(slot)?,
             };
-            let runs_beside = manner == Manner::RunBeside
+            let runs_beside = matches!(manner, Manner::RunBeside | Manner::Update)
                 || engine.settings.max_wait == Some(0)
                 || engine.meter.ask(Tally::is_in_a_quick_recursion);
             // A call that would wait for itself runs the body, and keeps nothing.
@@ -174,6 +192,8 @@ impl Miss<'_> {
                 waiter: None,
                 manner,
                 has_looked: false,
+                serves_due,
+                has_fallen_back: false,
                 since: None,
                 invalidations: 0,
             })
@@ -200,12 +220,13 @@ impl Miss<'_> {
             && let Some(wait) = extra.wait.as_mut().filter(|wait| wait.key.is_some())
         {
             let next = ready!(wait.poll(engine, task));
-            let (hash, same) = (wait.hash, wait.same);
+            let (hash, same, serves_due) = (wait.hash, wait.same, wait.serves_due);
             let result = wait.waiter.take().map(|(_, result)| result);
             let Some(mut key) = wait.key.take() else {
                 break;
             };
             wait.has_looked = result.is_none();
+            let has_fallen_back = std::mem::take(&mut wait.has_fallen_back);
             let manner = match (next, result.as_ref().and_then(|result| result.get())) {
                 (None, Some((Answer::Error(error), _))) if !error.is(error_type) => {
                     Manner::RunBeside
@@ -229,12 +250,23 @@ impl Miss<'_> {
                 }
                 (next, _) => next.unwrap_or(Manner::Wait),
             };
-            if result.is_none() {
-                let (matches, purpose) = (
-                    |stored: &_| same(key.get(), stored),
-                    Purpose::Call(error_type),
-                );
-                if let Some(answered) = engine.lookup(hash, &matches, purpose, receiver) {
+            if result.is_none() || has_fallen_back {
+                let matches = |stored: &_| same(key.get(), stored);
+                let purpose = if has_fallen_back {
+                    Purpose::Fallback
+                } else {
+                    Purpose::Call(error_type)
+                };
+                let mut lookup = |purpose| engine.lookup(hash, &matches, purpose, receiver);
+                let takes_due = serves_due && !has_fallen_back;
+                if let Some(answered) = takes_due
+                    .then(|| lookup(Purpose::Get))
+                    .flatten()
+                    .or_else(|| lookup(purpose))
+                {
+                    engine
+                        .meter
+                        .count(|tally| tally.waits.add(has_fallen_back.into()));
                     return Poll::Ready(Some(answered));
                 }
             }

@@ -16,10 +16,9 @@ pub(super) struct Edges {
 }
 
 impl Edges {
-    /// Records that a load, which nobody waits for yet, is held up by whatever holds up `target`.
-    pub fn link(waiter: WaiterId, load: LoadId, target: LoadId) -> Self {
-        EDGES.lock().insert((load, waiter), target);
-        let blocked = vec![load];
+    /// Records that these loads are held up by whatever holds up `target`.
+    pub fn link(waiter: WaiterId, blocked: Vec<LoadId>, target: LoadId) -> Self {
+        (EDGES.lock()).extend(blocked.iter().map(|&load| ((load, waiter), target)));
         Self { waiter, blocked }
     }
 

@@ -7,9 +7,11 @@ use once_cell::sync::OnceCell;
 use super::dependency::Sources;
 use super::outcome::Answer;
 use super::table::Slots;
+pub(super) use batch::BatchLoads;
 pub(super) use run_time::{RunTime, Stopwatch};
-pub(super) use wait_list::{Ending, Patience, Turn, WaitList, Waiter};
+pub(super) use wait_list::{Ending, Patience, Turn, WaitList, Waiter, new_id};
 
+mod batch;
 mod cycles;
 mod run_time;
 pub(crate) mod stack;
@@ -40,6 +42,15 @@ impl Callers {
             waiters: None,
             result: Arc::default(),
         }
+    }
+
+    /// Takes the waiters out with their place for a result. Later ones get another.
+    pub fn split_off(&mut self) -> Option<Self> {
+        Some(Self {
+            runners: 0,
+            waiters: Some(self.waiters.take()?),
+            result: std::mem::take(&mut self.result),
+        })
     }
 
     /// Takes the waiters out, to be told this when they are dropped.

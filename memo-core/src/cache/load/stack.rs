@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::LoadId;
+use super::{LoadId, batch};
 use crate::cache::dependency::Node;
 use crate::cache::table::Mark;
 use crate::raw::Lease;
@@ -62,6 +62,7 @@ struct Stack {
     runs: Vec<Run>,
     /// Of the runs that have one, in the same order.
     nodes: Vec<Arc<Node>>,
+
     /// A thread that is exiting would otherwise change tallies in mid-run.
     lease: Option<Lease>,
 }
@@ -184,6 +185,12 @@ pub fn own_nodes() -> Vec<Arc<Node>> {
 pub struct Tracking(PhantomData<*const ()>);
 
 impl Tracking {
+    /// For code that holds a load, and whose reads count for nothing.
+    pub fn of_load(load: LoadId) -> Self {
+        push(Reader::TRACKER, load, true);
+        Self(PhantomData)
+    }
+
     pub fn new(node: Arc<Node>) -> Self {
         push(Reader::TRACKER, (0, 0), false);
         put_node(node);
@@ -202,6 +209,11 @@ pub fn of_thread(index: usize) -> LoadId {
     (1, index as u32)
 }
 
+/// Stands for the loads of a batch.
+pub fn of_batch(number: u64) -> LoadId {
+    (2, number as u32)
+}
+
 pub fn loads() -> Vec<LoadId> {
     with(|stack| {
         let blocks = stack.runs.iter().any(|run| run.blocks_thread);
@@ -211,6 +223,7 @@ pub fn loads() -> Vec<LoadId> {
             .iter()
             .map(|run| run.load)
             .chain(thread)
+            .chain(batch::linked())
             .collect()
     })
 }

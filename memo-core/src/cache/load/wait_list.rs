@@ -27,6 +27,8 @@ pub enum Ending {
     Served,
     /// There is a result, but not one to share. Waiting again would queue through failures.
     NotKept,
+    /// It failed, and the key has a last good value.
+    FellBack,
     /// The runner panicked or was cancelled.
     Abandoned,
     /// The key was invalidated or overwritten.
@@ -63,7 +65,7 @@ pub struct WaitList {
     _runner: Option<Edges>,
 }
 
-fn new_id() -> WaiterId {
+pub fn new_id() -> WaiterId {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, Relaxed)
 }
@@ -81,7 +83,7 @@ impl WaitList {
         Self {
             state,
             ending: Ending::Invalidated,
-            _runner: runner.map(|runner| Edges::link(new_id(), load, runner)),
+            _runner: runner.map(|runner| Edges::link(new_id(), vec![load], runner)),
         }
     }
 

@@ -54,8 +54,9 @@ impl<'a> Mark<'a> {
     pub const LINKED: u8 = 4;
     /// It is a value of a recursion, and goes with its cache's group.
     pub const GROUPED: u8 = 8;
-    /// It depends on a file. It is `CHECKED` too.
-    pub const FILES: u8 = 16;
+    /// Only the full lookup may answer with it: it has a file or `valid_if` to check, or memoizing
+    /// is switched off. It is `CHECKED` too.
+    pub const SLOW: u8 = 16;
 
     #[inline(always)]
     pub fn of(head: &'a Head<Kind>) -> Self {

@@ -2,10 +2,11 @@
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote};
-use syn::Type;
+use syn::{FnArg, Type};
 
 use super::{Change, Gives, Handle};
 use crate::memoize::argument::Argument;
+use crate::memoize::batch::Batch;
 use crate::memoize::call::{self, locals};
 use crate::memoize::plan::Plan;
 use crate::memoize::sources;
@@ -19,6 +20,7 @@ impl Handle<'_> {
         TokenStream::from_iter([
             self.on_one_key(&value_type),
             self.invalidate_if(&value_type),
+            self.keys(),
             self.on_the_whole(),
         ])
     }
@@ -26,13 +28,20 @@ impl Handle<'_> {
     /// `peek`, `insert` and `invalidate`, which take the arguments that are not skipped.
     fn on_one_key(&self, value_type: &TokenStream) -> TokenStream {
         let (plan, anchor, change) = (self.plan, &self.anchor, &self.change);
-        let inputs = self.sig.inputs.iter().zip(&plan.arguments);
+        let inputs = self.inputs_for_one_key();
         let (keyed, arguments): (Vec<_>, Vec<_>) =
             inputs.filter(|(_, argument)| !argument.skipped).unzip();
         // With `key = ...`, some of them may play no part in it.
         let uses: TokenStream = arguments
             .iter()
-            .map(|Argument { cfg, name, .. }| quote!(#(#cfg)* let _ = &#name;))
+            .map(
+                |Argument {
+                     cfg, name, item, ..
+                 }| match item {
+                    Some(_) => quote!(let #name = &#name;),
+                    None => quote!(#(#cfg)* let _ = &#name;),
+                },
+            )
             .collect();
 
         let [outcome, engine, query] = locals(["outcome", "engine", "query"]);
@@ -40,8 +49,12 @@ impl Handle<'_> {
         let note_call =
             (plan.persist.as_ref()).map(|it| it.note_call(plan, &anchor.persisted, &anchor.marker));
         let peek = quote!(#note_call #private::peek(&#engine, #query, &#outcome));
+        let peek_entry = quote!(#note_call #private::peek_entry(&#engine, #query, &#outcome));
+        let list = (plan.batch.as_ref()).map(|batch @ Batch { name, .. }| {
+            batch.bind_one(quote!(::core::clone::Clone::clone(#name)))
+        });
         let sources = match sources::declare_in_handle(plan) {
-            Some(declare) => quote!(#private::Sources::of(&mut || #declare)),
+            Some(declare) => quote!(#private::Sources::of(&mut || { #list #declare })),
             None => quote!(#private::Sources::NONE),
         };
         let (insert, invalidate) = match &plan.persist {
@@ -62,6 +75,7 @@ impl Handle<'_> {
             }
         };
         let (peek_setup, peek) = call::with_engine(plan, anchor, &peek);
+        let (_, peek_entry) = call::with_engine(plan, anchor, &peek_entry);
         let [insert, invalidate] = [insert, invalidate].map(|action| {
             let (setup, operation) = call::with_engine(plan, anchor, &action);
             TokenStream::from_iter([setup, change.finish(operation)])
@@ -73,19 +87,84 @@ impl Handle<'_> {
         let (Change { waits, errors, .. }, bounds) = (change, &generics.where_clause);
         let nothing = change.returns(quote!(()));
         let found = change.returns(quote!(::core::primitive::bool));
+        let (runtime, update) = (
+            &plan.runtime,
+            self.update(&keyed, &uses, &sources, value_type),
+        );
+        // An item's value may come without its `Some`.
+        let (given_type, convert) = match plan.batch {
+            Some(_) => (
+                quote!(impl ::core::convert::Into<#value_type>),
+                quote!(let #value = #value.into();),
+            ),
+            None => (value_type.clone(), quote!()),
+        };
         quote! {
             /// The value that is kept for these arguments. Looking does not count as a use.
             #vis fn peek #generics(#(#keyed),*) -> ::core::option::Option<#value_type> #bounds {
                 #uses #peek_setup #peek
             }
+            /// Like `peek`, with the value's age and the time that it has left.
+            #vis fn peek_entry #generics(#(#keyed),*) -> ::core::option::Option<#runtime::Entry<#value_type>> #bounds {
+                #uses #peek_setup #peek_entry
+            }
+            #update
             /// Keeps a value for these arguments. A run that is in progress will not overwrite it.
-            #errors #vis #waits fn insert #generics(#(#keyed,)* #value: #value_type) -> #nothing #bounds {
-                #uses #insert
+            #errors #vis #waits fn insert #generics(#(#keyed,)* #value: #given_type) -> #nothing #bounds {
+                #uses #convert #insert
             }
             /// Forgets these arguments, and any run in progress for them. Says whether there was a value.
             #errors #vis #waits fn invalidate #generics(#(#keyed),*) -> #found #bounds {
                 #uses #invalidate
             }
+        }
+    }
+
+    /// A store could not make it atomic, so a function with `persist` has none.
+    fn update(
+        &self,
+        keyed: &[FnArg],
+        uses: &TokenStream,
+        sources: &TokenStream,
+        value_type: &TokenStream,
+    ) -> Option<TokenStream> {
+        let (plan, [outcome, engine, query]) = (self.plan, locals(["outcome", "engine", "query"]));
+        let (private, update, others) =
+            (&plan.private, hidden("update"), call::other_threads(plan));
+        let action = quote!(#others #private::update(&#engine, #query, &#outcome, #update, &mut || #sources));
+        let (setup, action) = call::with_engine(plan, &self.anchor, &action);
+        let (vis, generics) = (&plan.function.vis, &self.sig.generics);
+        let bounds = &generics.where_clause;
+        plan.persist.is_none().then(|| {
+            let action = self.in_every_instantiation(quote!(#setup #action), Gives::OwnResult);
+            quote! {
+                /// Keeps what the closure makes of the current value. It is called again if that changes meanwhile.
+                #vis fn update #generics(
+                    #(#keyed,)* #update: impl ::core::ops::FnMut(::core::option::Option<#value_type>) -> #value_type
+                ) -> #value_type #bounds { #uses #action }
+            }
+        })
+    }
+
+    /// Only where the macro can name their type.
+    fn keys(&self) -> TokenStream {
+        let (plan, site) = (self.plan, &self.anchor.site);
+        let Some(key_type) = &plan.key.stored else {
+            return TokenStream::new();
+        };
+        let is_named = |name: &&Ident| may_mention(key_type, name);
+        let generics = (self.parameters.iter().any(is_named)).then_some(&self.sig.generics);
+        let bounds = generics.map(|generics| &generics.where_clause);
+        let (vis, private) = (&plan.function.vis, &plan.private);
+        let keys = match &plan.storage {
+            Storage::Given { cache, .. } => {
+                quote!(::core::iter::Iterator::collect((#cache).keys()))
+            }
+            _ => quote!(#site.keys()),
+        };
+        quote! {
+            /// The keys that have a value in memory, in no particular order.
+            #vis fn keys #generics() -> #private::Vec<#key_type> #bounds { #keys }
         }
     }
 
@@ -172,6 +251,8 @@ impl Handle<'_> {
             #vis fn purge_expired() -> #usize { #whole.purge_expired() }
             /// The counts so far.
             #vis fn stats() -> #runtime::Stats { #whole.stats() }
+            /// Starts the counts afresh.
+            #vis fn reset_stats() { #whole.reset_stats(); }
         }
     }
 }
@@ -179,12 +260,18 @@ impl Handle<'_> {
 /// The `Ok` type of a `Result`, or else the whole return type.
 fn value_type(
     Plan {
-        function, private, ..
+        function,
+        private,
+        batch,
+        ..
     }: &Plan,
     parameters: &[&Ident],
 ) -> TokenStream {
     // An error type may borrow from the arguments, which a constant cannot name.
     let output = with_static_lifetimes(function.output.to_token_stream());
+    if batch.is_some() {
+        return quote!(::core::option::Option<<#output as #private::BatchResult>::Value>);
+    }
     if !parameters.iter().any(|name| may_mention(&output, name)) {
         return quote!(<#output as #private::Kept<{
             use #private::NotAResult as _;

@@ -70,6 +70,7 @@ impl Handle<'_> {
         let plan = self.plan;
         let mut keyed = plan.arguments.iter().filter(|argument| !argument.skipped);
         plan.options.has("key")
+            && plan.batch.is_none()
             && !matches!(plan.storage, Storage::Given { .. })
             && keyed.any(|argument| {
                 self.parameters

@@ -15,6 +15,7 @@
 mod change;
 mod controls;
 mod instantiations;
+mod one;
 
 use proc_macro2::{Delimiter, Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
@@ -22,11 +23,12 @@ use syn::{FnArg, GenericParam, Meta, Pat, Signature};
 
 use self::change::Change;
 use self::instantiations::Gives;
+use super::argument::Argument;
 use super::call::{self, Anchor, Body, Purpose};
 use super::function::Function;
 use super::plan::Plan;
 use super::sources;
-use crate::tokens::group;
+use crate::tokens::{group, may_mention};
 
 /// What the handle's functions have in common.
 struct Handle<'a> {
@@ -60,7 +62,7 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
     );
     let docs = format!("Controls the cache of [`{}()`].", sig.ident);
     let (lint_levels, uncached) = (lint_levels(function), uncached(plan));
-    let (calls, controls) = (handle.other_calls(), handle.controls());
+    let (calls, one, controls) = (handle.other_calls(), handle.one(), handle.controls());
     quote! {
         #(#attrs)* #vis #sig #call
 
@@ -69,7 +71,7 @@ pub fn expand(plan: &Plan, name: &Ident) -> TokenStream {
 
         #lint_levels
         impl #name {
-            #anchor_items #uncached #calls #controls
+            #anchor_items #uncached #calls #one #controls
         }
     }
 }
@@ -108,7 +110,7 @@ impl Handle<'_> {
             quote!(#(#cfg)* #name)
         });
         let awaited = self.sig.asyncness.map(|_| quote!(.await));
-        let sources = sources::declare_in_handle(self.plan);
+        let sources = sources::declare_in_handle(self.plan).filter(|_| self.plan.batch.is_none());
         let body = Body {
             before: TokenStream::new(),
             inside: quote!(#sources #name::uncached::<#(#parameters),*>(#(#forwarded),*) #awaited),
@@ -164,7 +166,11 @@ fn lint_levels(Function { attrs, sig, .. }: &Function) -> TokenStream {
 /// The function as written.
 fn uncached(
     Plan {
-        function, original, ..
+        function,
+        original,
+        options,
+        arguments,
+        ..
     }: &Plan,
 ) -> TokenStream {
     // Lints on the signature are the memoized function's to raise, so this one is the macro's own.
@@ -183,7 +189,21 @@ fn uncached(
         token.set_span(Span::call_site());
         token
     });
-    let body = group(Delimiter::Brace, Span::call_site(), function.body.stream());
+    // An argument may be there for one of these options alone.
+    let is_for_an_option = |argument: &&Argument| {
+        let mut conditions = ["refresh_if", "tags"]
+            .into_iter()
+            .filter_map(|option| options.expr(option));
+        argument.pattern.is_none() && conditions.any(|expr| may_mention(expr, &argument.name))
+    };
+    let uses = (arguments.iter().filter(is_for_an_option))
+        .map(|Argument { cfg, name, .. }| quote!(#(#cfg)* let _ = &#name;));
+    let statements = function.body.stream();
+    let body = group(
+        Delimiter::Brace,
+        Span::call_site(),
+        quote!(#(#uses)* #statements),
+    );
     quote! {
         /// Runs the body, and leaves the cache alone.
         #(#vis)* #sig #body

@@ -1,0 +1,71 @@
+//! The threads that run the background refreshes of functions that are not async.
+//!
+//! They start on demand, end when idle, and are never joined, so none keeps the process from exiting.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+use std::{mem, thread};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+const MAX_THREADS: usize = 8;
+const MAX_QUEUED: usize = 1024;
+const LINGER: Duration = Duration::from_secs(10);
+
+/// It must not panic.
+pub type Job = Box<dyn FnOnce() + Send>;
+
+struct Pool {
+    queue: VecDeque<Job>,
+    threads: usize,
+    idle: usize,
+    /// The process that has those threads.
+    process: u32,
+}
+
+static POOL: Mutex<Pool> = Mutex::new(Pool {
+    queue: VecDeque::new(),
+    threads: 0,
+    idle: 0,
+    process: 0,
+});
+static QUEUED: Condvar = Condvar::new();
+
+/// Drops the job if the queue is full, or if there is no thread and none can be started.
+pub fn submit(job: Job) {
+    let _inherited;
+    let mut pool = POOL.lock();
+    let process = if cfg!(unix) { std::process::id() } else { 0 };
+    if mem::replace(&mut pool.process, process) != process {
+        // The child of a fork has none of its parent's threads.
+        (pool.threads, pool.idle) = (0, 0);
+        _inherited = mem::take(&mut pool.queue);
+    }
+    if pool.queue.len() >= pool.idle && pool.threads < MAX_THREADS {
+        let started = thread::Builder::new()
+            .name("memo-refresh".into())
+            .spawn(work);
+        pool.threads += usize::from(started.is_ok());
+    }
+    if pool.threads > 0 && pool.queue.len() < MAX_QUEUED {
+        pool.queue.push_back(job);
+        QUEUED.notify_one();
+    }
+}
+
+fn work() {
+    let mut pool = POOL.lock();
+    loop {
+        if let Some(job) = pool.queue.pop_front() {
+            MutexGuard::unlocked(&mut pool, job);
+            continue;
+        }
+        pool.idle += 1;
+        let timed_out = QUEUED.wait_for(&mut pool, LINGER).timed_out();
+        pool.idle -= 1;
+        if timed_out && pool.queue.is_empty() {
+            pool.threads -= 1;
+            return;
+        }
+    }
+}
