@@ -14,6 +14,7 @@
 )]
 #![deny(unused_results, unused_lifetimes, trivial_casts, let_underscore_drop)]
 
+use std::collections::BTreeMap;
 use std::num::ParseIntError;
 use std::time::Duration;
 
@@ -36,6 +37,23 @@ pub fn bare(text: &str, (a, b): (u8, u8), _: u8, _unused: f64, mut count: usize)
           bypass_if = text.is_empty(), max_weight = 100, weigh = |_, _| 1, on_evict = |_, _, _| ())]
 pub fn options(text: &str, _unused: u8) -> Result<u8, ParseIntError> {
     text.trim().parse()
+}
+
+/// Loads many.
+#[memoize(handle, batch = words, gather = "1ms", refresh_if = reload, skip(reload))]
+#[must_use]
+pub fn batched(extra: usize, words: &[String], reload: bool) -> BTreeMap<String, usize> {
+    let length = |word: &String| (word.clone(), word.len() + extra);
+    words.iter().map(length).collect()
+}
+
+/// Refreshes.
+///
+/// # Errors
+/// If the text is not a number.
+#[memoize(handle, refresh_after = "1m", background = tokio::spawn, ttl = "1h", jitter = 0.1)]
+pub async fn refreshed(text: &str, (a, b): (u8, u8)) -> Result<u8, ParseIntError> {
+    Ok(std::future::ready(text.parse::<u8>()?).await + a + b)
 }
 
 /// Awaits.

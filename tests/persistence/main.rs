@@ -5,6 +5,7 @@
 #[path = "../idempotency/support/mod.rs"]
 mod support;
 
+mod batches;
 mod bound;
 mod builds;
 mod dropping;
@@ -17,6 +18,7 @@ mod options;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod own_server;
 mod processes;
+mod refreshing;
 mod requests;
 mod signatures;
 

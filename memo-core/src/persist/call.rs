@@ -75,19 +75,39 @@ pub fn start<R, Q: Query, O: SharedOutcome<R>>(
     )
 }
 
+#[inline(never)]
+pub fn start_as<R, Q: Query, O: SharedOutcome<R>>(
+    engine: &'static Engine,
+    no_hit: NoHit,
+    query: &Q,
+    outcome: &O,
+    manner: Manner,
+    instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, O::Value>>,
+) -> Start<Q::Stored, O::Value, R> {
+    let instance = instance();
+    let forced = instance.filter(|_| manner.is_forced());
+    let inquiries = forced.map(|instance| instance.inquiries.load(SeqCst));
+    adopt(
+        engine.start(manner, no_hit, query, outcome),
+        query,
+        || instance,
+        inquiries,
+    )
+}
+
 pub fn start_refresh<R, Q: Query, O: SharedOutcome<R>>(
     engine: &'static Engine,
     query: &Q,
     outcome: &O,
     instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, O::Value>>,
 ) -> Start<Q::Stored, O::Value, R> {
-    let instance = instance();
-    let inquiries = instance.map(|instance| instance.inquiries.load(SeqCst));
-    adopt(
-        engine.start_refresh(query, outcome),
+    start_as(
+        engine,
+        engine.no_hit(query),
         query,
-        || instance,
-        inquiries,
+        outcome,
+        Manner::Supersede,
+        instance,
     )
 }
 
@@ -132,7 +152,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Miss<K, V> {
         self.in_memory.note_verdict();
         let errand = self
             .errand
-            .insert(block_here(errand.inquire(self.in_memory.patience())));
+            .insert(block_here(errand.inquire(Some(self.in_memory.patience()))));
         errand.answer(&mut self.in_memory, outcome)
     }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::bulletin::Notice;
 use super::entry::Entry;
-use super::inquiry::{Findings, Question};
+use super::inquiry::{Findings, FirstRead, Question};
 use super::instance::{Instance, Memory};
 use super::manifest::Run;
 use super::shelf::Shelf;
@@ -46,6 +46,7 @@ pub(super) struct Errand<K: 'static, V: 'static> {
     since: Instant,
     /// For an explicit refresh: how many inquiries there had been when it began.
     forced_after: Option<u64>,
+    pub first_read: Option<FirstRead>,
     findings: Findings<V>,
 }
 
@@ -74,25 +75,39 @@ impl<K, V> Errand<K, V> {
             name: Vec::new(),
             since: Instant::now(),
             forced_after,
+            first_read: None,
             findings: Findings::default(),
         })
     }
 }
 
 impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
-    pub(super) async fn inquire(mut self: Box<Self>, patience: u64) -> Box<Self> {
+    /// The key's stored form.
+    pub(super) fn name(&mut self) -> Result<&[u8], Error> {
+        if self.name.is_empty() {
+            self.name = (self.instance).name(self.key.as_ref().expect("`answer` comes later"))?;
+        }
+        Ok(&self.name)
+    }
+
+    /// With no patience, it waits for no other run.
+    pub(super) async fn inquire(mut self: Box<Self>, patience: Option<u64>) -> Box<Self> {
         self.instance.inquiries.fetch_add(1, SeqCst);
         let asked = async {
-            self.name = self
-                .instance
-                .name(self.key.as_ref().expect("`answer` comes later"))?;
+            self.name()?;
             let terms = self.instance.engine.terms();
             let question = Question {
                 function: self.instance.function,
                 key: &self.name,
                 terms,
                 decode: self.instance.values.decode,
-                wait: Wait::new(self.since, terms.max_wait, patience),
+                engine: self.instance.engine,
+                first_read: self.first_read.take(),
+                wait: Wait::new(
+                    self.since,
+                    patience.map_or(Some(0), |_| terms.max_wait),
+                    patience.unwrap_or(0),
+                ),
                 is_forced: self.forced_after.is_some(),
             };
             question.ask(&mut self.findings).await
@@ -131,7 +146,11 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
             return Ending::Failed;
         };
         let Some(ttl) = miss.accepted_ttl().filter(|_| self.has_ticket()) else {
-            return Ending::Unkept(None);
+            return if miss.keeps_old() {
+                Ending::Failed
+            } else {
+                Ending::Unkept(None)
+            };
         };
         match self.instance.encode(value) {
             Ok(bytes) => Ending::Value {

@@ -14,7 +14,7 @@ use super::shelf::Shelf;
 use super::ticket::{self, Ticket};
 use super::wait::Wait;
 use super::watch::POLL_INTERVAL;
-use crate::cache::engine::{Life, Recalled, Terms};
+use crate::cache::engine::{Engine, Life, Recalled, Terms};
 use crate::cache::expiry::{Age, nanos};
 use crate::store::backend::{Expect, RecordId, Stored};
 use crate::store::background::unblock;
@@ -29,11 +29,20 @@ const LONGEST_REFRESH: Duration = Duration::from_secs(60 * 60);
 pub(super) struct Question<'a, V> {
     pub function: &'static Function,
     pub key: &'a [u8],
+    pub engine: &'static Engine,
     pub terms: Terms,
+    pub first_read: Option<FirstRead>,
     pub decode: fn(&[u8]) -> Result<V, Error>,
     pub wait: Wait,
     /// An explicit refresh, which runs whatever the store holds.
     pub is_forced: bool,
+}
+
+/// A record that was read with those of the rest of a batch.
+pub(super) struct FirstRead {
+    pub id: RecordId,
+    pub record: Option<Stored>,
+    pub asked_at: Instant,
 }
 
 pub(super) struct Findings<V> {
@@ -63,6 +72,8 @@ struct Inquiry<'a, V> {
     refresh_claim: Option<Lease>,
     /// The breaker is asked once, since it lets only one caller try.
     may_write: bool,
+    /// Its batch has read all that it needs, so nothing is read ahead.
+    is_in_batch: bool,
 }
 
 #[derive(PartialEq)]
@@ -71,7 +82,7 @@ enum Next {
     Return,
 }
 
-impl<'a, V> Question<'a, V> {
+impl<'a, V: 'static> Question<'a, V> {
     /// What was found before a failure stays in `findings`.
     pub async fn ask(self, findings: &'a mut Findings<V>) -> Result<(), Error> {
         let function = self.function;
@@ -87,6 +98,7 @@ impl<'a, V> Question<'a, V> {
             findings,
             shelf,
             refresh_claim: None,
+            is_in_batch: false,
         };
         let mut next = inquiry.first_step().await?;
         while next == Next::ReadAgain {
@@ -96,11 +108,14 @@ impl<'a, V> Question<'a, V> {
     }
 }
 
-impl<V> Inquiry<'_, V> {
+impl<V: 'static> Inquiry<'_, V> {
     /// Saves the first read where it can.
     async fn first_step(&mut self) -> Result<Next, Error> {
         let function = self.question.function;
-        if self.question.is_forced {
+        // The function may have moved to another generation since.
+        self.question.first_read.take_if(|read| read.id != self.id);
+        self.is_in_batch = self.question.first_read.is_some();
+        if self.question.is_forced || self.is_in_batch {
             return self.step().await;
         }
         if let Some(record) = self.shelf.ahead.take(&self.id) {
@@ -162,7 +177,9 @@ impl<V> Inquiry<'_, V> {
         };
         match stage {
             Some(Age::Fresh) if !self.question.is_forced => {
-                self.shelf.read_ahead(&self.id, &record).await;
+                if !self.is_in_batch {
+                    self.shelf.read_ahead(&self.id, &record).await;
+                }
                 self.serve(&record).await
             }
             Some(stage) => Box::pin(self.replace(&record, stage)).await,
@@ -249,12 +266,16 @@ impl<V> Inquiry<'_, V> {
                 age: entry.life.age.saturating_add(nanos(asked_at.elapsed())),
                 ..entry.life
             };
-            let stage = life.stage(&terms.lifetimes);
+            let mut stage = life.stage(&terms.lifetimes);
             if matches!(stage, Age::Fresh | Age::Due) {
                 life.unused_for = 0;
             }
             if stage != Age::Dead {
                 let (value, rest) = ((self.question.decode)(entry.value)?, 0);
+                let Some(lifetimes) = self.question.engine.judge(&value) else {
+                    return Ok(None);
+                };
+                stage = life.stage(&lifetimes);
                 self.findings.stored = Some(Recalled {
                     value,
                     life,
@@ -288,6 +309,9 @@ impl<V> Inquiry<'_, V> {
     }
 
     async fn read(&mut self) -> Result<(Option<Stored>, Instant), Error> {
+        if let Some(read) = self.question.first_read.take() {
+            return Ok((read.record, read.asked_at));
+        }
         let (function, asked_at) = (self.question.function, Instant::now());
         if !self.question.is_forced {
             function.reads.admit()?;

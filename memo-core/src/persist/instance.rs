@@ -5,6 +5,7 @@ use std::any::Any;
 use std::hash::Hasher;
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
 
 use once_cell::sync::OnceCell;
 use serde::Serialize;
@@ -14,8 +15,10 @@ use super::entry::Entry;
 use super::function::Function;
 use super::identity::{Place, unnameable};
 use super::manifest::Leaves;
+use super::uses::{Renewal, Uses};
 use crate::cache::engine::{Change, Control, Engine};
 use crate::cache::erased::{Same, same};
+use crate::cache::expiry::Lifetimes;
 use crate::cache::meter::StoreCount;
 use crate::cache::outcome::Outcome;
 use crate::key::query::{Lookup, Query};
@@ -76,6 +79,7 @@ pub struct Instance<K: 'static, V: 'static> {
     likeness: Likeness<V>,
     /// How many calls have begun to ask the store.
     pub(super) inquiries: AtomicU64,
+    renewal: Renewal,
 }
 
 /// `None` in a test's sandbox, which starts empty and leaves nothing behind.
@@ -103,6 +107,7 @@ pub fn instance<Marker, Q: Query, V: Send + Sync + 'static>(
             values,
             likeness,
             inquiries: AtomicU64::new(0),
+            renewal: Renewal::new(),
         }));
         (engine.keys().stored).get_or_init(|| Box::new(Leaves::InMemory(function)));
         function.memories.lock().push(instance);
@@ -166,6 +171,14 @@ pub(super) trait Memory: Sync {
     fn clear(&self);
     /// The key and value of an entry, if it is one of this instantiation's.
     fn decode(&self, entry: &Entry<'_>) -> Option<[Box<dyn Any>; 2]>;
+    /// See [`Renewal::begin`].
+    fn begin_renewal(&self) -> Option<u64> {
+        None
+    }
+    /// The keys that were used in the last `span` nanoseconds.
+    fn uses_within(&self, _span: u64) -> (Uses, Lifetimes) {
+        (Uses::new(), Lifetimes::UNLIMITED)
+    }
     /// Counts and reports a failure.
     fn fail(&self, error: &Error);
 }
@@ -187,6 +200,24 @@ impl<K: Send + Sync, V: Send + Sync> Memory for Instance<K, V> {
 
     fn clear(&self) {
         self.engine.apply(Change::Clear);
+    }
+
+    fn begin_renewal(&self) -> Option<u64> {
+        self.renewal.begin(self.engine)
+    }
+
+    fn uses_within(&self, span: u64) -> (Uses, Lifetimes) {
+        let now = Instant::now();
+        let named = |(key, ago): (Box<dyn Any>, u64)| {
+            let name = self.name(key.downcast_ref()?).ok()?;
+            Some((name, now.checked_sub(Duration::from_nanos(ago))?))
+        };
+        let uses = self
+            .engine
+            .keys_used_within(span)
+            .into_iter()
+            .filter_map(named);
+        (uses.collect(), self.engine.terms().lifetimes)
     }
 
     fn fail(&self, error: &Error) {

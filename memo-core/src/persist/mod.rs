@@ -4,6 +4,7 @@
 //! the body on a `ticket` that any invalidation makes void. Other processes learn of invalidations
 //! from the function's `bulletin`, which each of them polls (`watch`) and acts on (`contact`).
 
+mod batch;
 mod bulletin;
 mod call;
 mod contact;
@@ -30,6 +31,7 @@ mod source;
 mod task;
 mod ticket;
 mod trim;
+mod uses;
 mod wait;
 mod watch;
 
@@ -41,6 +43,7 @@ pub use report::{PersistError, on_error};
 
 /// For the macro's output alone.
 pub mod private {
+    pub use super::batch::BatchTier;
     pub use super::call::*;
     pub use super::control::*;
     pub use super::function::Function;

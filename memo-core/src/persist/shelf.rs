@@ -69,6 +69,10 @@ impl Shelf {
         in_time(self.store.get(id)).await
     }
 
+    pub async fn get_many(&self, ids: &[RecordId]) -> Result<Vec<Option<Stored>>, Error> {
+        in_time(Retries::run(|| self.store.backend().get_many(ids))).await
+    }
+
     /// Follows a [`Shelf::get`] that found a result.
     pub async fn read_ahead(&self, id: &RecordId, found: &Stored) {
         within(

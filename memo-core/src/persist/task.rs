@@ -95,7 +95,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Stage<K, V> {
             {
                 running.as_mut().parts().0.note_verdict();
                 *self = Stage::Inquiring(Box::pin(
-                    errand.inquire(running.as_mut().parts().0.patience()),
+                    errand.inquire(Some(running.as_mut().parts().0.patience())),
                 ));
             }
         }

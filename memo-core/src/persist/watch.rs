@@ -51,6 +51,7 @@ async fn poll_for_ever() {
                 continue;
             };
             shelf.ahead.free_if_unused();
+            super::uses::renew(function, &shelf);
             let shares_store =
                 |readers: &&mut Readers| readers[0].1.store.is_clone_of(&shelf.store);
             match stores.iter_mut().find(shares_store) {

@@ -113,7 +113,8 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
                 &anchor,
                 &quote!(#name),
                 |done| quote!(#done #pick),
-                &quote!());
+                &quote!(),
+            );
             let claim = batch::with_key(
                 plan,
                 list,

@@ -155,7 +155,7 @@ pub fn find_engine(
     let ([first, found], output) = (locals(["first", "found"]), plan.function.inferable_output());
     let (setup, find) = call::with_engine(plan, anchor, also);
     let keep = (!also.is_empty()).then(|| quote!(let #found =));
-let nothing = give(quote!(#private::no_items::<#output>()));
+    let nothing = give(quote!(#private::no_items::<#output>()));
     quote! {
         let ::core::option::Option::Some(#first) = ::core::iter::Iterator::next(&mut #items.iter()) else {
             return #nothing;
@@ -220,8 +220,7 @@ pub fn call(
         quote!(if let ::core::option::Option::Some(#done) = #step { return #result; })
     };
 
-    let (mut instance, mut open, mut ask, mut store) =
-        (quote!(), quote!(), quote!(), quote!());
+    let (mut instance, mut open, mut ask, mut store) = (quote!(), quote!(), quote!(), quote!());
     let mut finish = quote!(#state.finish(&#outcome, #ran));
     let mut note_calls = quote!();
     if let (Some(persist), Some(function)) = (&plan.persist, &anchor.persisted) {

@@ -296,7 +296,7 @@ impl Miss<'_> {
         let admission = &mut { admission };
         admission.hits = None;
         admission.set_times(Times::of_error(engine.clock.now(), ttl));
-let sources = self.take_sources(engine, admission);
+        let sources = self.take_sources(engine, admission);
         admission.sources = Some(&sources);
         let changing = self.changing(engine);
         engine.commit_rarely(Source::Load(self.load()), admission, Answer::Error(error));
