@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! let refresh = match try_hit(engine, query) { Ok(done) => return done.0, Err(_) => claim(engine, query) };
-//! let name = Kept::new(name);
+//! let name = keep_borrowed(name);
 //! let job = move |manner| { let name = name.lend(); /* the usual call */ };
 //! let refresh = refresh.map(|refresh| (refresh, job.clone()));
 //! let done = job(manner);
@@ -184,11 +184,11 @@ fn copies(
         );
         let (keep, lend) = match holding(&argument.ty) {
             Some(Holding::Reference) => (
-                quote!(#private::KeptArgument::new(#given)),
+                quote!(#private::keep_borrowed(#given)),
                 quote!(#kept.lend()),
             ),
             Some(Holding::OptionalReference) => (
-                quote!(#given.map(#private::KeptArgument::new)),
+                quote!(#given.map(#private::keep_borrowed)),
                 quote!(#kept.as_ref().map(#private::KeptArgument::lend)),
             ),
             _ => (quote!(#private::keep(#given)), quote!(#kept)),

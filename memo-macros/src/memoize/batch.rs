@@ -135,7 +135,25 @@ fn item_and_list(ty: &Type, private: &TokenStream) -> Option<(Type, TokenStream)
     }
 }
 
-/// `R as BatchResult`, with errors on the return type.
+/// Refuses what is surely no map, of which the compiler would complain at each step of the loop.
+pub fn check_output(output: &Type) -> Result<()> {
+    if let Type::Path(path) = bare(output) {
+        match name_and_arguments(&path.path) {
+            (name, arguments) if name == "Result" => {
+                return match arguments.first() {
+                    Some(GenericArgument::Type(map)) => check_output(map),
+                    _ => Ok(()),
+                };
+            }
+            (name, _) if !["Vec", "Option", "Arc"].contains(&&*name) => return Ok(()),
+            _ => {}
+        }
+    }
+    let message = "a function with `batch` returns a `HashMap` or `BTreeMap` from each item to its value, or a `Result` of one";
+    Err(Error::new_spanned(output, message))
+}
+
+/// `<R as BatchResult>`.
 pub fn result_trait(function: &Function, private: &TokenStream) -> TokenStream {
     let output = function.inferable_output();
     quote!(<#output as #private::BatchResult>)

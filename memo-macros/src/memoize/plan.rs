@@ -47,6 +47,9 @@ impl<'a> Plan<'a> {
             .collect::<Result<Vec<_>>>()?;
         check_names(options, &arguments)?;
         let mut batch = Batch::new(options, &mut arguments, &private)?;
+        if batch.is_some() {
+            super::batch::check_output(&function.output)?;
+        }
         background::check(options, &function, &arguments)?;
         let hints = Hints::new(&function);
         for argument in &mut arguments {

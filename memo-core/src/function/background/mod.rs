@@ -15,7 +15,7 @@ use crate::cache::engine::{Claim, Engine, Manner, RefreshFailure, Refreshes};
 use crate::cache::outcome::{Outcome, Status};
 use crate::key::query::Query;
 use crate::scoped::{current_sandbox, in_sandbox};
-pub use owned::{Kept, keep};
+pub use owned::{Kept, keep, keep_borrowed};
 use report::report;
 pub use report::{RefreshError, on_refresh_error};
 

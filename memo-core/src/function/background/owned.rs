@@ -1,6 +1,7 @@
 //! Copies of a call's arguments, for a refresh that outlives the call.
 
 use std::borrow::Borrow;
+use std::marker::PhantomData;
 
 #[diagnostic::on_unimplemented(
     message = "`background` cannot keep a `{Self}` for a refresh that outlives the call",
@@ -21,23 +22,23 @@ impl<T: ToOwned<Owned: Clone + Send + 'static> + ?Sized> Keep for T {
     }
 }
 
-/// The copy of what a reference led to.
-pub struct Kept<T: Keep + ?Sized>(T::Copy);
+/// `C` is a copy of the `T` that a reference led to.
+pub struct Kept<C, T: ?Sized>(C, PhantomData<fn(&T)>);
 
-impl<T: Keep + ?Sized> Clone for Kept<T> {
+impl<C: Clone, T: ?Sized> Clone for Kept<C, T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self(self.0.clone(), PhantomData)
     }
 }
 
-impl<T: Keep + ?Sized> Kept<T> {
-    pub fn new(argument: &T) -> Self {
-        Self(argument.keep())
-    }
-
+impl<C: Borrow<T>, T: ?Sized> Kept<C, T> {
     pub fn lend(&self) -> &T {
         self.0.borrow()
     }
+}
+
+pub fn keep_borrowed<T: Keep<Copy = C> + ?Sized, C>(argument: &T) -> Kept<C, T> {
+    Kept(argument.keep(), PhantomData)
 }
 
 /// For an argument that is passed by value.
