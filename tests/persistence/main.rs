@@ -7,6 +7,7 @@ mod support;
 
 mod bound;
 mod builds;
+mod dependencies;
 mod dropping;
 mod encoding;
 mod file;
