@@ -8,6 +8,7 @@ mod support;
 mod batches;
 mod bound;
 mod builds;
+mod dependencies;
 mod dropping;
 mod encoding;
 mod file;
