@@ -88,7 +88,7 @@ macro_rules! atomic {
     };
 }
 
-atomic!(AtomicBool(bool): swap);
+atomic!(AtomicBool(bool): swap, fetch_and, fetch_or);
 atomic!(
     AtomicU8(u8),
     AtomicU16(u16),

@@ -23,6 +23,8 @@ pub mod sync {
 }
 
 pub mod thread {
+    pub use std::thread::panicking;
+
     /// The cache starts a thread only to ring alarms. None may ring here: an alarm would rescue a
     /// waiter whose wake-up was lost.
     #[derive(Default)]

@@ -22,6 +22,11 @@ impl<T> Mutex<T> {
         MutexGuard { mutex: self, held }
     }
 
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        let held = Some(self.0.try_lock().ok()?);
+        Some(MutexGuard { mutex: self, held })
+    }
+
     pub fn get_mut(&mut self) -> &mut T {
         self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
     }

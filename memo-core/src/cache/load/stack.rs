@@ -79,7 +79,7 @@ thread_state! {
 
 thread_local! {
     static READER: Cell<Reader> = const { Cell::new(Reader::NONE) };
-    /// The registry on whose every key the innermost run is known to depend.
+    // The registry on whose every key the innermost run is known to depend.
     static COVERED: Cell<usize> = const { Cell::new(0) };
     static RUNS_TASKS: Cell<bool> = const { Cell::new(false) };
 }
