@@ -64,7 +64,8 @@ pub fn beside_data_loader() {
     for size in [10, 100, 10_000] {
         for (share, cached) in [("none", 0), ("half", size / 2), ("all", size)] {
             let batches = |_| {
-                users::clear();
+                // Like the peer's `clear`, and unlike ours, this keeps the table's memory.
+users::invalidate_if(|_, _| true);
                 loader.clear::<u64>();
                 let batch = |_| {
                     let ids: Vec<_> = new_ids(size).collect();
@@ -124,7 +125,7 @@ pub fn one_for_each_task() {
         ];
         for (share, is_cached) in [("none", false), ("all", true)] {
             let batches = |_| {
-                gathered::clear();
+                gathered::invalidate_if(|_, _| true);
                 loader.clear::<u64>();
                 let batches: Vec<Vec<_>> = (0..10).map(|_| new_ids(1000).collect()).collect();
                 for ids in batches.iter().filter(|_| is_cached) {

@@ -167,7 +167,13 @@ impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
             Start::Miss(miss) if miss.is_waiting() => {
                 self.waiting.push_back(Missing::new(item, hash, miss));
             }
-            Start::Miss(miss) => self.running.push(Missing::new(item, hash, miss)),
+            Start::Miss(miss) => {
+                if self.running.is_empty() {
+                    self.running
+                        .reserve((self.unseen.len() + 1).min(self.engine.settings.max_batch));
+                }
+                self.running.push(Missing::new(item, hash, miss));
+            }
         }
         Ok(())
     }
