@@ -52,9 +52,9 @@ pub(super) enum Verdict {
     Bypass,
 }
 
-/// What the full lookup has found.
-pub(super) struct Read {
-    answer: (Status, Option<SharedError>),
+/// What few lookups need to know of the entry that they have found.
+#[derive(Default)]
+pub(super) struct Details {
     /// For a peek: the value's age and the time that it has left.
     pub times: Option<(Duration, Option<Duration>)>,
     allocations: u32,
@@ -163,12 +163,12 @@ impl Engine {
         error_type: Option<TypeId>,
         receiver: &mut dyn Receiver,
     ) -> Verdict {
-        let mut lookup = |purpose| self.lookup(hash, matches, purpose, receiver);
         let answered = match manner {
             Manner::Supersede | Manner::Renew | Manner::Update => None,
             _ if manner == Manner::Bypass || self.is_off() => return Verdict::Bypass,
-            Manner::ServeDue => lookup(Purpose::Get).or_else(|| lookup(Purpose::Call(error_type))),
-            _ => lookup(Purpose::Call(error_type)),
+            Manner::ServeDue => (self.lookup(hash, matches, Purpose::Get, receiver))
+                .or_else(|| self.lookup(hash, matches, Purpose::Call(error_type), receiver)),
+            _ => self.lookup_inline(hash, matches, Purpose::Call(error_type), receiver),
         };
         match answered {
             Some((status, error)) => Verdict::Found(status, error),
@@ -185,29 +185,22 @@ impl Engine {
         purpose: Purpose,
         receiver: &mut dyn Receiver,
     ) -> Answered {
-        Some(
-            self.lookup_with_times(hash, matches, purpose, receiver)?
-                .answer,
-        )
+        self.lookup_inline(hash, matches, purpose, receiver)
     }
 
-    pub(super) fn lookup_with_times(
+    /// Where locks keep their fences, every hit comes here.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn lookup_inline(
         &self,
         hash: Hash,
         matches: &dyn Fn(&dyn Any) -> bool,
         purpose: Purpose,
         receiver: &mut dyn Receiver,
-    ) -> Option<Read> {
-        let mut tries = 0;
-        let read = loop {
-            let read = self.read(hash, matches, purpose, receiver)?;
-            if !self.rejects(receiver) {
-                break read;
-            }
-            // On a busy shard, a newer value may go in the end. That only costs a run.
-            tries += 1;
-            if self.remove_invalid(hash, matches, (tries < 4).then_some(read.allocations)) {
-                return None;
+    ) -> Answered {
+        let answer = match self.hooks.valid_if {
+            None => self.read(hash, matches, purpose, receiver, None)?,
+            Some(_) => {
+                self.read_valid(hash, matches, purpose, receiver, &mut Details::default())?
             }
         };
         if let Purpose::Call(_) | Purpose::Get = purpose {
@@ -217,7 +210,31 @@ impl Engine {
                 self.sweep();
             }
         }
-        Some(read)
+        Some(answer)
+    }
+
+    /// Reads an entry, and removes it if `valid_if` refuses it.
+    #[inline(never)]
+    pub(super) fn read_valid(
+        &self,
+        hash: Hash,
+        matches: &dyn Fn(&dyn Any) -> bool,
+        purpose: Purpose,
+        receiver: &mut dyn Receiver,
+        details: &mut Details,
+    ) -> Answered {
+        let mut tries = 0;
+        loop {
+            let answer = self.read(hash, matches, purpose, receiver, Some(details))?;
+            if !self.rejects(receiver) {
+                return Some(answer);
+            }
+            // On a busy shard, a newer value may go in the end. That only costs a run.
+            tries += 1;
+            if self.remove_invalid(hash, matches, (tries < 4).then_some(details.allocations)) {
+                return None;
+            }
+        }
     }
 
     /// Asks `valid_if`. No lock may be held.
@@ -249,14 +266,15 @@ impl Engine {
         true
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn read(
         &self,
         hash: Hash,
         matches: &dyn Fn(&dyn Any) -> bool,
         purpose: Purpose,
         receiver: &mut dyn Receiver,
-    ) -> Option<Read> {
+        details: Option<&mut Details>,
+    ) -> Answered {
         let _lease = Lease::new();
         let mut checked = None;
         let (shard, found) = loop {
@@ -284,13 +302,13 @@ impl Engine {
         }
         self.record_use(&shard, slot, purpose);
         self.after_read(&shard, slot);
-        let times = shard.table.times(slot).filter(|_| purpose == Purpose::Peek);
-        Some(Read {
-            answer: (status, error),
-            times: times
-                .map(|times| times.age_and_time_left(self.clock.now(), &self.settings.lifetimes)),
-            allocations: shard.allocations,
-        })
+        if let Some(details) = details {
+            let times = shard.table.times(slot).filter(|_| purpose == Purpose::Peek);
+            details.times = times
+                .map(|times| times.age_and_time_left(self.clock.now(), &self.settings.lifetimes));
+            details.allocations = shard.allocations;
+        }
+        Some((status, error))
     }
 
     /// `None` unless the key's entry serves the purpose.

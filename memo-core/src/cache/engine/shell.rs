@@ -6,7 +6,7 @@ use std::any::Any;
 use std::mem::needs_drop;
 use std::task::{Poll, Waker};
 
-use super::lookup::{Purpose, Verdict};
+use super::lookup::{Details, Purpose, Verdict};
 use super::miss::Request;
 use super::{Claim, RefreshFailure};
 use super::{Engine, Hash, Manner, Miss, NoHit};
@@ -54,8 +54,9 @@ impl Engine {
     pub(crate) fn peek_entry<Q: Lookup, V: Clone + 'static>(&self, query: &Q) -> Option<Entry<V>> {
         self.note_uncounted_read();
         let (hash, mut value) = (self.no_hit(query).hash, None);
-        let read = self.lookup_with_times(hash, &matcher(query), Purpose::Peek, &mut value)?;
-        let (value, (age, time_left)) = (value?, read.times.unzip());
+        let details = &mut Details::default();
+        self.read_valid(hash, &matcher(query), Purpose::Peek, &mut value, details)?;
+        let (value, (age, time_left)) = (value?, details.times.unzip());
         Some(Entry {
             value,
             age,
