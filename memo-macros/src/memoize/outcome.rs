@@ -54,6 +54,10 @@ pub fn outcome_of(
     kind = match (error_ttl, stale_if_error) {
         (Some(given), None) => needs_result(given, kind, quote!(SharesErrors::<true>)),
         (Some(_), Some(_)) if can_be_probed => if_shareable(quote!(memo_keep), kind),
+        // The probe cannot name this type, and such a function has always kept its errors.
+        (Some(given), Some(_)) if has_impl_trait(&function.output) => {
+            needs_result(given, kind, quote!(SharesErrors::<true>))
+        }
         (None, _)
             if may_be_result(&function.output)
                 && can_be_probed

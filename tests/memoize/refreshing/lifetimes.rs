@@ -83,6 +83,22 @@ fn error_ttl_rests_a_source_whose_error_cannot_be_cloned() {
 }
 
 #[test]
+fn an_error_that_can_be_cloned_is_still_kept_beside_stale_if_error() {
+    static RUNS: Runs = Runs::new();
+    #[memoize(ttl = "1s", stale_if_error = "10s", error_ttl = "5s")]
+    fn named() -> Result<u32, usize> {
+        Err(RUNS.tick())
+    }
+    #[memoize(ttl = "1s", stale_if_error = "10s", error_ttl = "5s")]
+    fn opaque() -> Result<impl Clone + Send + Sync, usize> {
+        Err::<u32, _>(RUNS.tick())
+    }
+    let _sandbox = Sandbox::new();
+    assert_eq!([named(), named()], [Err(1); 2]);
+    assert_eq!([opaque().err(), opaque().err()], [Some(2); 2]);
+}
+
+#[test]
 fn peek_entry_gives_the_age_and_the_time_left() {
     #[memoize(handle, ttl = "60s", idle = "20s")]
     fn rate(id: u32) -> u32 {
