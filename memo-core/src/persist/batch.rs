@@ -19,7 +19,7 @@ use crate::cache::engine::{Batch, ItemResult, Manner, Ran};
 use crate::cache::items::{BatchResult, Item, ItemMap};
 use crate::cache::outcome::{Outcome, Plain, Status};
 use crate::key::query::Query;
-use crate::store::background::block_here;
+use crate::store::background::{block_here, block_on};
 use crate::store::{Error, State};
 
 /// Enough to share round trips and commits, and few enough to poll them all at each wake.
@@ -60,7 +60,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> BatchTier<K, V> {
         &mut self,
         batch: &mut Batch<'_, '_, T, M>,
     ) {
-        block_here(self.read_async(batch));
+        block(batch.running.len(), self.read_async(batch));
     }
 
     /// Answers the items of the next load that the store has, and gets tickets for the others.
@@ -128,7 +128,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> BatchTier<K, V> {
 
     pub fn write(&mut self) {
         if !self.endings.is_empty() {
-            block_here(self.write_async());
+            block(self.endings.len(), self.write_async());
         }
     }
 
@@ -142,6 +142,14 @@ impl<K: Send + Sync, V: Clone + Send + Sync> BatchTier<K, V> {
 
     pub fn or_failure<R>(&mut self, result: R) -> Result<R, Error> {
         self.failure.take().map_or(Ok(result), Err)
+    }
+}
+
+/// A backend that worked on this thread would send the requests of many items one after another.
+fn block(items: usize, work: impl Future<Output = ()>) {
+    match items {
+        0 | 1 => block_here(work),
+        _ => block_on(work),
     }
 }
 
