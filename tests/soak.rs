@@ -1,4 +1,4 @@
-//! Memory stays flat while keys, threads and caches come and go. `scripts/soak` runs it.
+//! Memory stays flat while keys, tags, threads and caches come and go. `scripts/soak` runs it.
 #![cfg(feature = "test-util")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
+use memo_core::memoize;
 use memo_core::test_util::Sandbox;
 
 use traffic::{CAPACITY, caches, call_function, give_up, on_threads, use_cache};
@@ -47,6 +48,24 @@ fn resident_memory() -> Option<String> {
     Some(line?.trim().to_owned())
 }
 
+#[memoize(handle, capacity = 100, tags = [key])]
+fn source(key: u64) -> u64 {
+    key
+}
+
+#[memoize(capacity = 500, tags = ["every result"])]
+fn dependent(key: u64) -> u64 {
+    source(0) + source(key) + source(key / 2)
+}
+
+fn follow_links(key: u64, choice: u8) {
+    match choice {
+        0..16 => memo_core::invalidate_tag(key).unwrap(),
+        16..32 => _ = source::invalidate(key),
+        _ => assert_eq!(dependent(key), key + key / 2),
+    }
+}
+
 fn median(mut samples: Vec<usize>) -> usize {
     samples.sort_unstable();
     samples[samples.len() / 2]
@@ -73,6 +92,7 @@ fn memory_is_flat() {
                 sandbox.run(|| match random.u8(..32) {
                     0 => give_up(cache, random, &keys),
                     1..8 => call_function(random, &keys),
+                    8..10 => follow_links(random.u64(keys.clone()), random.u8(..)),
                     _ => _ = use_cache(cache, random, &keys),
                 });
             }

@@ -8,6 +8,7 @@ use clap::{Parser, ValueEnum};
 mod chart;
 mod compile;
 mod control;
+mod dependencies;
 mod memory;
 mod race;
 #[expect(
@@ -23,6 +24,7 @@ enum Part {
     Speed,
     Sizes,
     Options,
+    Dependencies,
     Recursion,
     Stack,
     BoundedRecursion,
@@ -81,6 +83,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     if wanted(Part::Options) {
         speed::wide::run(&mut track);
         track.report("Options");
+    }
+    if wanted(Part::Dependencies) {
+        dependencies::run(&mut track);
+        track.report("Dependencies");
     }
     if wanted(Part::Recursion) {
         let (only, rounds) = (&arguments.only, arguments.rounds);

@@ -53,6 +53,25 @@ fn measure<T>(make: impl FnOnce() -> T) -> (T, f64) {
     (made, BYTES.load(Relaxed) as f64)
 }
 
+/// What a result takes for each key that it reads, when it has the key to itself and when all share it.
+fn bytes_per_link() -> [f64; 2] {
+    let per_result = |reads: u64, stride: u64| {
+        let (sources, results) = (Cache::<u64, u64>::new(1), Cache::new(1000));
+        let read = |key: u64| {
+            (0..reads)
+                .filter_map(|id| sources.get(&(key * stride + id)))
+                .count()
+        };
+        measure(|| (0..1000).for_each(|key| _ = results.get_or_insert_with(&key, || read(key)))).1
+            / 1000.0
+    };
+    println!(
+        "A result with one link takes {:.0} bytes more.",
+        per_result(1, 1) - per_result(0, 1)
+    );
+    [100, 0].map(|stride| (per_result(100, stride) - per_result(0, stride)) / 100.0)
+}
+
 #[memoize]
 fn once<const WHICH: u64>(key: u64) -> u64 {
     key + WHICH
@@ -62,6 +81,10 @@ pub fn report() {
     println!("\n### Memory\n");
     let (first, second) = (measure(|| once::<1>(1)).1, measure(|| once::<2>(1)).1);
     println!("A function called once holds {second} bytes; the first in a process, {first}.\n");
+    let [own, shared] = bytes_per_link();
+    println!(
+        "Each of 100 links takes {own:.0} bytes, or {shared:.0} to a key that others read too.\n"
+    );
     println!(
         "| `u64 -> u64` entries | memo, bytes each | quick_cache, bytes each |\n|---|--:|--:|"
     );

@@ -23,7 +23,15 @@ impl Cache<u32, u32> {
             return value;
         }
         let (value, life, rest) = (read_store(), Life::at_age(NEVER, 0), 0);
-        miss.answer_with(&key, Recalled { value, life, rest, node: None });
+        miss.answer_with(
+            &key,
+            Recalled {
+                value,
+                life,
+                rest,
+                node: None,
+            },
+        );
         value
     }
 }

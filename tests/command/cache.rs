@@ -17,7 +17,7 @@ fn fee(_product: u32) -> u32 {
     RUNS.charge()
 }
 
-#[memoize(persist = STORE, version = 1)]
+#[memoize(persist = STORE, version = 1, tags = ["taxes"])]
 fn tax(_region: u32) -> u32 {
     RUNS.charge()
 }
@@ -41,6 +41,9 @@ fn results_are_added_up_and_cleared_by_function() {
     assert_eq!(results(), [1, 0]);
     eventually(|| fee(1) != 1);
     assert_eq!(tax(1), 3);
-    memo(&place, "cache clear --all --yes").succeeds();
+    memo(&place, "cache invalidate-tag taxes --yes").succeeds();
     eventually(|| tax(1) != 3);
+    let latest = fee(1);
+    memo(&place, "cache clear --all --yes").succeeds();
+    eventually(|| fee(1) != latest);
 }

@@ -2,6 +2,7 @@
 //! that each fails without the code that it is about.
 
 mod bounds;
+mod dependencies;
 mod invalidation;
 mod leases;
 mod recursion;
