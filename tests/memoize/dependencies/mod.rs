@@ -4,6 +4,8 @@ mod changes;
 #[cfg(feature = "test-util")]
 mod deadlines;
 mod files;
+#[cfg(feature = "test-util")]
+mod graphs;
 mod races;
 mod recursions;
 mod tags;
