@@ -3,6 +3,7 @@
 
 mod batches;
 mod bounds;
+mod dependencies;
 mod invalidation;
 mod leases;
 mod recursion;
