@@ -4,4 +4,5 @@ mod allocator;
 
 mod divide_and_conquer;
 mod ended_threads;
+mod links;
 mod recursion_budget;

@@ -171,6 +171,47 @@ fn a_result_that_read_memory_is_not_stored_and_is_reported_once(place: &Place) {
 }
 
 #[test]
+fn files_are_followed_through_other_threads_and_generic_paths() {
+    let place = Place::sqlite();
+    let fleet = Fleet::new(&place);
+    assert_eq!(start(&fleet).ask("elsewhere 0"), "none");
+    assert_eq!(start(&fleet).ask("elsewhere 1"), "none");
+    assert_eq!(start(&fleet).ask("length page"), "0");
+    fs::write(place.folder.path().join("page"), "abc").unwrap();
+    assert_eq!(start(&fleet).ask("elsewhere 1"), "abc");
+    assert_eq!(start(&fleet).ask("length page"), "3");
+}
+
+#[test]
+fn a_store_that_loses_the_record_of_a_followed_function_serves_no_dependent() {
+    let place = Place::sqlite();
+    let fleet = Fleet::new(&place);
+    assert_eq!(start(&fleet).ask("call a"), "old Computed");
+    let file = rusqlite::Connection::open(place.file()).unwrap();
+    let lost = file.execute(
+        "DELETE FROM memo_records WHERE instr(id, CAST('followed' AS BLOB))",
+        [],
+    );
+    assert_eq!(lost, Ok(1));
+    fleet.set_truth("new");
+    assert_eq!(start(&fleet).ask("invalidate a"), "done");
+    assert_eq!(start(&fleet).ask("call a"), "new Computed");
+}
+
+#[test]
+fn a_change_that_the_store_refuses_still_removes_dependents_from_memory() {
+    let place = Place::sqlite();
+    let fleet = Fleet::new(&place);
+    assert_eq!(start(&fleet).ask("call a"), "old Computed");
+    let mut member = start(&fleet);
+    assert_eq!(member.ask("call a"), "old Stored");
+    let file = rusqlite::Connection::open(place.file()).unwrap();
+    file.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(member.ask("invalidate a").starts_with("error: "));
+    assert_ne!(member.ask("call a"), "old Hit");
+}
+
+#[test]
 fn a_tag_clears_memory_and_gives_the_error_when_the_store_is_down() {
     let place = Place::sqlite();
     let fleet = Fleet::new(&place);

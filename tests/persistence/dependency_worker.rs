@@ -3,12 +3,14 @@
 //! `invoice` reads `price`, which is in memory alone and reads `fee`, which gives the text of
 //! `FOLDER/truth`. `invoice` then notes its run in `FOLDER/ledger`, and waits while `FOLDER/hold-PID` exists.
 
+use std::hash::Hash;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
 use memo_core::{Cache, memoize};
+use serde::{Serialize, de::DeserializeOwned};
 
 fn in_folder(name: &str) -> PathBuf {
     Path::new(&env::args().nth(1).unwrap()).join(name)
@@ -56,6 +58,28 @@ fn named(path: PathBuf) -> bool {
     path.exists()
 }
 
+#[memoize(persist = env::var("STORE"), version = 1)]
+fn elsewhere(depth: u8) -> String {
+    match depth {
+        0 => text(Path::new("page")),
+        _ => std::thread::spawn(move || elsewhere(depth - 1))
+            .join()
+            .unwrap(),
+    }
+}
+
+#[memoize(persist = env::var("STORE"), version = 1)]
+fn length<P>(paths: Vec<P>) -> usize
+where
+    P: AsRef<Path> + Clone + Eq + Hash + Send + Sync + Serialize + DeserializeOwned + 'static,
+{
+    paths
+        .iter()
+        .flat_map(fs::read)
+        .map(|bytes| bytes.len())
+        .sum()
+}
+
 #[memoize(persist = env::var("STORE"), version = 1, ttl = "2s")]
 fn brief() -> String {
     fs::read_to_string(in_folder("truth")).unwrap()
@@ -98,6 +122,8 @@ fn main() {
             ["set_sum", n] => outcome(sum::insert(n.parse().unwrap(), 100)),
             ["shout", name] => shown(shout::with_status(name)),
             ["named", name] => shown(named::with_status(name.into())),
+            ["elsewhere", depth] => elsewhere(depth.parse().unwrap()),
+            ["length", name] => length(vec![name.to_owned()]).to_string(),
             ["brief"] => shown(above_brief::with_status()),
             ["memory", key] => shown(reads_memory::with_status(key.parse().unwrap())),
             ref other => panic!("no such command: {other:?}"),

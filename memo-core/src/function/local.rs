@@ -171,7 +171,10 @@ impl Mailbox {
                     Change::RemoveChanged(hash, it)
                 })
             } else if let Some(cause) = mail.group.take() {
-                Change::RemoveGroup(cause)
+                Change::RemoveGroup {
+                    cause,
+                    is_own: false,
+                }
             } else if let Some(capacity) = mail.capacity.take() {
                 Change::SetCapacity(capacity)
             } else if let Some(bytes) = mail.overflow.take() {
@@ -205,7 +208,7 @@ impl Control for Mailbox {
             Change::PurgeExpired => mail.purge = true,
             Change::InvalidateHash(hash) => mail.invalid.push((hash, None)),
             Change::RemoveChanged(hash, cause) => mail.invalid.push((hash, Some(cause))),
-            Change::RemoveGroup(cause) => mail.group = Some(cause),
+            Change::RemoveGroup { cause, .. } => mail.group = Some(cause),
             Change::ShrinkOverflow(bytes) => mail.overflow = Some(bytes),
             Change::FollowSwitch => mail.switch = true,
             Change::Pause | Change::ListKeys(_) => {}

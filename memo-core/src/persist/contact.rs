@@ -128,8 +128,10 @@ impl Function {
 
     /// Tells other processes, now or when the store is back, and catches up. This blocks.
     pub(super) fn post(&'static self, notice: Notice) -> Result<Arc<Shelf>, Error> {
+        let key = notice.key().map(<[u8]>::to_vec);
         self.contact.outbox.lock().add([notice]);
         self.catch_up()
+            .inspect_err(|_| self.forget_dependents(key.as_deref()))
     }
 
     pub(super) fn changing(&'static self) -> Changing {

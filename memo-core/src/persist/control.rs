@@ -50,9 +50,10 @@ impl Function {
         name: &[u8],
         change: impl AsyncFn(&Shelf, &RecordId) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut shelf = self.shelf_now()?;
+        let missed = |_: &Error| self.forget_dependents(Some(name));
+        let mut shelf = self.shelf_now().inspect_err(missed)?;
         loop {
-            let changed = block_here(change(&shelf, &shelf.id(name)?));
+            let changed = block_here(change(&shelf, &shelf.id(name)?)).inspect_err(missed);
             let changed = changed.map_err(|error| self.failed(&self.writes, &shelf, error))?;
             let current = self.post(Notice::Key(name.into()))?;
             if current.position.generation == shelf.position.generation {
@@ -219,7 +220,7 @@ pub async fn invalidate_if<K: 'static, V: 'static>(
         let key = (keys.decode)(key_in(entry.key)).ok()?;
         Some(predicate(&key, &(values.decode)(entry.value).ok()?))
     });
-    let from_store = from_store.await;
+    let from_store = (from_store.await).inspect_err(|_| function.forget_dependents(None));
     let from_memory = in_memory::invalidate_if(site, predicate);
     Ok(from_store?.max(from_memory))
 }
@@ -236,7 +237,7 @@ pub async fn invalidate_if_any<V: 'static>(
         let [key, value] = memories.iter().find_map(|memory| memory.decode(entry))?;
         Some(predicate(&*key, value.downcast_ref()?))
     });
-    let from_store = from_store.await;
+    let from_store = (from_store.await).inspect_err(|_| function.forget_dependents(None));
     let from_memory = in_memory::invalidate_if_any(site, predicate);
     Ok(from_store?.max(from_memory))
 }

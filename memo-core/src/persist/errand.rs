@@ -170,7 +170,8 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
     /// Writes the ending, and returns the call's failure if it had one.
     pub(super) async fn conclude(mut self: Box<Self>, ending: Ending) -> Option<Error> {
         match (self.findings.ticket.take(), self.forced_after) {
-            (None, _) => {}
+            (None, Some(_)) => self.instance.function.forget_dependents(Some(&self.name)),
+            (None, None) => {}
             // It must not be dropped between the write and the notice.
             (Some(ticket), Some(inquiries)) if !matches!(ending, Ending::Failed) => {
                 return unblock(move || self.conclude_refresh(ticket, ending, inquiries)).await;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::bulletin;
 use super::function::Function;
 use super::identity::unnameable;
-use super::markers::{self, Reach, Token};
+use super::markers::{self, Numbers, Reach, Token};
 use super::program;
 use super::shelf::Shelf;
 use crate::cache::dependency::registry::ANY;
@@ -35,7 +35,7 @@ pub(super) struct Manifest {
     tags: Vec<Token>,
     keys: Vec<Token>,
     /// The versions of the functions that it read.
-    functions: BTreeSet<u64>,
+    functions: Vec<Token>,
     files: Vec<Arc<File>>,
 }
 
@@ -69,15 +69,19 @@ impl Manifest {
                 )
             })
             .collect();
-        let functions = Vec::from_iter(&self.functions);
-        codec::encode(&(tokens(&self.tags), tokens(&self.keys), functions, files))
+        codec::encode(&(
+            tokens(&self.tags),
+            tokens(&self.keys),
+            tokens(&self.functions),
+            files,
+        ))
     }
 
     fn decode(bytes: &[u8]) -> Result<Manifest, Error> {
         let (tags, keys, functions, files): (
             EncodedTokens,
             EncodedTokens,
-            Vec<u64>,
+            EncodedTokens,
             Vec<EncodedFile>,
         ) = codec::decode_own(bytes)?;
         let token = |(number, Blob(token)): (u64, Blob<Vec<u8>>)| {
@@ -89,7 +93,7 @@ impl Manifest {
             generation: 0,
             tags: tags.into_iter().map(token).collect(),
             keys: keys.into_iter().map(token).collect(),
-            functions: functions.into_iter().collect(),
+            functions: functions.into_iter().map(token).collect(),
             files: files.into_iter().map(file).collect(),
         })
     }
@@ -103,7 +107,7 @@ impl Manifest {
         if !manifest
             .functions
             .iter()
-            .all(|&version| program::has_version(version))
+            .all(|token| program::has_version(token.0))
             || !manifest.files.iter().all(|file| file.is_unchanged())
         {
             return Ok(None);
@@ -122,7 +126,11 @@ impl Manifest {
         let tokens = [&manifest.tags[..], &manifest.keys].concat();
         if !tokens.is_empty() {
             let log = function.log_shelf().await?;
-            if !log.has_tokens(&tokens).await? {
+            if !log.has_tokens(Numbers::Markers, &tokens).await?
+                || !log
+                    .has_tokens(Numbers::Versions, &manifest.functions)
+                    .await?
+            {
                 return Ok(None);
             }
             manifest.generation = log.position.generation;
@@ -199,7 +207,11 @@ impl Reads {
                 self.manifest.files.extend(files);
             }
         }
-        for tokens in [&mut self.manifest.tags, &mut self.manifest.keys] {
+        for tokens in [
+            &mut self.manifest.tags,
+            &mut self.manifest.keys,
+            &mut self.manifest.functions,
+        ] {
             tokens.sort_unstable_by_key(|(number, token)| (*number, token.0));
             tokens.dedup();
         }
@@ -236,10 +248,12 @@ impl Reads {
             if its_log.position.generation != log.position.generation {
                 return Err(cannot_follow(Some(&identity.name)));
             }
-            log.follow(&identity.digest).await?;
-            self.manifest
-                .functions
-                .insert(program::version_of(identity));
+            let version = markers::version_of(&identity.digest);
+            for token in log.tokens(Numbers::Versions, &[version]).await? {
+                if !self.manifest.functions.contains(&token) {
+                    self.manifest.functions.push(token);
+                }
+            }
             if keys.contains(&ANY) || count > MAX_KEYS {
                 numbers.push(markers::number(&identity.digest, &Reach::AnyKey));
             } else {
@@ -301,7 +315,7 @@ impl Run {
         );
         let mut manifest = reads.manifest;
         for (tokens, numbers) in [(&mut manifest.keys, &keys), (&mut manifest.tags, &tags)] {
-            let mut new = log.tokens(numbers).await?;
+            let mut new = log.tokens(Numbers::Markers, numbers).await?;
             new.retain(|token| !tokens.contains(token));
             tokens.extend(new);
         }

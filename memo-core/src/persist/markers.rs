@@ -16,6 +16,7 @@ use twox_hash::XxHash3_64;
 
 use super::bulletin::{self, Bulletin, Notice, Position};
 use super::entry::{Entry, KEEP_UNUSED, finished, time_since_write};
+use super::function::Function;
 use super::health::in_time;
 use super::identity::Identity;
 use super::instance::Memory;
@@ -62,9 +63,25 @@ pub(super) fn notice(number: u64) -> Notice {
     Notice::Key(number.to_le_bytes().into())
 }
 
-/// While a function has this record, its changes go to the marker log too.
-fn followed_id(store: &Store, digest: &str) -> Result<RecordId, Error> {
-    RecordId::new(store.namespace(), Kind::Bulletin, "followed", digest)
+pub(super) fn version_of(digest: &str) -> u64 {
+    XxHash3_64::oneshot(digest.as_bytes())
+}
+
+/// While a function has this record, its changes go to the marker log too. Its dependents keep its token.
+fn followed_id(store: &Store, version: u64) -> Result<RecordId, Error> {
+    RecordId::new(
+        store.namespace(),
+        Kind::Bulletin,
+        "followed",
+        format!("{version:016x}"),
+    )
+}
+
+/// Which records some numbers stand for.
+#[derive(Clone, Copy)]
+pub(super) enum Numbers {
+    Markers,
+    Versions,
 }
 
 /// What the marker log must be told of a function's notices, once those are posted.
@@ -74,7 +91,7 @@ pub(super) async fn notices_for(
     notices: &[Notice],
 ) -> Result<Vec<Notice>, Error> {
     if notices.is_empty()
-        || in_time(store.get(&followed_id(store, digest)?))
+        || in_time(store.get(&followed_id(store, version_of(digest))?))
             .await?
             .is_none()
     {
@@ -152,17 +169,19 @@ impl Shelf {
         tokens.insert(number, token);
     }
 
-    fn marker_ids(&self, numbers: impl Iterator<Item = u64>) -> Result<Vec<RecordId>, Error> {
-        numbers
-            .map(|number| self.id(&number.to_le_bytes()))
-            .collect()
+    fn ids(&self, of: Numbers, numbers: impl Iterator<Item = u64>) -> Result<Vec<RecordId>, Error> {
+        let id = |number: u64| match of {
+            Numbers::Markers => self.id(&number.to_le_bytes()),
+            Numbers::Versions => followed_id(&self.store, number),
+        };
+        numbers.map(id).collect()
     }
 
     /// Whether the markers still have these tokens.
-    pub(super) async fn has_tokens(&self, tokens: &[Token]) -> Result<bool, Error> {
+    pub(super) async fn has_tokens(&self, of: Numbers, tokens: &[Token]) -> Result<bool, Error> {
         let is_unknown = |&(number, token): &Token| self.known_token(number) != Some(token);
         let unknown: Vec<_> = tokens.iter().copied().filter(is_unknown).collect();
-        let ids = self.marker_ids(unknown.iter().map(|token| token.0))?;
+        let ids = self.ids(of, unknown.iter().map(|token| token.0))?;
         for ((token, id), record) in unknown
             .into_iter()
             .zip(&ids)
@@ -179,7 +198,7 @@ impl Shelf {
     }
 
     /// The tokens of these markers, which are made if need be.
-    pub(super) async fn tokens(&self, numbers: &[u64]) -> Result<Vec<Token>, Error> {
+    pub(super) async fn tokens(&self, of: Numbers, numbers: &[u64]) -> Result<Vec<Token>, Error> {
         let (mut tokens, mut unknown) = (Vec::new(), Vec::new());
         for &number in numbers {
             match self.known_token(number) {
@@ -187,7 +206,7 @@ impl Shelf {
                 None => unknown.push(number),
             }
         }
-        let ids = self.marker_ids(unknown.iter().copied())?;
+        let ids = self.ids(of, unknown.iter().copied())?;
         for ((number, id), record) in unknown
             .into_iter()
             .zip(&ids)
@@ -199,16 +218,16 @@ impl Shelf {
         }
         Ok(tokens)
     }
+}
 
-    /// Precedes the use of a function's markers.
-    pub(super) async fn follow(&self, digest: &str) -> Result<(), Error> {
-        let memo = XxHash3_64::oneshot(digest.as_bytes());
-        if self.known_token(memo).is_none() {
-            let id = followed_id(&self.store, digest)?;
-            let found = in_time(self.store.get(&id)).await?;
-            self.remember((memo, keep(&self.store, &id, found).await?));
+impl Function {
+    /// For a change that its store has missed. The dependents that came from there still leave memory.
+    pub(super) fn forget_dependents(&self, key: Option<&[u8]>) {
+        if let Ok(identity) = self.identity() {
+            for reach in [key.map_or(Reach::AllKeys, Reach::Key), Reach::AnyKey] {
+                KEYS.change(Selection::One(number(&identity.digest, &reach)), None);
+            }
         }
-        Ok(())
     }
 }
 

@@ -5,10 +5,8 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use once_cell::sync::Lazy;
-use twox_hash::XxHash3_64;
 
 use super::function::Function;
-use super::identity::Identity;
 use super::markers;
 use super::source::is_unset;
 use crate::scoped::current_sandbox;
@@ -22,16 +20,14 @@ fn functions() -> impl Iterator<Item = &'static Function> {
     inventory::iter::<Listed>().map(|listed| listed.0)
 }
 
-pub(super) fn version_of(identity: &Identity) -> u64 {
-    XxHash3_64::oneshot(identity.digest.as_bytes())
-}
-
 /// Whether one of the functions has this name and version, or is of this build.
 pub(super) fn has_version(version: u64) -> bool {
     static VERSIONS: Lazy<BTreeSet<u64>> = Lazy::new(|| {
         let identities =
             functions().filter_map(|function| function.definition.unreserved_identity().ok());
-        identities.map(|identity| version_of(&identity)).collect()
+        identities
+            .map(|identity| markers::version_of(&identity.digest))
+            .collect()
     });
     VERSIONS.contains(&version)
 }

@@ -26,8 +26,15 @@ impl Hints {
         let words: Vec<_> = tokens.iter().filter_map(word).collect();
         let own_name = function.sig.ident.to_string();
         let (mut passed_down, mut calls_itself, mut recurses) = (Vec::new(), false, false);
+        let mut may_recurse = false;
         for at in (0..tokens.len()).filter(|&at| word(&tokens[at]).as_ref() == Some(&own_name)) {
             let is_method_call = at >= 2 && is_punct(&tokens[at - 1], '.');
+            // A method may reach itself on any value, and a function by any path in its crate.
+            may_recurse |= match function.sig.receiver() {
+                Some(_) => !is_method_call || arguments_after(&tokens[at + 1..]).is_some(),
+                None => path_start(&tokens[..at])
+                    .is_some_and(|it| ["crate", "self", "super"].contains(&&*it)),
+            };
             // `map.get(key)` in a function named `get` is no call to itself.
             if is_method_call {
                 if word(&tokens[at - 2]).as_deref() != Some("self")
@@ -54,7 +61,7 @@ impl Hints {
             word.starts_with("spawn") || word.starts_with("par_") || word.contains("_par_")
         };
         Self {
-            is_split: recurses
+            is_split: (recurses || may_recurse)
                 && (words.iter().any(is_parallel)
                     || is_handed_over(function.body.stream(), &own_name, true)),
             passed_down,
@@ -100,6 +107,18 @@ fn is_handed_over(tokens: TokenStream, name: &str, to_unknown_code: bool) -> boo
             }
         }
     })
+}
+
+/// The first segment of the path that these tokens end in.
+fn path_start(mut tokens: &[TokenTree]) -> Option<String> {
+    let mut start = None;
+    while let [rest @ .., TokenTree::Ident(segment), a, b] = tokens
+        && is_punct(a, ':')
+        && is_punct(b, ':')
+    {
+        (start, tokens) = (Some(segment.to_string()), rest);
+    }
+    start
 }
 
 fn is_punct(token: &TokenTree, wanted: char) -> bool {

@@ -3,12 +3,13 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
-use syn::{Expr, GenericParam, Signature, WherePredicate};
+use syn::punctuated::Punctuated;
+use syn::{Expr, GenericArgument, Signature, Token, Type, TypeParamBound, WherePredicate};
 
 use super::argument::Argument;
 use super::call::pattern_copies;
 use super::plan::Plan;
-use crate::syntax::ungrouped;
+use crate::syntax::{bare, name_and_arguments, ungrouped};
 use crate::tokens::{blame, ends, flatten, hidden};
 
 /// Statements that make the running call depend on them.
@@ -53,9 +54,10 @@ fn paths(plan: &Plan) -> TokenStream {
     let (path, runtime) = (&persist.path, &plan.runtime);
     let declare = |argument: &Argument| {
         let (cfg, name) = (&argument.cfg, &argument.name);
-        match is_generic_path(argument, &plan.function.sig) {
-            true => quote!(#(#cfg)* #runtime::depends_on_file(&#name);),
-            false => quote!(#(#cfg)* {
+        match generic_paths(&argument.ty, &plan.function.sig) {
+            Some(Paths::One) => quote!(#(#cfg)* #runtime::depends_on_file(&#name);),
+            Some(Paths::Many) => quote!(#(#cfg)* #name.iter().for_each(#runtime::depends_on_file);),
+            None => quote!(#(#cfg)* {
                 use #path::NotAPath as _;
                 #path::Argument(&#name).memo_depend_on_files();
             }),
@@ -68,33 +70,46 @@ fn paths(plan: &Plan) -> TokenStream {
         .collect()
 }
 
-/// Whether the argument's type is known only to be `AsRef<Path>`.
-fn is_generic_path(argument: &Argument, sig: &Signature) -> bool {
-    let words = |tokens: &dyn ToTokens| -> Vec<String> {
-        flatten(tokens.to_token_stream())
+enum Paths {
+    One,
+    Many,
+}
+
+/// For a type that holds paths which are known only to be `AsRef<Path>`.
+fn generic_paths(ty: &Type, sig: &Signature) -> Option<Paths> {
+    let many = |item| matches!(generic_paths(item, sig), Some(Paths::One)).then_some(Paths::Many);
+    match bare(ty) {
+        Type::Reference(reference) => generic_paths(&reference.elem, sig),
+        Type::Slice(slice) => many(&slice.elem),
+        Type::Array(array) => many(&array.elem),
+        Type::ImplTrait(it) => is_path_bound(&it.bounds).then_some(Paths::One),
+        Type::Path(it) => match name_and_arguments(&it.path) {
+            (name, arguments) if name == "Vec" || name == "Option" => match arguments.first() {
+                Some(GenericArgument::Type(item)) => many(item),
+                _ => None,
+            },
+            (name, _) => is_path_parameter(&name, sig).then_some(Paths::One),
+        },
+        _ => None,
+    }
+}
+
+fn is_path_bound(bounds: &Punctuated<TypeParamBound, Token![+]>) -> bool {
+    bounds.iter().any(|bound| {
+        let words = flatten(bound);
+        ["AsRef", "Path"]
             .iter()
-            .map(ToString::to_string)
-            .collect()
-    };
-    let is_path_bound = |words: Vec<String>| {
-        let mut after = words.iter().skip_while(|word| *word != "AsRef");
-        after
-            .find(|word| ["Path", ">"].contains(&word.as_str()))
-            .is_some_and(|word| word == "Path")
-    };
-    let mut ty = words(&argument.ty);
-    ty.retain(|word| word != "&");
-    let declared = sig.generics.params.iter().any(|parameter| {
-        matches!(parameter, GenericParam::Type(it) if words(&it.ident) == ty && is_path_bound(words(&it.bounds)))
-    });
-    let mut clauses = sig
-        .generics
-        .where_clause
-        .iter()
-        .flat_map(|it| &it.predicates);
-    declared
-        || clauses.any(|clause| {
-            matches!(clause, WherePredicate::Type(it) if words(&it.bounded_ty) == ty && is_path_bound(words(&it.bounds)))
+            .all(|wanted| words.iter().any(|word| word.to_string() == *wanted))
+    })
+}
+
+fn is_path_parameter(name: &str, sig: &Signature) -> bool {
+    let mut clauses = (sig.generics.where_clause.iter()).flat_map(|it| &it.predicates);
+    (sig.generics.type_params()).any(|it| it.ident == name && is_path_bound(&it.bounds))
+        || clauses.any(|clause| match clause {
+            WherePredicate::Type(it) => {
+                it.bounded_ty.to_token_stream().to_string() == name && is_path_bound(&it.bounds)
+            }
+            _ => false,
         })
-        || (ty.first().is_some_and(|word| word == "impl") && is_path_bound(ty))
 }

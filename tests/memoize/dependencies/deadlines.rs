@@ -75,6 +75,23 @@ fn an_error_passes_on_the_time_for_which_it_is_kept_or_a_value_would_be() {
 }
 
 #[test]
+fn a_time_for_each_value_also_ends_the_callers_of_a_result_that_is_not_kept() {
+    #[memoize(ttl = |_| "5s", cache_if = |_| false)]
+    fn refused(fails: bool) -> Result<u8, ()> {
+        if fails { Err(()) } else { Ok(0) }
+    }
+    #[memoize(handle)]
+    fn or_zero(fails: bool) -> u8 {
+        refused(fails).unwrap_or(0)
+    }
+    let sandbox = Sandbox::new();
+    assert_eq!(or_zero(true) + or_zero(false), 0);
+    assert_eq!((or_zero::peek(true), or_zero::peek(false)), (None, Some(0)));
+    sandbox.advance(seconds(5));
+    assert_eq!(or_zero::peek(false), None);
+}
+
+#[test]
 fn what_read_a_stale_value_is_as_stale_whatever_its_ttl() {
     static IS_DOWN: AtomicBool = AtomicBool::new(false);
     #[memoize(ttl = "10s", stale_if_error = "1h", error_ttl = "5s")]

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use memo_core::{Cache, memoize};
+use rayon::prelude::*;
 
 use crate::support::Runs;
 
@@ -109,6 +110,44 @@ fn a_split_recursion_needs_no_tracker() {
     assert_eq!(report(), 18);
     leaf::insert(5, 101);
     assert_eq!(report(), 118);
+}
+
+#[test]
+fn a_split_recursion_is_known_as_a_method_and_by_its_path_and_follows_inserted_values() {
+    static LEAVES: Cache<(), u64> = Cache::new(1);
+    #[derive(Clone, PartialEq, Eq, Hash)]
+    struct Tree(Vec<Tree>, u8);
+    impl Tree {
+        #[memoize]
+        fn total(&self) -> u64 {
+            match self.0.is_empty() {
+                true => LEAVES.get(&()).unwrap_or(0),
+                false => self.0.par_iter().map(|child| child.total()).sum(),
+            }
+        }
+    }
+    let tree = Tree((0..4).map(|id| Tree(Vec::new(), id)).collect(), 9);
+    assert_eq!(tree.total(), 0);
+    LEAVES.insert((), 1);
+    assert_eq!(tree.total(), 4);
+
+    by_path::insert(0, 100);
+    assert_eq!(by_path(2), 102);
+    super::tags::invalidate("by path:0");
+    assert_eq!(by_path(2), 2);
+}
+
+#[memoize(handle, tags = [format!("by path:{n}")])]
+fn by_path(n: u32) -> u32 {
+    match n {
+        0 => 0,
+        _ => {
+            std::thread::spawn(move || super::recursions::by_path(n - 1))
+                .join()
+                .unwrap()
+                + 1
+        }
+    }
 }
 
 #[test]

@@ -23,19 +23,31 @@ impl Registry {
                 Kind::Keys => Cause::Dependency,
                 Kind::Tags => Cause::Tag,
             };
-            walk(leaves, cause, stack::own_nodes().iter().chain(&spared));
+            let own = stack::owns_changes().then(stack::nodes);
+            walk(leaves, cause, own, spared);
         }
     }
 }
 
-/// Removes these results and their dependents, and beats every run that has read one.
-pub(crate) fn invalidate(results: Vec<Arc<Node>>, cause: Cause) {
-    walk(results, cause, [].iter());
+/// Replaces the group of a cache whose run is beginning on this thread.
+pub(crate) fn renew_group(group: Arc<Node>) {
+    walk(vec![group], Cause::Expired, Some(Vec::new()), None);
 }
 
-/// `cause` is that of the first results to be reached.
-fn walk<'a>(first: Vec<Arc<Node>>, cause: Cause, spared: impl Iterator<Item = &'a Arc<Node>>) {
-    let mut seen: Set<_> = spared.map(address).collect();
+/// Removes these results and their dependents, and beats every run that has read one.
+pub(crate) fn invalidate(results: Vec<Arc<Node>>, cause: Cause) {
+    walk(results, cause, None, None);
+}
+
+/// `cause` is that of the first results to be reached. If the change is the doing of the thread's runs,
+/// `own` has their nodes.
+fn walk(
+    first: Vec<Arc<Node>>,
+    cause: Cause,
+    own: Option<Vec<Arc<Node>>>,
+    spared: Option<Arc<Node>>,
+) {
+    let mut seen: Set<_> = own.iter().flatten().chain(&spared).map(address).collect();
     let mut reached: Vec<_> = first.into_iter().map(|node| (node, cause, None)).collect();
     // All are marked before any listener runs, so that no run takes one of them for current.
     let mut next = 0;
@@ -62,12 +74,27 @@ fn walk<'a>(first: Vec<Arc<Node>>, cause: Cause, spared: impl Iterator<Item = &'
     for (_, cause, target) in &reached {
         let (cache, change) = match target {
             Some(Target::Entry(cache, hash)) => (cache, Change::RemoveChanged(*hash, *cause)),
-            Some(Target::Group(cache)) => (cache, Change::RemoveGroup(*cause)),
+            Some(Target::Group(cache)) => (
+                cache,
+                Change::RemoveGroup {
+                    cause: *cause,
+                    is_own: own.is_some(),
+                },
+            ),
             None => continue,
         };
         // One listener's panic must not spare other results.
         let remove = AssertUnwindSafe(|| cache.upgrade().map(|cache| cache.apply(change)));
         panic = panic.or(catch_unwind(remove).err());
+    }
+    // A group may hold a result that holds it in turn.
+    for (group, _, target) in &reached {
+        if let Some(Target::Group(_)) = target {
+            own.iter()
+                .flatten()
+                .for_each(|run| run.adopt_sources(group));
+            group.drop_sources();
+        }
     }
     if let Some(panic) = panic.filter(|_| !thread::panicking()) {
         resume_unwind(panic);

@@ -5,7 +5,7 @@
 //! eviction of anything below it. A change walks from a source to its dependents and removes them, so a
 //! hit has nothing to check but files.
 
-pub(crate) use change::invalidate;
+pub(crate) use change::{invalidate, renew_group};
 pub(crate) use file::File;
 pub use file::depends_on_file;
 pub(crate) use node::{Node, Target};

@@ -153,7 +153,8 @@ impl Node {
         }
     }
 
-    fn attach(self: &Arc<Self>, source: &Arc<Node>) {
+    /// The same, for a caller that deals with a source that has changed.
+    pub fn attach(self: &Arc<Self>, source: &Arc<Node>) {
         if Arc::ptr_eq(self, source) {
             return;
         }
@@ -223,6 +224,12 @@ impl Node {
             }
         }
         files.into_iter().for_each(|file| self.add_file(file));
+    }
+
+    pub fn drop_sources(&self) {
+        let mut state = self.state.lock();
+        let _dropped = (mem::take(&mut state.sources), state.rest.take());
+        drop(state);
     }
 
     /// Its direct sources and files.

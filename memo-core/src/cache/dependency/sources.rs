@@ -15,7 +15,7 @@ pub struct Sources {
     pub(crate) group: Option<Arc<Node>>,
     /// When it stops being fresh.
     pub(crate) deadline: u64,
-    /// When what it read does, if that ends it.
+    /// The same for the cache's own runs.
     pub(crate) inherited: u64,
     /// For a stale value: how long it is served.
     pub(crate) stale_until: u64,

@@ -215,6 +215,9 @@ impl Engine {
             // No policy reads the mark of an overflow value, so its first hit need not write it.
             let unused = if fit == Fit::Bounded { Mark::UNUSED } else { 0 };
             let mut mark = unused | self.slow_marks() | if is_checked { Mark::CHECKED } else { 0 };
+            if self.must_share(admission) {
+                mark |= Mark::SLOW | Mark::CHECKED;
+            }
             if admission.is_grouped {
                 mark |= Mark::GROUPED;
                 shard.has_grouped = true;

@@ -45,7 +45,11 @@ pub(crate) enum Change<'a, 'b> {
     /// Removes the entries with this hash whose nodes have changed.
     RemoveChanged(Hash, Cause),
     /// Removes the values of recursions, if their node has changed.
-    RemoveGroup(Cause),
+    RemoveGroup {
+        cause: Cause,
+        /// The thread's runs have made the change, and go on.
+        is_own: bool,
+    },
     /// Evicts overflow values until they take this many bytes.
     ShrinkOverflow(u64),
     /// See `switch.rs`.
@@ -101,7 +105,7 @@ impl Engine {
     pub(crate) fn apply_here(&self, change: Change<'_, '_>) -> usize {
         match change {
             Change::RemoveChanged(hash, cause) => self.remove_changed(hash, cause),
-            Change::RemoveGroup(cause) => self.remove_group(cause),
+            Change::RemoveGroup { cause, is_own } => self.remove_group(cause, is_own),
             Change::PurgeExpired => return self.purge_expired(),
             Change::InvalidateIf(predicate) => return self.invalidate_if(predicate),
             Change::Clear => self.clear(),

@@ -73,7 +73,7 @@ impl Miss<'_> {
             return true;
         }
         let admission = &mut self.conclude(engine);
-        let sources = self.sources_of_unkept(engine, admission);
+        let sources = self.sources_of_unkept(engine, admission, Some(value.get()));
         let is_replaced = self.is_reserved && !self.keeps_old();
         let _changing = is_replaced.then(|| self.changing(engine));
         if is_replaced {
@@ -130,11 +130,24 @@ impl Miss<'_> {
     }
 
     /// Its caller's result lasts no longer than this one would have.
-    fn sources_of_unkept(&mut self, engine: &Engine, admission: &mut Admission) -> Sources {
+    fn sources_of_unkept(
+        &mut self,
+        engine: &Engine,
+        admission: &mut Admission,
+        value: Option<&dyn Any>,
+    ) -> Sources {
         if !self.has_links(engine) {
             return Sources::NONE;
         }
-        engine.set_times(admission, engine.settings.ttl, &engine.settings.lifetimes);
+        let (settings, hooks) = (&engine.settings, &engine.hooks);
+        match value {
+            Some(value) => _ = engine.set_times_of(admission, value),
+            // A closure has no value to give a time for.
+            None if hooks.ttl_of.is_some() || hooks.refresh_after_of.is_some() => {
+                engine.set_times(admission, settings.error_ttl, &settings.lifetimes);
+            }
+            None => engine.set_times(admission, settings.ttl, &settings.lifetimes),
+        }
         self.take_sources(engine, admission)
     }
 
@@ -259,7 +272,7 @@ impl Miss<'_> {
         if let Some(error) = keeps.then(error).flatten() {
             return self.keep_error(engine, admission, error, settings.error_ttl);
         }
-        let sources = self.sources_of_unkept(engine, &mut admission);
+        let sources = self.sources_of_unkept(engine, &mut admission, None);
         match has_good && !sources.is_changed() {
             true => drop(self.give_up(engine, Ending::FellBack)),
             false => self.share(engine, &sources, || error().map(Answer::Error)),

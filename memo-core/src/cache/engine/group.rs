@@ -12,11 +12,10 @@ use parking_lot::Mutex;
 
 use super::Engine;
 use super::admit::Admission;
-use super::miss::Frame;
 use super::removed::Removed;
 use crate::cache::Cause;
 use crate::cache::dependency::registry::ANY;
-use crate::cache::dependency::{Node, Target, invalidate};
+use crate::cache::dependency::{Node, Sources, Target, invalidate, renew_group};
 use crate::cache::expiry::NEVER;
 use crate::cache::load::stack::{self, Reader};
 use crate::cache::meter::Tally;
@@ -121,12 +120,12 @@ impl Engine {
 
     /// Follows the start of a split recursion's run, whose calls to itself may not be seen.
     #[inline(never)]
-    pub(super) fn link_split_calls(&self, frame: Frame) {
-        if frame == Frame::Root
+    pub(super) fn link_split_calls(&self, is_new_root: bool) {
+        if is_new_root
             && let Some(group) = self.group.node_with_sources()
             && self.has_expired(&group)
         {
-            invalidate(vec![group], Cause::Expired);
+            renew_group(group);
         }
         if self.is_changeable && !self.group.links(stack::reader()) {
             self.link_self_calls();
@@ -175,6 +174,26 @@ impl Engine {
         Some(group)
     }
 
+    /// Whether a value that no body has computed must be shared with the group at each read.
+    pub(super) fn must_share(&self, admission: &Admission<'_>) -> bool {
+        let has_any = |sources: &Sources| sources.node.is_some() || sources.inherited != NEVER;
+        admission.sources.is_some_and(has_any)
+            && !admission.is_grouped
+            && self.group.is_split.load(Relaxed)
+    }
+
+    /// Follows a read of such a value, which may be for a run on another thread.
+    #[cold]
+    pub(super) fn share_read(&self, sources: &Sources) {
+        let group = self.group_node();
+        sources.node.iter().for_each(|node| group.attach(node));
+        group.end_by(sources.inherited, NEVER);
+        self.group.has_sources.store(true, Release);
+        if sources.is_changed() {
+            self.group.end_with_root(self);
+        }
+    }
+
     /// Follows the end of an outermost run.
     #[inline(never)]
     pub(super) fn review_group(&self) {
@@ -189,7 +208,7 @@ impl Engine {
     }
 
     /// Removes the values of a group that has changed, and cancels the runs that may have read one.
-    pub(super) fn remove_group(&self, cause: Cause) {
+    pub(super) fn remove_group(&self, cause: Cause, is_own: bool) {
         let group = {
             let node = self.group.node.lock();
             let Some(group) = node.clone().filter(|group| group.is_changed()) else {
@@ -198,7 +217,7 @@ impl Engine {
             self.group.linked.store(0, Release);
             group
         };
-        let is_inside = stack::owns_changes() && self.meter.ask(Tally::is_inside);
+        let is_inside = is_own && self.meter.ask(Tally::is_inside);
         // It is dropped last, since a listener may call the function.
         let (mut removed, mut count) = (Removed::new(self), 0);
         let _pause = self.pause();
@@ -224,8 +243,9 @@ impl Engine {
             self.group.ends_with_root.fetch_and(is_inside, Relaxed);
         }
         drop(node);
-        // The runs that made the change go on, and have read what the old group had.
-        if is_inside {
+        // The runs that made the change go on, and have read what the old group had. One
+        // that replaces an expired group has only begun.
+        if is_inside && cause != Cause::Expired {
             self.group_node().adopt_sources(&group);
         }
         self.meter.count_removals(cause, count);

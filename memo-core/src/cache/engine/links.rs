@@ -11,7 +11,7 @@ use super::{Engine, Hash, Miss};
 use crate::cache::Cause;
 use crate::cache::dependency::registry::{ANY, Selection};
 use crate::cache::dependency::{Kind, Node, Registry, Sources, Target};
-use crate::cache::expiry::{Age, NEVER, Times};
+use crate::cache::expiry::{Age, Lifetimes, NEVER, Times};
 use crate::cache::load::stack::{self, Reader};
 use crate::cache::meter::Tally;
 use crate::cache::table::Mark;
@@ -109,6 +109,18 @@ impl Engine {
         }
     }
 
+    /// [`after_read`](Self::after_read) for the full lookup, which gets every read of a slow entry.
+    #[inline]
+    pub(super) fn after_full_read(&self, shard: &Shard, slot: u32) {
+        if self.group.is_split.load(Relaxed) {
+            let mark = shard.table.mark(slot);
+            if mark.has(Mark::SLOW) && !mark.has(Mark::GROUPED) {
+                self.share_read(&self.sources_of(shard, slot));
+            }
+        }
+        self.after_read(shard, slot);
+    }
+
     fn link_entry(&self, shard: &Shard, slot: u32) {
         let marks = match self.is_its_own_reader() {
             true => Mark::LINKED | Mark::CHECKED,
@@ -138,7 +150,12 @@ impl Engine {
     pub(super) fn take_deadlines(&self, sources: &mut Sources, times: &Times) {
         sources.deadline = times.next_run(&self.settings.lifetimes);
         if !self.states_ttl() {
-            sources.inherited = times.expires();
+            // A recursion's inner values lie idle while its outer ones are in use.
+            let lifetimes = Lifetimes {
+                idle: NEVER,
+                ..self.settings.lifetimes
+            };
+            sources.inherited = times.next_run(&lifetimes);
         }
     }
 

@@ -301,7 +301,7 @@ impl Engine {
             None => error = shard.table.error(slot).cloned(),
         }
         self.record_use(&shard, slot, purpose);
-        self.after_read(&shard, slot);
+        self.after_full_read(&shard, slot);
         if let Some(details) = details {
             let times = shard.table.times(slot).filter(|_| purpose == Purpose::Peek);
             details.times = times

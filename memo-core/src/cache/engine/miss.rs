@@ -471,7 +471,7 @@ impl Engine {
             },
         );
         if self.group.is_split.load(Relaxed) {
-            self.link_split_calls(frame);
+            self.link_split_calls(is_first && frame == Frame::Root);
         }
         frame
     }

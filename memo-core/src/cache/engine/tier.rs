@@ -187,6 +187,9 @@ impl Miss<'_> {
                     first: Some(original.clone()),
                 }),
             );
+        if engine.must_share(&admission) {
+            engine.share_read(&sources);
+        }
         engine.note_uncounted_read();
         engine.pass_on(&sources);
         (recalled.value, was_running)

@@ -173,12 +173,8 @@ pub fn owns_changes() -> bool {
     reader().is_some() && rayon_core::current_thread_index().is_none()
 }
 
-/// The nodes of the runs that a change on this thread does not beat.
-pub fn own_nodes() -> Vec<Arc<Node>> {
-    match owns_changes() {
-        true => with(|stack| stack.nodes.clone()),
-        false => Vec::new(),
-    }
+pub fn nodes() -> Vec<Arc<Node>> {
+    with(|stack| stack.nodes.clone())
 }
 
 /// Sends this thread's reads to a node, until it is dropped.
