@@ -5,8 +5,6 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use memo_core::store::Store;
-
 use crate::fleet::{Fleet, Member};
 use crate::support::{Place, eventually};
 
@@ -92,7 +90,7 @@ fn each_change_beats_a_dependents_run_in_another_process(place: &Place) {
 }
 
 fn a_store_takes_changes_from_a_program_with_none_of_the_functions(place: &Place) {
-    let (fleet, store) = (Fleet::new(place), Store::open(&place.url()).unwrap());
+    let (fleet, store) = (Fleet::new(place), place.open());
     let mut reader = start(&fleet);
     assert_eq!(reader.ask("call a'*"), "old Computed");
     fleet.set_truth("new");
