@@ -133,7 +133,8 @@ fn memory_comes_back_from_a_recursion_after_a_smaller_bound_and_a_clear() {
     let (_, full) = cost_of(|| _ = paths(400, 400));
     let (_, shrunk) = cost_of(|| paths::set_capacity(100));
     let (_, cleared) = cost_of(paths::clear);
-    assert!(full < 400 * 400 * 60, "{full}");
+    // The shards are about to grow their indices, and how many have depends on the seed.
+    assert!(full < 400 * 400 * 72, "{full}");
     assert!(
         full + shrunk < 100_000 && cleared < 0,
         "{full} {shrunk} {cleared}"

@@ -35,9 +35,9 @@ mod uses;
 mod wait;
 mod watch;
 
-pub use self::inventory::Persisted;
 #[cfg(feature = "sqlite")]
 pub use file::{cache_file, clear_cache_file};
+pub use inventory::Persisted;
 pub(crate) use program::{has_stores, invalidate_tag};
 pub use report::{PersistError, on_error};
 
@@ -51,9 +51,9 @@ pub mod private {
     pub use super::instance::{instance, key_of, storable, value_of};
     pub use super::instantiations::OtherInstantiations;
     pub use super::paths::{Argument, NotAPath};
-    pub use super::program::Listed;
+    pub use super::program::list;
     pub use super::source::{Source, StoreSource};
     pub use super::task::{run_async, take_task};
+    pub use crate::__memo_at_load as at_load;
     pub use crate::store::codec::{Probe, comparable};
-    pub use ::inventory::submit;
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use once_cell::sync::Lazy;
+use parking_lot::Mutex;
 
 use super::function::Function;
 use super::markers;
@@ -12,12 +13,15 @@ use super::source::is_unset;
 use crate::scoped::current_sandbox;
 use crate::store::{Error, ErrorKind};
 
-pub struct Listed(pub &'static Function);
+static FUNCTIONS: Mutex<Vec<&'static Function>> = Mutex::new(Vec::new());
 
-inventory::collect!(Listed);
+/// Called for each function as the program is loaded.
+pub fn list(function: &'static Function) {
+    FUNCTIONS.lock().push(function);
+}
 
 fn functions() -> impl Iterator<Item = &'static Function> {
-    inventory::iter::<Listed>().map(|listed| listed.0)
+    FUNCTIONS.lock().clone().into_iter()
 }
 
 /// Whether one of the functions has this name and version, or is of this build.
@@ -33,7 +37,7 @@ pub(super) fn has_version(version: u64) -> bool {
 }
 
 pub(crate) fn has_stores() -> bool {
-    current_sandbox().is_none() && functions().next().is_some()
+    current_sandbox().is_none() && !FUNCTIONS.lock().is_empty()
 }
 
 /// Tells every store, even after one has failed. This blocks.

@@ -4,6 +4,8 @@
 compile_error!("memo-core needs 64-bit atomics, which this target lacks");
 
 mod backoff;
+#[cfg(feature = "store")]
+mod constructor;
 #[cfg(all(unix, feature = "store"))]
 pub(crate) mod fork;
 mod lock;

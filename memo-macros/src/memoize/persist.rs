@@ -66,7 +66,7 @@ impl Persist {
                 source: #source,
                 has_handle: #has_handle,
             });
-            #path::submit!(#path::Listed(&__MEMO_PERSISTED));
+            #path::at_load!(#path::list, __MEMO_PERSISTED);
             &__MEMO_PERSISTED
         });
         Ok(Some(Self {
