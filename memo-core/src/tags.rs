@@ -29,7 +29,7 @@ impl std::error::Error for TagError {}
 /// It reaches the stores of all the program's functions with `persist`, whether or not they have run.
 /// Other processes follow within a second.
 ///
-/// ```
+/// ```standalone_crate
 /// #[memo_core::memoize(handle, tags = [format!("product:{product_id}"), "fees"])]
 /// fn get_fee(product_id: u64) -> f64 { 0.1 }
 ///

@@ -2,6 +2,7 @@
 //!
 //! `invoice` reads `price`, which is in memory alone and reads `fee`, which gives the text of
 //! `FOLDER/truth`. `invoice` then notes its run in `FOLDER/ledger`, and waits while `FOLDER/hold-PID` exists.
+#![forbid(unsafe_code)]
 
 use std::hash::Hash;
 use std::io::Write;
@@ -90,6 +91,12 @@ fn above_brief() -> String {
     brief()
 }
 
+/// A tag has no store to reach for this one, which is no error.
+#[memoize(persist = env::var("NO_SUCH_STORE"), version = 1)]
+fn unconfigured() -> u8 {
+    0
+}
+
 static LOCAL: Cache<u32, u32> = Cache::new(1);
 
 #[memoize(persist = env::var("STORE"), version = 1, handle)]
@@ -124,6 +131,7 @@ fn main() {
             ["named", name] => shown(named::with_status(name.into())),
             ["elsewhere", depth] => elsewhere(depth.parse().unwrap()),
             ["length", name] => length(vec![name.to_owned()]).to_string(),
+            ["unconfigured"] => unconfigured().to_string(),
             ["brief"] => shown(above_brief::with_status()),
             ["memory", key] => shown(reads_memory::with_status(key.parse().unwrap())),
             ref other => panic!("no such command: {other:?}"),

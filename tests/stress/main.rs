@@ -26,7 +26,10 @@ fn every_call_is_counted_once_and_no_room_is_lost() {
             calls.sum::<u64>()
         });
         let stats = cache.stats();
-        assert_eq!(stats.hits + stats.misses + stats.waits, calls.iter().sum());
+        assert_eq!(
+            stats.hits + stats.misses + stats.waits + stats.refreshes,
+            calls.iter().sum()
+        );
         cache.clear();
         assert_eq!((cache.len(), cache.stats().weight), (0, 0));
     }
@@ -114,7 +117,10 @@ fn crowds_of_threads_come_and_go_and_call_as_they_exit() {
         });
     }
     let stats = CACHE.stats();
-    assert_eq!(stats.hits + stats.misses + stats.waits, CALLS.load(Relaxed));
+    assert_eq!(
+        stats.hits + stats.misses + stats.waits + stats.refreshes,
+        CALLS.load(Relaxed)
+    );
 }
 
 #[test]

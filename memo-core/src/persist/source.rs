@@ -2,6 +2,7 @@
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::collections::BTreeMap;
+use std::env::VarError;
 use std::fmt::Display;
 use std::sync::OnceLock;
 use std::time::Instant;
@@ -26,7 +27,8 @@ const UNSET: &str = "the store has not been set yet";
 
 /// Whether the program has given the function no store so far.
 pub(super) fn is_unset(error: &Error) -> bool {
-    error.to_string().contains(UNSET)
+    let message = error.to_string();
+    message.ends_with(UNSET) || message.ends_with(&VarError::NotPresent.to_string())
 }
 
 impl Source {

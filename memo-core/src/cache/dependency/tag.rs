@@ -41,7 +41,7 @@ pub(crate) fn invalidate(id: u64) {
 ///
 /// Tags are compared by their text, which may have any length.
 ///
-/// ```
+/// ```standalone_crate
 /// #[memo_core::memoize(handle)]
 /// fn seller_of(product_id: u64) -> u64 {
 ///     let seller = product_id / 100;
