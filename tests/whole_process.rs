@@ -75,6 +75,45 @@ fn runs() -> usize {
 }
 
 #[test]
+fn refresh_if_keeps_nothing_while_caching_is_off() {
+    #[memoize(skip(value), refresh_if = value > 1)]
+    fn latest(value: u32) -> u32 {
+        value
+    }
+    in_child(&[], || {
+        latest(1);
+        set_enabled(false);
+        assert_eq!(latest(2), 2);
+        set_enabled(true);
+        assert_eq!(latest(0), 1);
+    });
+}
+
+#[test]
+fn a_source_that_hangs_leaves_threads_for_other_functions() {
+    #[memoize(handle, refresh_after = "1ms", background)]
+    fn hanging(_key: u32) {
+        loop {
+            thread::park();
+        }
+    }
+    #[memoize(refresh_after = "1ms", background)]
+    fn healthy() -> usize {
+        RUNS.fetch_add(1, SeqCst)
+    }
+    in_child(&[], || {
+        (0..20).for_each(|key| hanging::insert(key, ()));
+        thread::sleep(Duration::from_millis(20));
+        (0..20).for_each(hanging);
+        let is_refreshed = |_| {
+            thread::sleep(Duration::from_millis(5));
+            healthy() > 0
+        };
+        assert!((0..2000).any(is_refreshed));
+    });
+}
+
+#[test]
 fn set_enabled_makes_every_call_run_its_body() {
     in_child(&[], || {
         assert_eq!((runs(), runs()), (7, 0));

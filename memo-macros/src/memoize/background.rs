@@ -153,6 +153,17 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
         }
         None => quote!(#refresh.on_pool(#whole, move || #again)),
     };
+    let hand_over = quote! {
+        if let ::core::option::Option::Some(((#refresh, #items), #job)) = #refresh {
+            #hand_over;
+        }
+    };
+    let call = quote!(let #done = #job(#manner, #items) #waits;);
+    // An async batch may wait long for its missing items, or be dropped meanwhile.
+    let steps = match plan.batch.is_some() && function.is_async() {
+        true => [hand_over, call],
+        false => [call, hand_over],
+    };
     quote! {
         #shared
         let #refresh = #claim;
@@ -160,10 +171,7 @@ pub fn call(plan: &Plan, anchor: &Anchor, purpose: Purpose, body: &Body) -> Toke
         #keep
         let #job = move |#manner: #private::Manner, #items: #items_type| { #inner };
         let #refresh = #refresh.map(|#refresh| (#refresh, ::core::clone::Clone::clone(&#job)));
-        let #done = #job(#manner, #items) #waits;
-        if let ::core::option::Option::Some(((#refresh, #items), #job)) = #refresh {
-            #hand_over;
-        }
+        #(#steps)*
         #done #pick
     }
 }

@@ -164,8 +164,9 @@ impl Engine {
         receiver: &mut dyn Receiver,
     ) -> Verdict {
         let answered = match manner {
-            Manner::Supersede | Manner::Renew | Manner::Update => None,
+            Manner::Supersede | Manner::Update => None,
             _ if manner == Manner::Bypass || self.is_off() => return Verdict::Bypass,
+            Manner::Renew => None,
             Manner::ServeDue => (self.lookup(hash, matches, Purpose::Get, receiver))
                 .or_else(|| self.lookup(hash, matches, Purpose::Call(error_type), receiver)),
             _ => self.lookup_inline(hash, matches, Purpose::Call(error_type), receiver),

@@ -68,10 +68,14 @@ impl Refresh {
         outcome: impl Outcome<R> + Send + 'static,
         job: impl FnOnce() -> (R, Status) + Send + 'static,
     ) {
+        let cache = Arc::as_ptr(&self.refreshes).addr();
         let mut attempt = Attempt(Some(self));
-        pool::submit(Box::new(move || {
-            _ = attempt.step(|| Poll::Ready(succeeded(&outcome, job())));
-        }));
+        pool::submit(
+            cache,
+            Box::new(move || {
+                _ = attempt.step(|| Poll::Ready(succeeded(&outcome, job())));
+            }),
+        );
     }
 
     pub fn spawn<R, O: Outcome<R>, F: Future<Output = (R, Status)>, T>(
