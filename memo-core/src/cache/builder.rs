@@ -37,9 +37,10 @@ pub enum Cause {
 }
 
 type Invariant<T> = PhantomData<fn(T) -> T>;
-type Weigher = Arc<dyn Fn(&dyn Any, &dyn Any) -> u64 + Send + Sync>;
-type OfValue<T> = Arc<dyn Fn(&dyn Any) -> T + Send + Sync>;
-type Listener = Arc<dyn Fn(&dyn Any, &dyn Any, Cause) + Send + Sync>;
+// Boxed, so that an unused hook takes one word.
+type Weigher = Arc<Box<dyn Fn(&dyn Any, &dyn Any) -> u64 + Send + Sync>>;
+type OfValue<T> = Arc<Box<dyn Fn(&dyn Any) -> T + Send + Sync>>;
+type Listener = Arc<Box<dyn Fn(&dyn Any, &dyn Any, Cause) + Send + Sync>>;
 
 /// The user's closures.
 #[derive(Clone)]
@@ -194,9 +195,9 @@ impl<K, V> Builder<K, V> {
         V: 'static,
     {
         self.options.settings.max_weight = Some(limit.try_into().unwrap_or(0));
-        self.options.hooks.weigh = Some(Arc::new(move |key, value| {
+        self.options.hooks.weigh = Some(Arc::new(Box::new(move |key, value| {
             weigh(cast(key), cast(value)).try_into().unwrap_or(u64::MAX)
-        }));
+        })));
         self
     }
 
@@ -207,7 +208,7 @@ impl<K, V> Builder<K, V> {
         V: 'static,
     {
         self.options.hooks.cache_if =
-            OnceCell::with_value(Arc::new(move |value| test(cast(value))));
+            OnceCell::with_value(Arc::new(Box::new(move |value| test(cast(value)))));
         self
     }
 
@@ -216,7 +217,7 @@ impl<K, V> Builder<K, V> {
     where
         V: 'static,
     {
-        self.options.hooks.valid_if = Some(Arc::new(move |value| test(cast(value))));
+        self.options.hooks.valid_if = Some(Arc::new(Box::new(move |value| test(cast(value)))));
         self
     }
 
@@ -239,7 +240,7 @@ impl<K, V> Builder<K, V> {
         V: 'static,
     {
         Self::needs_clock();
-        self.options.hooks.ttl_of = Some(Arc::new(move |value| ttl(cast(value))));
+        self.options.hooks.ttl_of = Some(Arc::new(Box::new(move |value| ttl(cast(value)))));
         self
     }
 
@@ -269,7 +270,8 @@ impl<K, V> Builder<K, V> {
     {
         Self::needs_clock();
         self.options.settings.lifetimes.refresh_after = NEVER;
-        self.options.hooks.refresh_after_of = Some(Arc::new(move |value| age(cast(value))));
+        self.options.hooks.refresh_after_of =
+            Some(Arc::new(Box::new(move |value| age(cast(value)))));
         self
     }
 
@@ -329,9 +331,9 @@ impl<K, V> Builder<K, V> {
         K: 'static,
         V: 'static,
     {
-        self.options.hooks.on_evict = Some(Arc::new(move |key, value, cause| {
+        self.options.hooks.on_evict = Some(Arc::new(Box::new(move |key, value, cause| {
             listener(cast(key), cast(value), cause)
-        }));
+        })));
         self
     }
 
@@ -379,7 +381,7 @@ impl<K, V> Builder<K, V> {
     {
         self.options.settings.is_changeable = false;
         if const { std::mem::needs_drop::<V>() } {
-            self.options.hooks.heap = Some(Arc::new(move |value| heap(cast(value))));
+            self.options.hooks.heap = Some(Arc::new(Box::new(move |value| heap(cast(value)))));
         }
         self
     }

@@ -168,13 +168,9 @@ pub(super) struct Room {
     pub overflow: Account,
 }
 
-#[repr(C)]
-pub(crate) struct Meter {
-    pub(super) room: Room,
-    tallies: Directory<Tally>,
-    /// The tallies of other threads, by their indices.
-    far: OnceBox<[Mutex<FarTallies>; FAR_STRIPES]>,
-    weighted: bool,
+/// What most caches never count.
+#[derive(Default)]
+struct Rare {
     /// Not in the tallies: beside a store's work, a shared counter costs nothing.
     store_counts: [AtomicU64; 2],
     /// Through dependencies, tags and files.
@@ -182,6 +178,16 @@ pub(crate) struct Meter {
     refresh_errors: AtomicU64,
     /// The totals when the counts were last reset.
     baseline: OnceBox<Mutex<Stats>>,
+}
+
+#[repr(C)]
+pub(crate) struct Meter {
+    pub(super) room: Room,
+    tallies: Directory<Tally>,
+    /// The tallies of other threads, by their indices.
+    far: OnceBox<[Mutex<FarTallies>; FAR_STRIPES]>,
+    weighted: bool,
+    rare: OnceBox<Rare>,
     pub(super) telemetry: Telemetry,
 }
 
@@ -196,10 +202,7 @@ impl Meter {
             tallies: Directory::new(),
             far: OnceBox::new(),
             weighted: max_weight.is_some(),
-            store_counts: Default::default(),
-            removals: Default::default(),
-            refresh_errors: AtomicU64::new(0),
-            baseline: OnceBox::new(),
+            rare: OnceBox::new(),
             telemetry: Telemetry::default(),
         }
     }
@@ -314,7 +317,7 @@ impl Meter {
 
     #[cfg(feature = "store")]
     pub fn count_store(&self, count: StoreCount) {
-        self.store_counts[count as usize].fetch_add(1, Relaxed);
+        self.rare().store_counts[count as usize].fetch_add(1, Relaxed);
         #[cfg(feature = "metrics")]
         self.telemetry.count_store(count);
     }
@@ -323,7 +326,7 @@ impl Meter {
     pub(super) fn count_removals(&self, cause: Cause, entries: u64) {
         let causes = [Cause::Dependency, Cause::Tag, Cause::File];
         if let Some(index) = causes.iter().position(|&it| it == cause && entries > 0) {
-            self.removals[index].fetch_add(entries, Relaxed);
+            self.rare().removals[index].fetch_add(entries, Relaxed);
             event!(
                 debug,
                 self.telemetry,
@@ -337,9 +340,13 @@ impl Meter {
     }
 
     pub(super) fn count_refresh_error(&self) {
-        self.refresh_errors.fetch_add(1, Relaxed);
+        self.rare().refresh_errors.fetch_add(1, Relaxed);
         #[cfg(feature = "metrics")]
         self.telemetry.count_refresh_error();
+    }
+
+    fn rare(&self) -> &Rare {
+        self.rare.get_or_init(Box::default)
     }
 
     pub fn len(&self) -> u64 {
@@ -361,25 +368,28 @@ impl Meter {
     }
 
     pub fn reset(&self) {
-        let mut baseline = self.baseline.get_or_init(Box::default).lock();
+        let mut baseline = self.rare().baseline.get_or_init(Box::default).lock();
         *baseline = self.totals();
     }
 
     pub fn since_reset(&self) -> Stats {
         let totals = self.totals();
-        (self.baseline.get()).map_or(totals, |baseline| totals.since(*baseline.lock()))
+        (self.rare.get().and_then(|rare| rare.baseline.get()))
+            .map_or(totals, |baseline| totals.since(*baseline.lock()))
     }
 
     pub fn totals(&self) -> Stats {
+        let none = Rare::default();
+        let rare = self.rare.get().unwrap_or(&none);
         let mut stats = Stats {
             entries: self.len(),
             weight: self.weight(),
-            refresh_errors: self.refresh_errors.load(Relaxed),
-            store_hits: self.store_counts[StoreCount::Hits as usize].load(Relaxed),
-            store_errors: self.store_counts[StoreCount::Errors as usize].load(Relaxed),
-            dependency_removals: self.removals[0].load(Relaxed),
-            tag_removals: self.removals[1].load(Relaxed),
-            file_removals: self.removals[2].load(Relaxed),
+            refresh_errors: rare.refresh_errors.load(Relaxed),
+            store_hits: rare.store_counts[StoreCount::Hits as usize].load(Relaxed),
+            store_errors: rare.store_counts[StoreCount::Errors as usize].load(Relaxed),
+            dependency_removals: rare.removals[0].load(Relaxed),
+            tag_removals: rare.removals[1].load(Relaxed),
+            file_removals: rare.removals[2].load(Relaxed),
             ..Stats::default()
         };
         let mut runs = 0;

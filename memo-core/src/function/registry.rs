@@ -58,7 +58,7 @@ struct Group {
 struct Members {
     live: Vec<Member>,
     /// The counts of caches that are gone.
-    retired: Stats,
+    retired: Option<Box<Stats>>,
     /// From `set_capacity`, for caches yet to be made.
     capacity: Option<usize>,
     /// See `Recipe::sharing_keys`.
@@ -79,7 +79,10 @@ impl Members {
         let gone = gone
             .filter_map(|member| Arc::into_inner(member.meter))
             .map(|meter| meter.since_reset());
-        self.retired = gone.chain([self.retired]).sum();
+        for stats in gone {
+            let retired = self.retired.get_or_insert_default();
+            **retired = [**retired, stats].into_iter().sum();
+        }
     }
 }
 
@@ -169,19 +172,19 @@ impl FunctionCache {
             .iter()
             .map(|member| member.meter.clone())
             .collect();
-        let retired = members.retired;
+        let retired = members.retired.as_deref().copied();
         drop(members);
         meters
             .iter()
             .map(|meter| meter.stats())
-            .chain([retired])
+            .chain(retired)
             .sum()
     }
 
     /// See [`Cache::reset_stats`](crate::Cache::reset_stats).
     pub fn reset_stats(&self) {
         let mut members = self.0.members.lock();
-        members.retired = Stats::default();
+        members.retired = None;
         members.live.iter().for_each(|member| member.meter.reset());
     }
 

@@ -44,7 +44,7 @@ impl Engine {
 
     #[cold]
     pub(super) fn orphan(&self, load: Reservation) {
-        self.orphans.lock().push(load);
+        self.orphans.get_or_init(Box::default).lock().push(load);
         self.is_stuck.store(true, Relaxed);
     }
 
@@ -72,11 +72,11 @@ impl Engine {
             }
             is_stuck |= self.write(lock).is_none();
         }
-        let orphans = mem::take(&mut *self.orphans.lock());
+        let orphans = mem::take(&mut *self.orphans.get_or_init(Box::default).lock());
         for load in orphans {
             self.leave_load(load, Ending::NotKept);
         }
-        let orphans = self.orphans.lock();
+        let orphans = self.orphans.get_or_init(Box::default).lock();
         self.is_stuck
             .store(is_stuck || !orphans.is_empty(), Relaxed);
     }

@@ -152,7 +152,7 @@ pub struct Engine {
     next_donor: AtomicU32,
     run_time: RunTime,
     /// Loads that ended while their shard's lock was stuck, and still hold their slots.
-    orphans: Mutex<Vec<Reservation>>,
+    orphans: OnceBox<Mutex<Vec<Reservation>>>,
     control: Weak<SharedControl>,
 }
 
@@ -229,7 +229,7 @@ impl Engine {
             walks: AtomicU32::new(0),
             next_donor: AtomicU32::new(0),
             run_time: RunTime::default(),
-            orphans: Mutex::default(),
+            orphans: OnceBox::new(),
             control,
         }
     }

@@ -23,10 +23,10 @@ pub(in crate::cache) struct Nesting {
     first_misses: Count,
     /// Times the outermost run, which includes the others.
     stopwatch: Count,
-    /// Its misses, and the time, when it last judged its runs; and 1 if they were quick.
+    /// Its misses, and the time, when it last judged its runs. The time's last bit is set if they were
+    /// quick, which keeps a tally within two cache lines.
     judged_misses: Count,
     judged_at: Count,
-    are_quick: Count,
 }
 
 /// What a task's run takes from one poll to the next.
@@ -127,7 +127,9 @@ impl Tally {
 
     /// Two threads that run beside each other would otherwise go on through the same states.
     pub(super) fn note_wasted_run(&self) {
-        self.nesting.are_quick.set(0);
+        self.nesting
+            .judged_at
+            .set(self.nesting.judged_at.get() & !1);
         self.nesting.judged_misses.set(self.misses.get() + PENALTY);
     }
 
@@ -151,10 +153,11 @@ impl Tally {
             let root_is_quick = since < root_began
                 && root_runs >= SAMPLE
                 && now.saturating_sub(root_began) / root_runs < QUICK_NANOS;
-            nesting.are_quick.set((are_quick || root_is_quick).into());
             nesting.judged_misses.set(self.misses.get());
-            nesting.judged_at.set(now);
+            nesting
+                .judged_at
+                .set((now + 1) & !1 | u64::from(are_quick || root_is_quick));
         }
-        nesting.are_quick.get() != 0 && nesting.judged_at.get() >= root_began
+        nesting.judged_at.get() & 1 != 0 && nesting.judged_at.get() >= root_began
     }
 }
