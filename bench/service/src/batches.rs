@@ -65,7 +65,7 @@ pub fn beside_data_loader() {
         for (share, cached) in [("none", 0), ("half", size / 2), ("all", size)] {
             let batches = |_| {
                 // Like the peer's `clear`, and unlike ours, this keeps the table's memory.
-users::invalidate_if(|_, _| true);
+                users::invalidate_if(|_, _| true);
                 loader.clear::<u64>();
                 let batch = |_| {
                     let ids: Vec<_> = new_ids(size).collect();
