@@ -160,3 +160,17 @@ fn a_split_recursion_ends_with_what_any_thread_read() {
         assert_eq!(depth::peek(3), None);
     }
 }
+
+#[test]
+fn a_batch_keeps_no_item_that_read_a_value_which_is_never_fresh() {
+    #[memoize(ttl = "0s")]
+    fn rate() -> u64 {
+        2
+    }
+    #[memoize(batch = ids, handle)]
+    fn prices(ids: &[u64]) -> std::collections::HashMap<u64, u64> {
+        ids.iter().map(|&id| (id, id * rate())).collect()
+    }
+    let _sandbox = Sandbox::new();
+    assert_eq!((prices(&[1, 2])[&2], prices::peek(2)), (4, None));
+}

@@ -311,7 +311,7 @@ impl Miss<'_> {
             *ttl = (*ttl).min(deadline.saturating_sub(now));
         }
         // A recursion needs even such values, so they stay until its outermost run ends.
-        if deadline <= now && self.frame != Frame::Root {
+        if deadline <= now && matches!(self.frame, Frame::Nested | Frame::Inner) {
             let node = Node::new(None);
             sources.node.iter().for_each(|source| node.link(source));
             node.end_by(deadline, deadline);
