@@ -42,6 +42,7 @@ mod key;
 #[cfg(feature = "store")]
 mod persist;
 mod raw;
+mod reporter;
 mod scoped;
 #[cfg(feature = "store")]
 pub mod store;

@@ -1,16 +1,11 @@
 //! Telling someone that a function went on without its store.
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use crate::reporter::Reporter;
 use crate::store::Error;
 
-type Hook = Arc<dyn Fn(&PersistError) + Send + Sync>;
-static HOOK: Mutex<Option<Hook>> = Mutex::new(None);
+static REPORTER: Reporter<PersistError> = Reporter::new();
 
 /// Why a function with `persist` went on without its store; see [`on_error`].
 #[derive(Clone, Debug)]
@@ -41,17 +36,9 @@ impl std::error::Error for PersistError {}
 /// memo_core::on_error(|error| eprintln!("cache of {}: {}", error.function, error.cause));
 /// ```
 pub fn on_error(hook: impl Fn(&PersistError) + Send + Sync + 'static) {
-    let replaced = HOOK.lock().replace(Arc::new(hook));
-    drop(replaced);
+    REPORTER.set_hook(hook);
 }
 
 pub(super) fn announce(error: &PersistError) {
-    static PRINTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let hook = HOOK.lock().clone();
-    // A panic here must not take the place of a call's result.
-    let _ = catch_unwind(AssertUnwindSafe(|| match hook {
-        Some(hook) => hook(error),
-        None if PRINTED.lock().insert(error.function.clone()) => eprintln!("memo: {error}"),
-        None => {}
-    }));
+    REPORTER.report(error, error.function.clone());
 }

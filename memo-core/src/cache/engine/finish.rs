@@ -8,7 +8,7 @@ use super::admit::Admission;
 use super::commit::{Source, serve};
 use super::links::Changing;
 use super::lookup::Purpose;
-use super::miss::Frame;
+use super::miss::{Extra, Frame};
 use super::removed::Removed;
 use super::{Engine, Miss};
 use crate::cache::dependency::Sources;
@@ -139,11 +139,10 @@ impl Miss<'_> {
         if !self.has_links(engine) {
             return Sources::NONE;
         }
-        let (settings, hooks) = (&engine.settings, &engine.hooks);
+        let settings = &engine.settings;
         match value {
             Some(value) => _ = engine.set_times_of(admission, value),
-            // A closure has no value to give a time for.
-            None if hooks.ttl_of.is_some() || hooks.refresh_after_of.is_some() => {
+            None if engine.times_need_a_value() => {
                 engine.set_times(admission, settings.error_ttl, &settings.lifetimes);
             }
             None => engine.set_times(admission, settings.ttl, &settings.lifetimes),
@@ -194,7 +193,9 @@ impl Miss<'_> {
         if admission.hits.is_some() && engine.values_own_memory {
             admission.heap += engine.heap_of(value.get());
         }
-        if self.extra.is_some() || self.has_links(engine) {
+        // A refresh is a change, and a tier asks whether the run was part of a group.
+        let needs_sources = |extra: &Extra| extra.is_forced || engine.group.exists();
+        if self.extra.as_deref().is_some_and(needs_sources) || self.has_links(engine) {
             return self.keep_linked(engine, admission, value);
         }
         let at_once = |hits| engine.commit_at_once(self.load(), (admission.heap, hits), value);
@@ -292,9 +293,7 @@ impl Miss<'_> {
     pub(super) fn keep_absence(&mut self) {
         let Some(engine) = self.engine else { return };
         let (admission, settings) = (self.conclude(engine), &engine.settings);
-        // A closure has no value to give a time for.
-        let has_closure = engine.hooks.ttl_of.is_some() || engine.hooks.refresh_after_of.is_some();
-        let ttl = if has_closure {
+        let ttl = if engine.times_need_a_value() {
             0
         } else {
             settings.ttl.min(settings.lifetimes.refresh_after)

@@ -82,14 +82,14 @@ impl Group {
     fn node_with_sources(&self) -> Option<Arc<Node>> {
         self.has_sources().then(|| self.node())?
     }
-
-    pub fn end_with_root(&self, engine: &Engine) {
-        engine.group_node();
-        self.ends_with_root.store(true, Relaxed);
-    }
 }
 
 impl Engine {
+    pub(super) fn end_group_with_root(&self) {
+        self.group_node();
+        self.group.ends_with_root.store(true, Relaxed);
+    }
+
     fn group_node(&self) -> Arc<Node> {
         let mut slot = self.group.node.lock();
         let node = slot.get_or_insert_with(|| {
@@ -190,7 +190,7 @@ impl Engine {
         group.end_by(sources.inherited, NEVER);
         self.group.has_sources.store(true, Release);
         if sources.is_changed() {
-            self.group.end_with_root(self);
+            self.end_group_with_root();
         }
     }
 

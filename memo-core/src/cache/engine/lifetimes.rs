@@ -53,6 +53,11 @@ impl Engine {
         lifetimes
     }
 
+    /// Whether a closure gives times, which it cannot for a result that has no value.
+    pub(super) fn times_need_a_value(&self) -> bool {
+        self.hooks.ttl_of.is_some() || self.hooks.refresh_after_of.is_some()
+    }
+
     /// Gives a value that is stored now its times, if it has any. Returns its time to live.
     #[inline]
     pub(super) fn set_times_of(&self, admission: &mut Admission, value: &dyn Any) -> u64 {

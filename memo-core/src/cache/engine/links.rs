@@ -316,7 +316,7 @@ impl Miss<'_> {
             sources.node.iter().for_each(|source| node.link(source));
             node.end_by(deadline, deadline);
             sources.node = Some(node);
-            return engine.group.end_with_root(engine);
+            return engine.end_group_with_root();
         }
         let lifetimes = &engine.settings.lifetimes;
         let mut times =

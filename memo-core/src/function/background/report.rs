@@ -1,16 +1,11 @@
 //! Telling someone that a background refresh went wrong, since no caller sees it.
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 
 use crate::cache::engine::{RefreshFailure, Refreshes};
+use crate::reporter::Reporter;
 
-type Hook = Arc<dyn Fn(&RefreshError) + Send + Sync>;
-static HOOK: Mutex<Option<Hook>> = Mutex::new(None);
+static REPORTER: Reporter<RefreshError> = Reporter::new();
 
 /// A background refresh that gave no new value; see [`on_refresh_error`].
 #[derive(Clone, Debug)]
@@ -41,20 +36,12 @@ impl std::error::Error for RefreshError {}
 /// memo_core::on_refresh_error(|error| eprintln!("{}: {}", error.function, error.cause));
 /// ```
 pub fn on_refresh_error(hook: impl Fn(&RefreshError) + Send + Sync + 'static) {
-    let replaced = HOOK.lock().replace(Arc::new(hook));
-    drop(replaced);
+    REPORTER.set_hook(hook);
 }
 
 pub(super) fn report(refreshes: &Refreshes, cause: RefreshFailure) {
-    static PRINTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let Some(function) = refreshes.count_failure(cause) else {
-        return;
-    };
-    let (error, hook) = (RefreshError { function, cause }, HOOK.lock().clone());
-    // A panic here must not take the place of a call's result, or end a thread of the pool.
-    let _ = catch_unwind(AssertUnwindSafe(|| match hook {
-        Some(hook) => hook(&error),
-        None if PRINTED.lock().insert(error.to_string()) => eprintln!("memo: {error}"),
-        None => {}
-    }));
+    if let Some(function) = refreshes.count_failure(cause) {
+        let error = RefreshError { function, cause };
+        REPORTER.report(&error, error.to_string());
+    }
 }
