@@ -11,8 +11,8 @@ use cached::RedbCache;
 use cached::macros::concurrent_cached;
 use memo_core::memoize;
 
-use crate::race::{Track, median, ours, peer, reference};
 use crate::{new_keys, sized, text};
+use memo_bench_support::race::{Track, median, ours, peer, reference};
 
 pub const CHILD: &str = "--child";
 pub const FOLDER: &str = "MEMO_CACHE_DIR";

@@ -1,12 +1,7 @@
 //! `cargo run --release -- [hit] [write] [read] [first] [redis] [stores]`
 
 mod disk;
-#[allow(dead_code, reason = "the other benchmarks use the rest")]
-#[path = "../../src/race.rs"]
-mod race;
 mod shared;
-#[path = "../../stores/src/throwaway.rs"]
-mod throwaway;
 
 use std::env;
 use std::process::Command;

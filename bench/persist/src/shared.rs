@@ -9,9 +9,9 @@ use cached::{AsyncRedisCache, RedisCache};
 use memo_core::store::Store;
 use memo_core::{Status, memoize};
 
-use crate::race::{Track, median, ours, peer};
-use crate::throwaway::Server;
 use crate::{new_keys, sized, text};
+use memo_bench_support::race::{Track, median, ours, peer};
+use memo_bench_support::throwaway::Server;
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
 

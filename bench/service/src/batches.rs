@@ -10,7 +10,7 @@ use async_graphql::dataloader::{DataLoader, HashMapCache, Loader};
 use memo_core::memoize;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::race::{Track, ours, peer};
+use memo_bench_support::race::{Track, ours, peer};
 
 const ROUNDS: u64 = 21;
 const KEYS_IN_A_ROUND: usize = 20_000;
@@ -119,7 +119,7 @@ pub fn one_for_each_task() {
             peer("DataLoader", |ids: &Vec<u64>| {
                 in_tasks(&runtime, ids, load_one)
             }),
-            crate::race::reference("the tasks alone", |ids: &Vec<u64>| {
+            memo_bench_support::race::reference("the tasks alone", |ids: &Vec<u64>| {
                 in_tasks(&runtime, ids, |id| async move { Some(id + 1) })
             }),
         ];

@@ -1,15 +1,9 @@
 //! `cargo run --release -- [batches] [tasks] [items] [refresh] [stores]`
 
 mod batches;
-#[allow(dead_code, reason = "the other benchmarks use the rest")]
-#[path = "../../src/race.rs"]
-mod race;
 mod refresh;
 #[cfg(feature = "stores")]
 mod stores;
-#[cfg(feature = "stores")]
-#[path = "../../stores/src/throwaway.rs"]
-mod throwaway;
 
 fn main() {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use memo_core::memoize;
 
-use crate::race::{Track, ours, peer};
-use crate::throwaway::Server;
+use memo_bench_support::race::{Track, ours, peer};
+use memo_bench_support::throwaway::Server;
 
 macro_rules! race_on {
     ($track:ident, $kind:literal) => {{

@@ -14,7 +14,6 @@ mod memory;
 mod scale;
 mod servers;
 mod sqlite;
-mod throwaway;
 mod wide;
 
 use std::hash::{BuildHasher, RandomState};

@@ -6,8 +6,8 @@ use memo_core::store::Store;
 use sqlx::{Connection, PgConnection, PgTransaction};
 use tokio::runtime::Runtime;
 
-use crate::throwaway::Server;
 use crate::{CENTS, by_hand, compare, on_tasks, pay_each, pay_on_threads, time_twice};
+use memo_bench_support::throwaway::Server;
 
 const CALLERS: usize = 32;
 

@@ -7,8 +7,8 @@ use std::sync::{Arc, Weak};
 use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 
+use super::counters::Counters;
 use super::engine::{Change, MAX_SHARDS, SharedControl};
-use super::meter::Meter;
 use crate::raw::Lease;
 
 static RUNNING: AtomicU64 = AtomicU64::new(1 << 30);
@@ -17,7 +17,7 @@ static USED: AtomicU64 = AtomicU64::new(0);
 /// Orders the caches by when they last took bytes.
 static CHARGES: AtomicU64 = AtomicU64::new(0);
 /// The caches that have ever taken any.
-static HOLDERS: Mutex<Vec<(Weak<Meter>, Weak<SharedControl>)>> = Mutex::new(Vec::new());
+static HOLDERS: Mutex<Vec<(Weak<Counters>, Weak<SharedControl>)>> = Mutex::new(Vec::new());
 
 /// Sets how many bytes all recursions in the process may hold while they run, and between calls.
 ///
@@ -88,12 +88,12 @@ impl Account {
 }
 
 /// Takes bytes for a running recursion, if the budget has them.
-pub(super) fn charge(meter: &Arc<Meter>, control: &Weak<SharedControl>, bytes: u64) -> bool {
+pub(super) fn charge(counters: &Arc<Counters>, control: &Weak<SharedControl>, bytes: u64) -> bool {
     if USED.fetch_add(bytes, Relaxed) + bytes > RUNNING.load(Relaxed) {
         USED.fetch_sub(bytes, Relaxed);
         return false;
     }
-    let account = &meter.room.overflow;
+    let account = &counters.room.overflow;
     account.bytes.fetch_add(bytes, Relaxed);
     account
         .last_charge
@@ -106,7 +106,7 @@ pub(super) fn charge(meter: &Arc<Meter>, control: &Weak<SharedControl>, bytes: u
             let live = holders.len();
             holders.reserve(live);
         }
-        holders.push((Arc::downgrade(meter), control.clone()));
+        holders.push((Arc::downgrade(counters), control.clone()));
     }
     true
 }
@@ -124,11 +124,11 @@ pub(super) fn trim() {
 fn trim_idle() {
     // Of two recursions that end together, one sees that the other has.
     fence(SeqCst);
-    let idle = |(meter, control): &(Weak<Meter>, Weak<SharedControl>)| {
-        let meter = meter.upgrade()?;
-        let account = &meter.room.overflow;
+    let idle = |(counters, control): &(Weak<Counters>, Weak<SharedControl>)| {
+        let counters = counters.upgrade()?;
+        let account = &counters.room.overflow;
         let bytes = account.bytes.load(Relaxed);
-        (bytes > 0 && account.suspended.load(Relaxed) == 0 && !meter.is_running())
+        (bytes > 0 && account.suspended.load(Relaxed) == 0 && !counters.is_running())
             .then(|| (account.last_charge.load(Relaxed), bytes, control.clone()))
     };
     let mut idle: Vec<_> = HOLDERS.lock().iter().filter_map(idle).collect();

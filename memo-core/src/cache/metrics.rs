@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use metrics::{Key, Label, Level, Metadata, Unit, with_recorder};
 use parking_lot::Mutex;
 
-use super::meter::Tally;
+use super::counters::Counts;
 use crate::scoped::Scoped;
 
 const COUNTERS: [(&str, &str); 6] = [
@@ -55,7 +55,7 @@ const RUN_TIME: &str = "memo_compute_duration_seconds";
 
 static SOURCE: Metadata = Metadata::new("memo_core", Level::INFO, Some(module_path!()));
 
-/// How much of a tally the recorder has been told.
+/// How much of a thread's counts the recorder has been told.
 #[derive(Default)]
 pub(super) struct Published([AtomicU64; COUNTERS.len()]);
 
@@ -126,14 +126,14 @@ impl Series {
         }
     }
 
-    pub fn publish(&self, tally: &Tally, published: &Published, levels: [u64; GAUGES.len()]) {
+    pub fn publish(&self, counts: &Counts, published: &Published, levels: [u64; GAUGES.len()]) {
         let counts = [
-            tally.hits.get(),
-            tally.true_misses(),
-            tally.waits.get(),
-            tally.evictions.get(),
-            tally.expirations.get(),
-            tally.refreshes.get(),
+            counts.hits.get(),
+            counts.true_misses(),
+            counts.waits.get(),
+            counts.evictions.get(),
+            counts.expirations.get(),
+            counts.refreshes.get(),
         ];
         for ((count, told), key) in counts.into_iter().zip(&published.0).zip(&self.counters) {
             if count > told.load(Relaxed) {
@@ -161,7 +161,7 @@ impl Series {
     }
 
     #[cfg(feature = "store")]
-    pub fn count_store(&self, count: super::meter::StoreCount) {
+    pub fn count_store(&self, count: super::counters::StoreCount) {
         let key = &self.store_counters[count as usize];
         with_recorder(|recorder| recorder.register_counter(key, &SOURCE)).increment(1);
     }

@@ -25,6 +25,7 @@ pub use stats::Stats;
 mod batch;
 pub(crate) mod budget;
 mod builder;
+pub(crate) mod counters;
 pub(crate) mod dependency;
 pub(crate) mod engine;
 mod entry;
@@ -33,7 +34,6 @@ pub(crate) mod expiry;
 pub(crate) mod heap;
 pub(crate) mod items;
 pub(crate) mod load;
-pub(crate) mod meter;
 #[cfg(feature = "metrics")]
 mod metrics;
 pub(crate) mod outcome;
@@ -93,7 +93,7 @@ impl<K, V> Cache<K, V> {
     pub fn len(&self) -> usize {
         self.engine
             .get()
-            .map_or(0, |engine| engine.meter.len() as usize)
+            .map_or(0, |engine| engine.counters.len() as usize)
     }
 
     /// Whether [`len`](Self::len) is zero.
@@ -105,13 +105,13 @@ impl<K, V> Cache<K, V> {
     pub fn stats(&self) -> Stats {
         self.engine
             .get()
-            .map(|engine| engine.meter.stats())
+            .map(|engine| engine.counters.stats())
             .unwrap_or_default()
     }
 
     /// Starts the counts afresh. Metrics go on from where they were.
     pub fn reset_stats(&self) {
-        self.engine.get().inspect(|engine| engine.meter.reset());
+        self.engine.get().inspect(|engine| engine.counters.reset());
     }
 }
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
 
-use super::meter::Tally;
+use super::counters::Counts;
 
 #[cfg(feature = "metrics")]
 pub(super) use super::metrics::Published;
 
-/// How much of a tally the metrics recorder has been told.
+/// How much of a thread's counts the metrics recorder has been told.
 #[cfg(not(feature = "metrics"))]
 pub(super) type Published = ();
 
@@ -86,13 +86,13 @@ impl Telemetry {
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub fn publish(
         &self,
-        tally: &Tally,
+        counts: &Counts,
         published: &Published,
         entries_and_weight: impl FnOnce() -> [u64; 2],
     ) {
         #[cfg(feature = "metrics")]
         if let Some(series) = self.metrics.get() {
-            series.publish(tally, published, entries_and_weight());
+            series.publish(counts, published, entries_and_weight());
         }
     }
 
@@ -111,7 +111,7 @@ impl Telemetry {
     }
 
     #[cfg(all(feature = "metrics", feature = "store"))]
-    pub fn count_store(&self, count: super::meter::StoreCount) {
+    pub fn count_store(&self, count: super::counters::StoreCount) {
         if let Some(series) = self.metrics.get() {
             series.count_store(count);
         }

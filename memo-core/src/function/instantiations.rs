@@ -4,14 +4,14 @@
 use std::sync::Arc;
 
 use super::site::Site;
+use crate::cache::counters::Counters;
 use crate::cache::engine::{Change, Engine, Hash};
-use crate::cache::meter::Meter;
 use crate::key::query::Query;
 
 /// It holds the key's hash alone, since they need not agree on the key's type.
 pub struct OtherInstantiations {
     site: &'static Site,
-    own: Arc<Meter>,
+    own: Arc<Counters>,
     hash: Hash,
 }
 
@@ -19,7 +19,7 @@ impl OtherInstantiations {
     pub fn new(site: &'static Site, engine: &Engine, query: &impl Query) -> Self {
         Self {
             site,
-            own: engine.meter.clone(),
+            own: engine.counters.clone(),
             hash: engine.hash(query),
         }
     }

@@ -7,10 +7,10 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::cache::Stats;
+use crate::cache::counters::Counters;
 use crate::cache::dependency::Registry;
 use crate::cache::dependency::registry::Selection;
 use crate::cache::engine::{Change, Engine, Paused, SharedControl};
-use crate::cache::meter::Meter;
 use crate::scoped::Scoped;
 
 static REGISTRY: Scoped<Mutex<Vec<FunctionCache>>> = Scoped::new();
@@ -66,7 +66,7 @@ struct Members {
 }
 
 struct Member {
-    meter: Arc<Meter>,
+    counters: Arc<Counters>,
     control: Weak<SharedControl>,
 }
 
@@ -75,10 +75,10 @@ impl Members {
     fn retire(&mut self) {
         let gone = self
             .live
-            .extract_if(.., |member| Arc::strong_count(&member.meter) == 1);
+            .extract_if(.., |member| Arc::strong_count(&member.counters) == 1);
         let gone = gone
-            .filter_map(|member| Arc::into_inner(member.meter))
-            .map(|meter| meter.since_reset());
+            .filter_map(|member| Arc::into_inner(member.counters))
+            .map(|counters| counters.since_reset());
         for stats in gone {
             let retired = self.retired.get_or_insert_default();
             **retired = [**retired, stats].into_iter().sum();
@@ -110,7 +110,7 @@ impl FunctionCache {
             members.live.reserve_exact(live.max(1));
         }
         members.live.push(Member {
-            meter: engine.meter.clone(),
+            counters: engine.counters.clone(),
             control: control.clone(),
         });
         let capacity = members.capacity;
@@ -120,12 +120,12 @@ impl FunctionCache {
         }
     }
 
-    pub(super) fn includes(&self, meter: &Arc<Meter>) -> bool {
+    pub(super) fn includes(&self, counters: &Arc<Counters>) -> bool {
         let members = self.0.members.lock();
         members
             .live
             .iter()
-            .any(|member| Arc::ptr_eq(&member.meter, meter))
+            .any(|member| Arc::ptr_eq(&member.counters, counters))
     }
 
     /// A copy, since a control may run user code.
@@ -167,16 +167,16 @@ impl FunctionCache {
     #[must_use]
     pub fn stats(&self) -> Stats {
         let members = self.0.members.lock();
-        let meters: Vec<_> = members
+        let counters: Vec<_> = members
             .live
             .iter()
-            .map(|member| member.meter.clone())
+            .map(|member| member.counters.clone())
             .collect();
         let retired = members.retired.as_deref().copied();
         drop(members);
-        meters
+        counters
             .iter()
-            .map(|meter| meter.stats())
+            .map(|counters| counters.stats())
             .chain(retired)
             .sum()
     }
@@ -185,7 +185,10 @@ impl FunctionCache {
     pub fn reset_stats(&self) {
         let mut members = self.0.members.lock();
         members.retired = None;
-        members.live.iter().for_each(|member| member.meter.reset());
+        members
+            .live
+            .iter()
+            .for_each(|member| member.counters.reset());
     }
 
     /// How many entries are held.
@@ -196,7 +199,7 @@ impl FunctionCache {
             .lock()
             .live
             .iter()
-            .map(|member| member.meter.len() as usize)
+            .map(|member| member.counters.len() as usize)
             .sum()
     }
 

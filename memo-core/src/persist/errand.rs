@@ -12,9 +12,9 @@ use super::manifest::Run;
 use super::shelf::Shelf;
 use super::ticket::{self, Ticket};
 use super::wait::Wait;
+use crate::cache::counters::StoreCount;
 use crate::cache::engine::{self, Life};
 use crate::cache::expiry::nanos;
-use crate::cache::meter::StoreCount;
 use crate::cache::outcome::{SharedOutcome, Status};
 use crate::store::Error;
 use crate::store::background::{block_here, unblock};
@@ -130,8 +130,8 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Errand<K, V> {
             return None;
         }
         let (value, _) = miss.answer_with(&key, stored);
-        let meter = &self.instance.engine.meter;
-        meter.count_store(StoreCount::Hits);
+        let counters = &self.instance.engine.counters;
+        counters.count_store(StoreCount::Hits);
         Some(Done(outcome.wrap(value), Status::Stored, self.account()))
     }
 

@@ -16,10 +16,10 @@ use super::function::Function;
 use super::identity::{Place, unnameable};
 use super::manifest::Leaves;
 use super::uses::{Renewal, Uses};
+use crate::cache::counters::StoreCount;
 use crate::cache::engine::{Change, Control, Engine};
 use crate::cache::erased::{Same, same};
 use crate::cache::expiry::Lifetimes;
-use crate::cache::meter::StoreCount;
 use crate::cache::outcome::Outcome;
 use crate::key::query::{Lookup, Query};
 use crate::raw::TypeKey;
@@ -221,7 +221,7 @@ impl<K: Send + Sync, V: Send + Sync> Memory for Instance<K, V> {
     }
 
     fn fail(&self, error: &Error) {
-        self.engine.meter.count_store(StoreCount::Errors);
+        self.engine.counters.count_store(StoreCount::Errors);
         self.function.report(error);
     }
 }

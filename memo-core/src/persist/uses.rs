@@ -35,7 +35,7 @@ impl Renewal {
         let mut last = self.0.lock();
         let span =
             Some(nanos(last.0.elapsed())).filter(|&span| span >= idle / RENEWALS_PER_SPAN)?;
-        let hits = engine.meter.totals().hits;
+        let hits = engine.counters.totals().hits;
         (std::mem::replace(&mut *last, (Instant::now(), hits)).1 != hits).then_some(span)
     }
 }

@@ -122,7 +122,7 @@ impl Engine {
         admission: &Admission,
         removed: &mut Removed<'_>,
     ) -> Result<Fit, Elsewhere> {
-        let room = &self.meter.room;
+        let room = &self.counters.room;
         if room.entries.limit() == 0 || admission.weight > room.weight.limit() {
             return Ok(Fit::Nowhere);
         }

@@ -189,19 +189,19 @@ impl Engine {
         let emptied: Vec<_> = shards.map(|mut shard| self.empty(&mut shard)).collect();
         drop(paused);
         self.dispose(emptied, Cause::Cleared);
-        self.meter.free_tallies();
+        self.counters.free_counts();
     }
 
     /// Reports and drops the slots of emptied shards, with no lock held.
     pub(super) fn dispose(&self, emptied: impl IntoIterator<Item = Table>, cause: Cause) {
-        self.meter.count(|_| ());
+        self.counters.count(|_| ());
         // Waiters go first, since a listener may be slow.
         let slots: Vec<_> = emptied.into_iter().map(Table::into_slots).collect();
         slots.iter().for_each(|slots| self.notify(slots, cause));
     }
 
     pub(crate) fn set_capacity(&self, capacity: usize) {
-        let entries = &self.meter.room.entries;
+        let entries = &self.counters.room.entries;
         entries.set_limit((capacity as u64).min(MAX_CAPACITY));
         self.overflows.store(false, Relaxed);
         // This takes each lock, so insertions that read the old limit have ended after it.
@@ -388,8 +388,11 @@ impl Engine {
 
 impl Engine {
     pub(super) fn empty(&self, shard: &mut Shard) -> Table {
-        self.meter.room.overflow.set_len(shard.number, 0);
-        self.meter.room.overflow.release(shard.overflow.charged());
+        self.counters.room.overflow.set_len(shard.number, 0);
+        self.counters
+            .room
+            .overflow
+            .release(shard.overflow.charged());
         let entries = shard.len.into();
         let (slots, weight) = shard.take_all(self.settings.policy);
         self.release(&mut Held { entries, weight });

@@ -11,12 +11,12 @@ use super::lookup::Purpose;
 use super::miss::{Extra, Frame};
 use super::removed::Removed;
 use super::{Engine, Miss};
+use crate::cache::counters::Counts;
 use crate::cache::dependency::Sources;
 use crate::cache::dependency::registry::Selection;
 use crate::cache::erased::{NewValue, Receiver};
 use crate::cache::expiry::Times;
 use crate::cache::load::Ending;
-use crate::cache::meter::Tally;
 use crate::cache::outcome::{Absence, Answer, SharedError};
 use crate::cache::telemetry::event;
 use crate::cache::{Cause, heap};
@@ -27,16 +27,16 @@ impl Miss<'_> {
     #[inline(always)]
     fn conclude<'s>(&self, engine: &Engine) -> Admission<'s> {
         let frame = self.frame;
-        let (nanos, misses, hits) = engine.meter.count(
+        let (nanos, misses, hits) = engine.counters.count(
             #[inline(always)]
-            |tally| {
-                let nanos = (frame == Frame::Root).then(|| tally.stop()).flatten();
-                (nanos, tally.misses.get(), tally.take_hits(frame))
+            |counts| {
+                let nanos = (frame == Frame::Root).then(|| counts.stop()).flatten();
+                (nanos, counts.misses.get(), counts.take_hits(frame))
             },
         );
         if let Some(nanos) = nanos {
             engine.run_time.record(nanos);
-            engine.meter.telemetry.record_run(nanos);
+            engine.counters.telemetry.record_run(nanos);
         }
         if engine.is_sweep_due(misses) {
             engine.sweep();
@@ -233,7 +233,7 @@ impl Miss<'_> {
     #[inline(always)]
     fn end_after_commit(&mut self, engine: &Engine, is_in_time: bool) {
         if !is_in_time {
-            engine.meter.count(Tally::note_wasted_run);
+            engine.counters.count(Counts::note_wasted_run);
         }
         self.is_reserved = false;
         self.end(engine);
@@ -351,7 +351,7 @@ impl Miss<'_> {
             drop(shard);
             event!(
                 debug,
-                engine.meter.telemetry,
+                engine.counters.telemetry,
                 "served the last good value for an error"
             );
         }

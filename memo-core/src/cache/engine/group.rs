@@ -14,11 +14,11 @@ use super::Engine;
 use super::admit::Admission;
 use super::removed::Removed;
 use crate::cache::Cause;
+use crate::cache::counters::Counts;
 use crate::cache::dependency::registry::ANY;
 use crate::cache::dependency::{Node, Sources, Target, invalidate, renew_group};
 use crate::cache::expiry::NEVER;
 use crate::cache::load::stack::{self, Reader};
-use crate::cache::meter::Tally;
 use crate::cache::table::Mark;
 
 /// Chains outlast the eviction of their entries, so a cache with this many nodes stops making them longer.
@@ -201,7 +201,7 @@ impl Engine {
             invalidate(Vec::from_iter(self.group.node()), Cause::Expired);
         } else if let Some(group) = self.group.node_with_sources() {
             let sources = group.summary().sources;
-            if sources > MAX_SOURCES && sources as u64 > self.meter.len() * 4 {
+            if sources > MAX_SOURCES && sources as u64 > self.counters.len() * 4 {
                 invalidate(vec![group], Cause::Evicted);
             }
         }
@@ -217,7 +217,7 @@ impl Engine {
             self.group.linked.store(0, Release);
             group
         };
-        let is_inside = is_own && self.meter.ask(Tally::is_inside);
+        let is_inside = is_own && self.counters.ask(Counts::is_inside);
         // It is dropped last, since a listener may call the function.
         let (mut removed, mut count) = (Removed::new(self), 0);
         let _pause = self.pause();
@@ -248,6 +248,6 @@ impl Engine {
         if is_inside && cause != Cause::Expired {
             self.group_node().adopt_sources(&group);
         }
-        self.meter.count_removals(cause, count);
+        self.counters.count_removals(cause, count);
     }
 }

@@ -9,11 +9,11 @@ use super::removed::Removed;
 use super::shard::Shard;
 use super::{Engine, Hash, Miss};
 use crate::cache::Cause;
+use crate::cache::counters::Counts;
 use crate::cache::dependency::registry::{ANY, Selection};
 use crate::cache::dependency::{Kind, Node, Registry, Sources, Target};
 use crate::cache::expiry::{Age, Lifetimes, NEVER, Times};
 use crate::cache::load::stack::{self, Reader};
-use crate::cache::meter::Tally;
 use crate::cache::table::Mark;
 use crate::raw::{Lease, Lock};
 
@@ -81,7 +81,7 @@ impl Engine {
             return;
         };
         let keys = self.keys();
-        if let Some(name) = self.meter.telemetry.name() {
+        if let Some(name) = self.counters.telemetry.name() {
             keys.name.get_or_init(|| name.into());
         }
         if reader.link_leaf(keys, id) {
@@ -97,7 +97,7 @@ impl Engine {
     #[inline]
     pub(super) fn note_uncounted_read(&self) {
         if self.is_its_own_reader() {
-            self.meter.count(Tally::note_self_call);
+            self.counters.count(Counts::note_self_call);
         }
     }
 
@@ -212,7 +212,7 @@ impl Engine {
                 count += u64::from(removed.supersede(&mut shard, slot, cause));
             }
         }
-        self.meter.count_removals(cause, count);
+        self.counters.count_removals(cause, count);
     }
 }
 

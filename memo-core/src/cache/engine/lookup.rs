@@ -10,10 +10,10 @@ use super::removed::Removed;
 use super::shard::Shard;
 use super::{Engine, Hash, Manner};
 use crate::cache::Cause;
+use crate::cache::counters::Counts;
 use crate::cache::dependency::registry::Selection;
 use crate::cache::erased::Receiver;
 use crate::cache::expiry::{Age, Times};
-use crate::cache::meter::Tally;
 use crate::cache::outcome::{SharedError, Status};
 use crate::cache::table::{Found, Kind, Mark};
 use crate::cache::telemetry::{Telemetry, event};
@@ -81,10 +81,10 @@ impl Engine {
                 if !Mark::of(head).has(marks & !Mark::UNUSED) {
                     return Ok(value.clone());
                 }
-            } else if let Some(tally) = self.admit_hit(&guard, slot, head, marks) {
+            } else if let Some(counts) = self.admit_hit(&guard, slot, head, marks) {
                 let value = value.clone();
                 drop(guard);
-                self.count_fast_hit(tally);
+                self.count_fast_hit(counts);
                 return Ok(value);
             }
         }
@@ -114,9 +114,12 @@ impl Engine {
         slot: u32,
         head: &Head<Kind>,
         marks: u8,
-    ) -> Option<&Tally> {
-        let (tally, mark) = (self.meter.existing_tally(shard.thread())?, Mark::of(head));
-        (!mark.has(marks) || self.check_hit(shard, slot, mark)).then_some(tally)
+    ) -> Option<&Counts> {
+        let (counts, mark) = (
+            self.counters.existing_counts(shard.thread())?,
+            Mark::of(head),
+        );
+        (!mark.has(marks) || self.check_hit(shard, slot, mark)).then_some(counts)
     }
 
     /// Records a hit, and says whether the value is fresh.
@@ -135,19 +138,19 @@ impl Engine {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn count_fast_hit(&self, tally: &Tally) {
-        let hits = tally.hits.add(1);
+    fn count_fast_hit(&self, counts: &Counts) {
+        let hits = counts.hits.add(1);
         if hits.is_multiple_of(32) || Telemetry::publishes_hit(hits) {
             cold_path();
-            self.do_chores(tally, hits);
+            self.do_chores(counts, hits);
         }
-        event!(trace, self.meter.telemetry, "hit");
+        event!(trace, self.counters.telemetry, "hit");
     }
 
     #[inline(never)]
-    fn do_chores(&self, tally: &Tally, hits: u64) {
+    fn do_chores(&self, counts: &Counts, hits: u64) {
         if Telemetry::publishes_hit(hits) {
-            self.meter.publish(tally);
+            self.counters.publish(counts);
         }
         if self.is_sweep_due(hits) {
             self.sweep();
@@ -205,8 +208,8 @@ impl Engine {
             }
         };
         if let Purpose::Call(_) | Purpose::Get = purpose {
-            let hits = self.meter.count_hit();
-            event!(trace, self.meter.telemetry, "hit");
+            let hits = self.counters.count_hit();
+            event!(trace, self.counters.telemetry, "hit");
             if self.is_sweep_due(hits) {
                 self.sweep();
             }
@@ -358,9 +361,9 @@ impl Engine {
     }
 
     pub(super) fn count_empty_get(&self) {
-        let misses = self.meter.count(|tally| {
-            tally.empty_gets.add(1);
-            tally.misses.add(1)
+        let misses = self.counters.count(|counts| {
+            counts.empty_gets.add(1);
+            counts.misses.add(1)
         });
         if self.is_sweep_due(misses) {
             self.sweep();

@@ -8,12 +8,12 @@ use super::removed::Removed;
 use super::shard::Shard;
 use super::wait::Wait;
 use super::{Engine, Hash};
+use crate::cache::counters::Counts;
 use crate::cache::dependency::Sources;
 use crate::cache::erased::{NewKey, Same};
 use crate::cache::expiry::Age;
 use crate::cache::load::stack::{self, Reader};
 use crate::cache::load::{Callers, Ending, LoadId};
-use crate::cache::meter::Tally;
 use crate::cache::table::{Found, Kind, Slots};
 use crate::cache::telemetry::EnteredSpan;
 use crate::cache::{Cause, budget};
@@ -224,8 +224,8 @@ impl<'a> Miss<'a> {
         key_bytes: usize,
     ) -> Option<Self> {
         let thread = Lease::current_index();
-        let tally = engine.meter.existing_tally(thread)?;
-        if !tally.blocks_its_thread() || !engine.has_plain_reader() || engine.hooks.weigh.is_some()
+        let counts = engine.counters.existing_counts(thread)?;
+        if !counts.blocks_its_thread() || !engine.has_plain_reader() || engine.hooks.weigh.is_some()
         {
             return None;
         }
@@ -238,7 +238,7 @@ impl<'a> Miss<'a> {
         // Only threads with small numbers get a lock at once.
         let load = shard.reserve(hash, key, Kind::Load, thread as u8 + 1);
         drop(shard);
-        tally.misses.add(1);
+        counts.misses.add(1);
         let mut miss = Self::new(engine, key_bytes);
         miss.set_load(load);
         miss.frame = Frame::Inner;
@@ -380,7 +380,7 @@ impl<'a> Miss<'a> {
 
     #[inline(always)]
     pub(super) fn enter_span(&self) -> Option<EnteredSpan> {
-        Some(self.engine?.meter.telemetry.span().enter())
+        Some(self.engine?.counters.telemetry.span().enter())
     }
 
     /// Takes the run off the thread's stack, and says whether it was the outermost.
@@ -388,7 +388,7 @@ impl<'a> Miss<'a> {
     pub(super) fn leave(&mut self, engine: &Engine) -> bool {
         let frame = mem::replace(&mut self.frame, Frame::Off);
         if frame == Frame::Root {
-            engine.meter.count(Tally::leave);
+            engine.counters.count(Counts::leave);
         }
         if let Frame::Root | Frame::Nested | Frame::Item { .. } = frame
             && let Some(node) = stack::pop()
@@ -407,7 +407,7 @@ impl<'a> Miss<'a> {
         if self.is_reserved {
             self.give_up(engine, Ending::Abandoned);
         }
-        if was_root && engine.meter.room.overflow.holds_bytes() {
+        if was_root && engine.counters.room.overflow.holds_bytes() {
             budget::trim();
         }
         if was_root && engine.group.exists() {
@@ -461,13 +461,13 @@ impl Engine {
     #[inline(always)]
     fn enter(&self, load: LoadId, is_first: bool, blocks_thread: bool, is_refresh: bool) -> Frame {
         stack::push(Reader::of(self.identity()), load, blocks_thread);
-        let frame = self.meter.count(
+        let frame = self.counters.count(
             #[inline(always)]
-            |tally| {
+            |counts| {
                 if is_refresh {
-                    tally.refreshes.add(1);
+                    counts.refreshes.add(1);
                 }
-                tally.enter(is_first, blocks_thread)
+                counts.enter(is_first, blocks_thread)
             },
         );
         if self.group.is_split.load(Relaxed) {
@@ -545,7 +545,9 @@ impl Engine {
             self.is_crowded.store(false, Relaxed);
         }
         // Loads that are nested on one thread's stack are known for what they are.
-        if loads == CROWD && !self.serves_batches.load(Relaxed) && !self.meter.ask(Tally::is_inside)
+        if loads == CROWD
+            && !self.serves_batches.load(Relaxed)
+            && !self.counters.ask(Counts::is_inside)
         {
             self.is_crowded.store(true, Relaxed);
         }

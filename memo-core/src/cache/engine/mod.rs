@@ -19,11 +19,11 @@ use parking_lot::Mutex;
 
 use super::Policy;
 use super::builder::{Hooks, Options, Settings};
+use super::counters::Counters;
 use super::dependency::Registry;
 use super::erased::{Copier, Same, Types};
 use super::expiry::Clock;
 use super::load::RunTime;
-use super::meter::Meter;
 use super::table::Slots;
 use crate::key::query::Lookup;
 use crate::key::seed::{SEED, Seed};
@@ -105,7 +105,7 @@ pub struct Engine {
     shards: [OnceBox<Lock<Shard>>; MAX_SHARDS],
     seed: Seed,
     shard_mask: usize,
-    pub(crate) meter: Arc<Meter>,
+    pub(crate) counters: Arc<Counters>,
     group: Group,
     is_changeable: bool,
     values_expire: bool,
@@ -186,9 +186,9 @@ impl Engine {
             (_, None) if capacity == MAX_CAPACITY => 16,
             (_, None) => (capacity / MIN_SHARD_ENTRIES).min(MAX_SHARDS as u64),
         };
-        let meter = Arc::new(Meter::new(capacity, max_weight));
+        let counters = Arc::new(Counters::new(capacity, max_weight));
         if let Some(name) = &settings.name {
-            meter.telemetry.set_name(name);
+            counters.telemetry.set_name(name);
         }
         // Slots with their room to grow, the index, and times.
         let slot_bytes = slots.slot_size() * 3 / 2 + 24 + if values_expire { 64 } else { 0 };
@@ -196,7 +196,7 @@ impl Engine {
             shards: [const { OnceBox::new() }; MAX_SHARDS],
             seed: SEED.clone(),
             shard_mask: (1 << shards.max(1).ilog2()) - 1,
-            meter,
+            counters,
             group: Group::new(settings.is_split),
             is_changeable: settings.is_changeable,
             keys: shared_keys
@@ -271,14 +271,14 @@ impl Engine {
 
     /// The name from the options, or else this one, which it keeps.
     pub(crate) fn name_or(&self, name: impl FnOnce() -> String) -> &str {
-        if self.meter.telemetry.name().is_none() {
-            self.meter.telemetry.set_name(&name().into());
+        if self.counters.telemetry.name().is_none() {
+            self.counters.telemetry.set_name(&name().into());
         }
-        self.meter.telemetry.name().expect("it was just set")
+        self.counters.telemetry.name().expect("it was just set")
     }
 
     pub(crate) fn capacity(&self) -> Option<usize> {
-        let limit = self.meter.room.entries.limit();
+        let limit = self.counters.room.entries.limit();
         (limit < MAX_CAPACITY).then_some(limit as usize)
     }
 
@@ -315,6 +315,6 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.meter.close();
+        self.counters.close();
     }
 }

@@ -1,8 +1,8 @@
 //! What one thread knows of its runs in one cache: whether they nest, and how quick they are.
 
 use super::miss::Frame;
+use crate::cache::counters::{Count, Counts};
 use crate::cache::load::Stopwatch;
-use crate::cache::meter::{Count, Tally};
 use crate::raw;
 
 /// Runs are quick if they begin this close together on average.
@@ -24,7 +24,7 @@ pub(in crate::cache) struct Nesting {
     /// Times the outermost run, which includes the others.
     stopwatch: Count,
     /// Its misses, and the time, when it last judged its runs. The time's last bit is set if they were
-    /// quick, which keeps a tally within two cache lines.
+    /// quick, which keeps a thread's counts within two cache lines.
     judged_misses: Count,
     judged_at: Count,
 }
@@ -37,7 +37,7 @@ pub(super) struct Progress {
     stopwatch: Stopwatch,
 }
 
-impl Tally {
+impl Counts {
     #[inline]
     pub(in crate::cache) fn is_inside(&self) -> bool {
         self.nesting.is_inside.get() != 0

@@ -130,7 +130,7 @@ impl Engine {
         shard.overflow.credit -= 1;
         shard.overflow.bytes += bytes;
         shard.overflow.len += 1;
-        (self.meter.room.overflow).set_len(shard.number, shard.overflow.len);
+        (self.counters.room.overflow).set_len(shard.number, shard.overflow.len);
     }
 
     /// Whether the shard has this many bytes to spare, or can take them from the budget.
@@ -143,7 +143,7 @@ impl Engine {
     #[cold]
     fn charge(&self, overflow: &mut Overflow, bytes: u64) -> bool {
         let more = (overflow.charged / 8).max(LEAST_CHARGE).max(bytes);
-        let is_charged = budget::charge(&self.meter, &self.control, more);
+        let is_charged = budget::charge(&self.counters, &self.control, more);
         overflow.charged += if is_charged { more } else { 0 };
         is_charged
     }
@@ -173,7 +173,7 @@ impl Engine {
 
     /// Stops counting an overflow value that owned this many bytes.
     pub(super) fn forget_overflow(&self, shard: &mut Shard, heap: u64) {
-        let (overflow, account) = (&mut shard.overflow, &self.meter.room.overflow);
+        let (overflow, account) = (&mut shard.overflow, &self.counters.room.overflow);
         overflow.len -= 1;
         overflow.bytes -= self.slot_bytes + heap;
         account.set_len(shard.number, overflow.len);
@@ -183,7 +183,7 @@ impl Engine {
     }
 
     fn release_spare_bytes(&self, overflow: &mut Overflow) {
-        self.meter
+        self.counters
             .room
             .overflow
             .release(overflow.charged - overflow.bytes);
@@ -215,7 +215,7 @@ impl Engine {
             if shard.table.kind(slot) != Kind::Overflow {
                 continue;
             }
-            if self.meter.room.entries.hold(&mut 0, 1) {
+            if self.counters.room.entries.hold(&mut 0, 1) {
                 let heap = shard.weight(slot) - 1;
                 self.forget_overflow(shard, heap);
                 shard.table.set_kind(slot, Kind::Value);

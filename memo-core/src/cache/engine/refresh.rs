@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 use super::removed::Removed;
 use super::{Engine, Hash};
 use crate::cache::Cause;
+use crate::cache::counters::Counters;
 use crate::cache::expiry::Age;
 use crate::cache::load::new_id;
-use crate::cache::meter::Meter;
 use crate::cache::telemetry::event;
 use crate::raw::{self, Lease};
 
@@ -55,7 +55,7 @@ pub(crate) struct Refreshes {
     claims: Mutex<HashMap<u64, Claimed, foldhash::fast::RandomState>>,
     /// A bit for each kind of failure since the last success.
     reported: AtomicU8,
-    meter: Arc<Meter>,
+    counters: Arc<Counters>,
 }
 
 struct Claimed {
@@ -87,11 +87,11 @@ impl Drop for Claim {
 impl Refreshes {
     /// Gives the cache's name if the failure is news.
     pub fn count_failure(&self, failure: RefreshFailure) -> Option<String> {
-        let (meter, bit) = (&self.meter, 1 << failure as u8);
-        meter.count_refresh_error();
-        event!(warn, meter.telemetry, "a background refresh {failure}");
+        let (counters, bit) = (&self.counters, 1 << failure as u8);
+        counters.count_refresh_error();
+        event!(warn, counters.telemetry, "a background refresh {failure}");
         let is_news = self.reported.fetch_or(bit, Relaxed) & bit == 0;
-        is_news.then(|| meter.telemetry.name().unwrap_or_default().to_owned())
+        is_news.then(|| counters.telemetry.name().unwrap_or_default().to_owned())
     }
 
     fn end_if_outlasted(&self, hash: Hash, now: u64) -> bool {
@@ -121,7 +121,7 @@ impl Engine {
             Box::new(Arc::new(Refreshes {
                 claims: Mutex::default(),
                 reported: AtomicU8::new(0),
-                meter: self.meter.clone(),
+                counters: self.counters.clone(),
             }))
         })
     }

@@ -21,16 +21,16 @@ impl Engine {
     /// Takes room for one entry of this weight.
     #[inline]
     pub(super) fn hold(&self, held: &mut Held, weight: u64) -> bool {
-        let room = &self.meter.room;
+        let room = &self.counters.room;
         room.entries.hold(&mut held.entries, 1)
             && (self.settings.max_weight.is_none() || room.weight.hold(&mut held.weight, weight))
     }
 
     #[inline]
     pub(super) fn release(&self, held: &mut Held) {
-        self.meter.room.entries.release(&mut held.entries);
+        self.counters.room.entries.release(&mut held.entries);
         if self.settings.max_weight.is_some() {
-            self.meter.room.weight.release(&mut held.weight);
+            self.counters.room.weight.release(&mut held.weight);
         }
     }
 
@@ -172,14 +172,14 @@ impl<'a> Removed<'a> {
         let (engine, evictions, expirations) = (self.engine, self.evictions, self.expirations);
         let rest = self.rest.take();
         engine.release(&mut self.held);
-        engine.meter.count(|tally| {
-            tally.evictions.add(evictions.into());
-            tally.expirations.add(expirations.into());
+        engine.counters.count(|counts| {
+            counts.evictions.add(evictions.into());
+            counts.expirations.add(expirations.into());
         });
         if evictions + expirations > 0 {
             event!(
                 trace,
-                engine.meter.telemetry,
+                engine.counters.telemetry,
                 evictions,
                 expirations,
                 "dropped entries"

@@ -67,7 +67,7 @@ impl<'a> Task<'a> {
     fn resume(&mut self) -> Polling<'_, 'a> {
         let mut _span = None;
         if let Some(engine) = self.miss.engine {
-            let span = (self.span).get_or_insert_with(|| engine.meter.telemetry.span());
+            let span = (self.span).get_or_insert_with(|| engine.counters.telemetry.span());
             _span = Some(span.enter());
             self.miss.enter(self.progress.is_none(), false);
             if let Some(node) = self.node.take() {
@@ -75,7 +75,7 @@ impl<'a> Task<'a> {
                 stack::put_node(node);
             }
             if let Some(progress) = &self.progress {
-                (engine.meter).count(|tally| tally.resume(self.miss.frame, progress));
+                (engine.counters).count(|counts| counts.resume(self.miss.frame, progress));
                 self.set_suspended(false);
             }
             if !self.inputs.is_empty() {
@@ -94,7 +94,9 @@ impl<'a> Task<'a> {
             passed::suspend(&mut self.inputs);
         }
         let (frame, progress) = (self.miss.frame, self.progress.get_or_insert_default());
-        engine.meter.count(|tally| tally.suspend(frame, progress));
+        engine
+            .counters
+            .count(|counts| counts.suspend(frame, progress));
         let is_recursion = progress.hits.is_some();
         self.set_suspended(frame == Frame::Root && is_recursion);
         self.node = stack::take_node();
@@ -106,7 +108,7 @@ impl<'a> Task<'a> {
             && mem::replace(&mut self.is_suspended, is_suspended) != is_suspended
         {
             let change = if is_suspended { 1 } else { u32::MAX };
-            (engine.meter.room.overflow.suspended).fetch_add(change, Relaxed);
+            (engine.counters.room.overflow.suspended).fetch_add(change, Relaxed);
         }
     }
 }

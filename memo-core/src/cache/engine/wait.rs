@@ -8,10 +8,10 @@ use super::lookup::{Answered, Purpose};
 use super::miss::{Manner, Reservation};
 use super::shard::Shard;
 use super::{Engine, Hash, Miss};
+use crate::cache::counters::Counts;
 use crate::cache::erased::{NewKey, Receiver, Same};
 use crate::cache::load::timer::Parker;
 use crate::cache::load::{Callers, Ending, Patience, SharedResult, Turn, WaitList, Waiter, stack};
-use crate::cache::meter::Tally;
 use crate::cache::outcome::{Answer, Status};
 use crate::cache::table::{Attachment, Found, Kind};
 use crate::cache::telemetry::event;
@@ -64,7 +64,7 @@ impl Wait {
             None => Patience::Doubling {
                 interval: engine.patience().saturating_add(engine.settings.gather),
                 progress: engine.recurses_in_tasks().then(|| {
-                    let totals = engine.meter.totals();
+                    let totals = engine.counters.totals();
                     totals.misses + totals.evictions + totals.entries
                 }),
             },
@@ -87,7 +87,7 @@ impl Wait {
             Turn::Sleep(_) | Turn::Compute => {
                 event!(
                     debug,
-                    engine.meter.telemetry,
+                    engine.counters.telemetry,
                     "stopped waiting for another caller's run"
                 );
                 Some(Manner::RunBeside)
@@ -161,7 +161,7 @@ impl Miss<'_> {
             };
             let runs_beside = matches!(manner, Manner::RunBeside | Manner::Update)
                 || engine.settings.max_wait == Some(0)
-                || engine.meter.ask(Tally::is_in_a_quick_recursion);
+                || engine.counters.ask(Counts::is_in_a_quick_recursion);
             // A call that would wait for itself runs the body, and keeps nothing.
             let thread = usize::from(shard.table.mark(slot).get()).checked_sub(1);
             if thread == Some(Lease::current_index()) || stack::contains(engine.load_id(load)) {
@@ -236,8 +236,12 @@ impl Miss<'_> {
                 (None, Some((answer, sources))) => {
                     engine.note_uncounted_read();
                     engine.pass_on(sources);
-                    engine.meter.count(|tally| tally.waits.add(1));
-                    event!(trace, engine.meter.telemetry, "joined another caller's run");
+                    engine.counters.count(|counts| counts.waits.add(1));
+                    event!(
+                        trace,
+                        engine.counters.telemetry,
+                        "joined another caller's run"
+                    );
                     let mut error = None;
                     match answer {
                         Answer::Value(slots) => slots
@@ -265,8 +269,8 @@ impl Miss<'_> {
                     .or_else(|| lookup(purpose))
                 {
                     engine
-                        .meter
-                        .count(|tally| tally.waits.add(has_fallen_back.into()));
+                        .counters
+                        .count(|counts| counts.waits.add(has_fallen_back.into()));
                     return Poll::Ready(Some(answered));
                 }
             }

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::cache::meter::Tally;
+use crate::cache::counters::Counts;
 use crate::cache::policy::Worth;
 use crate::raw;
 
@@ -23,8 +23,8 @@ impl Stopwatch {
     const QUICK_STREAK: u64 = 1024;
 
     #[inline]
-    pub(in crate::cache) fn start(tally: &Tally) -> Self {
-        let streak = tally.quick_runs.get();
+    pub(in crate::cache) fn start(counts: &Counts) -> Self {
+        let streak = counts.quick_runs.get();
         if streak < Self::QUICK_STREAK || streak.is_multiple_of(64) {
             Self(raw::now() << 2 | Self::EXACT)
         } else {
@@ -36,9 +36,9 @@ impl Stopwatch {
         self.0 >> 2
     }
 
-    /// Adds the run to the tally. Returns its time, if that is known well enough to act on.
+    /// Adds the run to the counts. Returns its time, if that is known well enough to act on.
     #[inline]
-    pub(in crate::cache) fn stop(self, tally: &Tally) -> Option<u64> {
+    pub(in crate::cache) fn stop(self, counts: &Counts) -> Option<u64> {
         let (nanos, known) = match (self.0 & 3, self.started_at()) {
             (0, _) => return None,
             (Self::EXACT, start) => (raw::now() - start, true),
@@ -47,9 +47,9 @@ impl Stopwatch {
                 (nanos, nanos > 10 * MILLISECOND)
             }
         };
-        tally.nanos_computing.add(nanos);
-        tally.quick_runs.set(if nanos < Worth::FLOOR_NANOS {
-            tally.quick_runs.get() + 1
+        counts.nanos_computing.add(nanos);
+        counts.quick_runs.set(if nanos < Worth::FLOOR_NANOS {
+            counts.quick_runs.get() + 1
         } else {
             0
         });

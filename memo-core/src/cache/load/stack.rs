@@ -63,7 +63,7 @@ struct Stack {
     /// Of the runs that have one, in the same order.
     nodes: Vec<Arc<Node>>,
 
-    /// A thread that is exiting would otherwise change tallies in mid-run.
+    /// A thread that is exiting would otherwise change counts in mid-run.
     lease: Option<Lease>,
 }
 

@@ -53,8 +53,8 @@ impl Observer<'_> {
     fn end<R>(&self, result: R) -> Ran<R> {
         let has_called_itself = |engine: &Engine| {
             engine
-                .meter
-                .count(|tally| tally.take_hits(Frame::Root))
+                .counters
+                .count(|counts| counts.take_hits(Frame::Root))
                 .is_some()
         };
         let has_read = self.engine.is_some() && stack::reader().has_node();
@@ -106,11 +106,11 @@ impl<'a, T: Item<M::Key>, M: ItemMap> Batch<'a, '_, T, M> {
         let engine = misses().find_map(|miss| miss.engine);
         if let Some(engine) = engine {
             let items = self.running.len() as u64;
-            engine.meter.count(|tally| {
+            engine.counters.count(|counts| {
                 // The run counts as one more.
-                tally.misses.add(items - 1);
+                counts.misses.add(items - 1);
                 if self.manner.is_refresh() {
-                    tally.refreshes.add(items - 1);
+                    counts.refreshes.add(items - 1);
                 }
             });
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use crate::race::median;
+use memo_bench_support::race::median;
 
 const FUNCTIONS: usize = 200;
 
@@ -121,7 +121,7 @@ impl Project {
         attribute: &'static str,
     ) -> Result<Self, Box<dyn Error>> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("target/compile")
+            .join("../target/compile")
             .join(name);
         fs::create_dir_all(folder.join("src"))?;
         let manifest = format!(
@@ -163,7 +163,7 @@ impl Project {
 }
 
 pub fn report(only: &str, rounds: u64) -> Result<(), Box<dyn Error>> {
-    let core = Path::new(env!("CARGO_MANIFEST_DIR")).join("../memo-core");
+    let core = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../memo-core");
     let projects = [
         Project::create(
             "memo",

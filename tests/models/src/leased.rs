@@ -1,9 +1,9 @@
 //! The real lock with the real leasing of records to threads. Shuttle reorders no loads or stores,
 //! so fences and the barrier are left to the loom model in `memo-core/src/raw/model.rs`.
 
-#[path = "../../memo-core/src/raw/lock.rs"]
+#[path = "../../../memo-core/src/raw/lock.rs"]
 mod lock;
-#[path = "../../memo-core/src/raw/reader.rs"]
+#[path = "../../../memo-core/src/raw/reader.rs"]
 #[expect(clippy::new_without_default, reason = "`Lease` is public only here")]
 mod reader;
 

@@ -10,7 +10,6 @@ mod compile;
 mod control;
 mod dependencies;
 mod memory;
-mod race;
 #[expect(
     clippy::ptr_arg,
     reason = "a case lends its input as the type that it owns"
@@ -60,7 +59,7 @@ struct Arguments {
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments = Arguments::parse();
     let wanted = |part| arguments.parts.is_empty() || arguments.parts.contains(&part);
-    let mut track = race::Track::new(arguments.only.clone(), arguments.rounds);
+    let mut track = memo_bench_support::race::Track::new(arguments.only.clone(), arguments.rounds);
 
     // First, while no cache has been used and the process has one thread.
     if wanted(Part::Memory) {

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use memo_core::{Cache, memoize};
 
 use super::{CALLS, CAPACITY, HOT_KEYS, LockedLru, Quick, body, zipf};
-use crate::race::{Contender, Track, ours, peer};
+use memo_bench_support::race::{Contender, Track, ours, peer};
 
 #[memoize(capacity = CAPACITY)]
 fn text(name: &str) -> u64 {

@@ -6,7 +6,7 @@ use memo_core::{Cache, memoize};
 
 use super::shapes::fast_peers;
 use super::{CALLS, CAPACITY, HOT_KEYS, body, zipf};
-use crate::race::{Track, ours, peer};
+use memo_bench_support::race::{Track, ours, peer};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use memo_core::memoize;
 
-use crate::race::median;
+use memo_bench_support::race::median;
 
 #[memoize(handle, unbounded)]
 fn large(key: u64) -> String {

@@ -7,10 +7,10 @@ use std::ops::{Deref, DerefMut};
 use memo_shim::shuttle::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use memo_shim::shuttle::{current, thread};
 
-#[path = "../../memo-core/src/raw/paths.rs"]
+#[path = "../../../memo-core/src/raw/paths.rs"]
 mod paths;
 
-#[path = "../../memo-core/src/raw/slab.rs"]
+#[path = "../../../memo-core/src/raw/slab.rs"]
 mod slab;
 
 pub(crate) use paths::spell_paths_alike;

@@ -3,7 +3,7 @@
 use memo_core::Cache;
 
 use super::{CALLS, LockedLru, Quick, body, fresh};
-use crate::race::{Track, ours, peer, reference};
+use memo_bench_support::race::{Track, ours, peer, reference};
 
 fn uniform(distinct: usize, calls: usize) -> impl Fn(u64) -> Vec<u64> {
     move |seed| {

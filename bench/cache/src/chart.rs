@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::race::{Role, Row};
+use memo_bench_support::race::{Role, Row};
 
 const SHOWN: [&str; 8] = [
     "hit, u64 key",

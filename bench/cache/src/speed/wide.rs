@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use memo_core::{Builder, Cache, Policy, memoize};
 
 use super::{LockedLru, Quick};
-use crate::race::{Contender, Track, ours, peer, reference};
+use memo_bench_support::race::{Contender, Track, ours, peer, reference};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const CALLS: usize = 30_000;

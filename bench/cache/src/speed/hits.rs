@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::{CALLS, CAPACITY, HOT_KEYS, LockedLru, Quick, body, macro_functions, zipf};
-use crate::race::{Track, ours, peer, reference};
+use memo_bench_support::race::{Track, ours, peer, reference};
 
 macro_functions!();
 

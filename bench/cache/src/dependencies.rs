@@ -8,7 +8,7 @@ use comemo::{Track as _, Tracked};
 use memo_core::{Cache, memoize};
 use salsa::{Database, DatabaseImpl, Setter};
 
-use crate::race::{Track, ours, peer};
+use memo_bench_support::race::{Track, ours, peer};
 
 const SOURCES: u32 = 100_000;
 

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use crate::race::median;
+use memo_bench_support::race::median;
 
 #[macro_use]
 mod contenders;

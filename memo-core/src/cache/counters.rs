@@ -16,11 +16,11 @@ use super::{Cause, Stats};
 use crate::directory::Directory;
 use crate::raw::Lease;
 
-/// This many threads at a time find their tallies with no lock. Those are never freed.
+/// This many threads at a time find their counts with no lock. Those are never freed.
 const NEAR_THREADS: usize = 64;
 const FAR_STRIPES: usize = 16;
 
-type FarTallies = BTreeMap<usize, Arc<Tally>>;
+type FarCounts = BTreeMap<usize, Arc<Counts>>;
 
 /// A counter that one thread writes, so it needs no atomic addition.
 #[derive(Default)]
@@ -49,7 +49,7 @@ impl Count {
 /// One thread's counts. When the thread exits, the next one to get its index carries on.
 #[derive(Default)]
 #[repr(align(64))]
-pub(super) struct Tally {
+pub(super) struct Counts {
     pub hits: Count,
     pub misses: Count,
     pub waits: Count,
@@ -66,23 +66,23 @@ pub(super) struct Tally {
     published: Published,
 }
 
-impl Tally {
+impl Counts {
     /// Those that were not refreshes.
     pub fn true_misses(&self) -> u64 {
         self.misses.get().saturating_sub(self.refreshes.get())
     }
 
     fn absorb(&self, other: &Self) {
-        fn counts(tally: &Tally) -> [&Count; 8] {
+        fn counts(counts: &Counts) -> [&Count; 8] {
             [
-                &tally.hits,
-                &tally.misses,
-                &tally.waits,
-                &tally.evictions,
-                &tally.expirations,
-                &tally.empty_gets,
-                &tally.refreshes,
-                &tally.nanos_computing,
+                &counts.hits,
+                &counts.misses,
+                &counts.waits,
+                &counts.evictions,
+                &counts.expirations,
+                &counts.empty_gets,
+                &counts.refreshes,
+                &counts.nanos_computing,
             ]
         }
         for (sum, count) in counts(self).into_iter().zip(counts(other)) {
@@ -171,7 +171,7 @@ pub(super) struct Room {
 /// What most caches never count.
 #[derive(Default)]
 struct Rare {
-    /// Not in the tallies: beside a store's work, a shared counter costs nothing.
+    /// Not in the counts: beside a store's work, a shared counter costs nothing.
     store_counts: [AtomicU64; 2],
     /// Through dependencies, tags and files.
     removals: [AtomicU64; 3],
@@ -181,17 +181,17 @@ struct Rare {
 }
 
 #[repr(C)]
-pub(crate) struct Meter {
+pub(crate) struct Counters {
     pub(super) room: Room,
-    tallies: Directory<Tally>,
-    /// The tallies of other threads, by their indices.
-    far: OnceBox<[Mutex<FarTallies>; FAR_STRIPES]>,
+    counts: Directory<Counts>,
+    /// The counts of other threads, by their indices.
+    far: OnceBox<[Mutex<FarCounts>; FAR_STRIPES]>,
     weighted: bool,
     rare: OnceBox<Rare>,
     pub(super) telemetry: Telemetry,
 }
 
-impl Meter {
+impl Counters {
     pub(super) fn new(capacity: u64, max_weight: Option<u64>) -> Self {
         Self {
             room: Room {
@@ -199,7 +199,7 @@ impl Meter {
                 weight: Bound::new(max_weight.unwrap_or(u64::MAX)),
                 overflow: Account::default(),
             },
-            tallies: Directory::new(),
+            counts: Directory::new(),
             far: OnceBox::new(),
             weighted: max_weight.is_some(),
             rare: OnceBox::new(),
@@ -208,111 +208,111 @@ impl Meter {
     }
 
     #[inline(always)]
-    pub(super) fn existing_tally(&self, thread: usize) -> Option<&Tally> {
-        self.tallies.get(thread)
+    pub(super) fn existing_counts(&self, thread: usize) -> Option<&Counts> {
+        self.counts.get(thread)
     }
 
-    /// Updates this thread's tally, and tells the metrics recorder.
+    /// Updates this thread's counts, and tells the metrics recorder.
     #[inline(always)]
-    pub(super) fn count<T>(&self, update: impl FnOnce(&Tally) -> T) -> T {
-        let Some(tally) = self.tallies.get(Lease::current_index()) else {
+    pub(super) fn count<T>(&self, update: impl FnOnce(&Counts) -> T) -> T {
+        let Some(counts) = self.counts.get(Lease::current_index()) else {
             return self.count_slowly(update);
         };
-        let result = update(tally);
-        self.publish(tally);
+        let result = update(counts);
+        self.publish(counts);
         result
     }
 
     #[cold]
     #[inline(never)]
-    fn count_slowly<T>(&self, update: impl FnOnce(&Tally) -> T) -> T {
+    fn count_slowly<T>(&self, update: impl FnOnce(&Counts) -> T) -> T {
         let lease = Lease::new();
         let thread = lease.index();
         if thread < NEAR_THREADS {
-            let tally = self.tallies.get_or_init(thread, Tally::default);
-            let result = update(tally);
-            self.publish(tally);
+            let counts = self.counts.get_or_init(thread, Counts::default);
+            let result = update(counts);
+            self.publish(counts);
             return result;
         }
         let stripe = &self.far.get_or_init(Box::default)[thread % FAR_STRIPES];
-        let tally = stripe.lock().entry(thread).or_default().clone();
-        let result = update(&tally);
-        self.publish(&tally);
+        let counts = stripe.lock().entry(thread).or_default().clone();
+        let result = update(&counts);
+        self.publish(&counts);
         result
     }
 
-    /// Frees the far tallies that are not in use, and keeps their counts.
-    pub(super) fn free_tallies(&self) {
+    /// Frees the far counts that are not in use, and keeps their sum.
+    pub(super) fn free_counts(&self) {
         let Some([first, others @ ..]) = self.far.get() else {
             return;
         };
         // Its lock is held throughout, so that the sum has one writer.
         let mut first = first.lock();
         let sum = first.entry(usize::MAX).or_default().clone();
-        let free = |tallies: &mut FarTallies| {
-            tallies.retain(|_, tally| {
-                let is_in_use = Arc::strong_count(tally) > 1 || tally.is_inside();
+        let free = |counts: &mut FarCounts| {
+            counts.retain(|_, counts| {
+                let is_in_use = Arc::strong_count(counts) > 1 || counts.is_inside();
                 if !is_in_use {
                     // Pairs with the drop of its thread's reference.
                     fence(Acquire);
-                    sum.absorb(tally);
+                    sum.absorb(counts);
                 }
                 is_in_use
             });
-            if tallies.is_empty() {
-                *tallies = FarTallies::new();
+            if counts.is_empty() {
+                *counts = FarCounts::new();
             }
         };
         free(&mut first);
         others.iter().for_each(|stripe| free(&mut stripe.lock()));
     }
 
-    /// Asks this thread's tally, if it has one. It calls no recorder, so a lock may be held.
-    pub(super) fn ask(&self, question: impl FnOnce(&Tally) -> bool) -> bool {
+    /// Asks this thread's counts, if it has any. It calls no recorder, so a lock may be held.
+    pub(super) fn ask(&self, question: impl FnOnce(&Counts) -> bool) -> bool {
         let thread = Lease::current_index();
-        if let Some(tally) = self.tallies.get(thread) {
-            return question(tally);
+        if let Some(counts) = self.counts.get(thread) {
+            return question(counts);
         }
         let far = self.far.get().map(|far| &far[thread % FAR_STRIPES]);
-        let tally = far.and_then(|stripe| stripe.lock().get(&thread).cloned());
-        tally.is_some_and(|tally| question(&tally))
+        let counts = far.and_then(|stripe| stripe.lock().get(&thread).cloned());
+        counts.is_some_and(|counts| question(&counts))
     }
 
     /// Whether any thread is inside one of the cache's runs.
     pub(super) fn is_running(&self) -> bool {
         let mut is_running = false;
-        self.for_each_tally(&mut |tally| is_running |= tally.is_inside());
+        self.for_each_counts(&mut |counts| is_running |= counts.is_inside());
         is_running
     }
 
-    /// Returns the tally's count of hits, which the recorder is told in batches.
+    /// Returns this thread's count of hits, which the recorder is told in batches.
     pub(super) fn count_hit(&self) -> u64 {
-        let Some(tally) = self.tallies.get(Lease::current_index()) else {
-            return self.count_slowly(|tally| tally.hits.add(1));
+        let Some(counts) = self.counts.get(Lease::current_index()) else {
+            return self.count_slowly(|counts| counts.hits.add(1));
         };
-        let hits = tally.hits.add(1);
+        let hits = counts.hits.add(1);
         if Telemetry::publishes_hit(hits) {
-            self.publish(tally);
+            self.publish(counts);
         }
         hits
     }
 
-    fn for_each_tally(&self, visit: &mut dyn FnMut(&Tally)) {
-        self.tallies.for_each(visit);
+    fn for_each_counts(&self, visit: &mut dyn FnMut(&Counts)) {
+        self.counts.for_each(visit);
         if let Some([first, others @ ..]) = self.far.get() {
             // Held throughout, so that no counts move into the sum meanwhile.
             let first = first.lock();
-            first.values().for_each(|tally| visit(tally));
+            first.values().for_each(|counts| visit(counts));
             for stripe in others {
-                stripe.lock().values().for_each(|tally| visit(tally));
+                stripe.lock().values().for_each(|counts| visit(counts));
             }
         }
     }
 
     #[inline]
-    pub(super) fn publish(&self, tally: &Tally) {
+    pub(super) fn publish(&self, counts: &Counts) {
         self.telemetry
-            .publish(tally, &tally.published, || [self.len(), self.weight()]);
+            .publish(counts, &counts.published, || [self.len(), self.weight()]);
     }
 
     #[cfg(feature = "store")]
@@ -363,7 +363,7 @@ impl Meter {
 
     /// The counts since the last reset. The totals, which the metrics recorder is told as well.
     pub fn stats(&self) -> Stats {
-        self.for_each_tally(&mut |tally| self.publish(tally));
+        self.for_each_counts(&mut |counts| self.publish(counts));
         self.since_reset()
     }
 
@@ -393,15 +393,15 @@ impl Meter {
             ..Stats::default()
         };
         let mut runs = 0;
-        self.for_each_tally(&mut |tally| {
-            stats.hits += tally.hits.get();
-            stats.misses += tally.true_misses();
-            stats.refreshes += tally.refreshes.get();
-            stats.waits += tally.waits.get();
-            stats.evictions += tally.evictions.get();
-            stats.expirations += tally.expirations.get();
-            stats.time_computing += Duration::from_nanos(tally.nanos_computing.get());
-            runs += tally.misses.get().saturating_sub(tally.empty_gets.get());
+        self.for_each_counts(&mut |counts| {
+            stats.hits += counts.hits.get();
+            stats.misses += counts.true_misses();
+            stats.refreshes += counts.refreshes.get();
+            stats.waits += counts.waits.get();
+            stats.evictions += counts.evictions.get();
+            stats.expirations += counts.expirations.get();
+            stats.time_computing += Duration::from_nanos(counts.nanos_computing.get());
+            runs += counts.misses.get().saturating_sub(counts.empty_gets.get());
         });
         let spared = stats.spared() as f64 / runs.max(1) as f64;
         stats.time_saved = Duration::try_from_secs_f64(stats.time_computing.as_secs_f64() * spared)
@@ -414,6 +414,6 @@ impl Meter {
         self.room.entries.used.store(0, Relaxed);
         self.room.weight.used.store(0, Relaxed);
         self.room.overflow.close();
-        self.for_each_tally(&mut |tally| self.publish(tally));
+        self.for_each_counts(&mut |counts| self.publish(counts));
     }
 }

@@ -12,20 +12,20 @@ macro_rules! thread_local {
 }
 
 mod background;
-#[path = "../../memo-core/src/cache/mod.rs"]
+#[path = "../../../memo-core/src/cache/mod.rs"]
 mod cache;
-#[path = "../../memo-core/src/directory.rs"]
+#[path = "../../../memo-core/src/directory.rs"]
 mod directory;
-#[path = "../../memo-core/src/hint.rs"]
+#[path = "../../../memo-core/src/hint.rs"]
 mod hint;
-#[path = "../../memo-core/src/key/mod.rs"]
+#[path = "../../../memo-core/src/key/mod.rs"]
 mod key;
 pub mod leased;
 mod nested;
 mod raw;
-#[path = "../../memo-core/src/scoped.rs"]
+#[path = "../../../memo-core/src/scoped.rs"]
 mod scoped;
-#[path = "../../memo-core/src/thread_state.rs"]
+#[path = "../../../memo-core/src/thread_state.rs"]
 mod thread_state;
 mod tier;
 

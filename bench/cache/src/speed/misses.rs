@@ -3,7 +3,7 @@
 use memo_core::Cache;
 
 use super::{CALLS, CAPACITY, LockedLru, Quick, body, fresh, macro_functions, zipf};
-use crate::race::{Track, ours, peer, reference};
+use memo_bench_support::race::{Track, ours, peer, reference};
 
 macro_functions!();
 
