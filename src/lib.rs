@@ -1,33 +1,28 @@
 //! The workspace root: it owns `examples/` and `tests/`. The library is [`memo_core`].
 
-/// Runs the snippets in the README.
+/// Runs the snippets in the manual, each page under the features that it needs.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
 
-/// Runs the snippets in the page on migrating.
-#[cfg(doctest)]
-#[doc = include_str!("../docs/migrating.md")]
-struct Migrating;
+    #[cfg(feature = "test-util")]
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
 
-/// Runs the snippets in the page on services.
-#[cfg(doctest)]
-#[doc = include_str!("../docs/services.md")]
-struct Services;
+    #[doc = include_str!("../docs/recursion.md")]
+    struct Recursion;
 
-/// Runs the snippets in the guide.
-#[cfg(all(doctest, feature = "test-util"))]
-#[doc = include_str!("../docs/guide.md")]
-struct Guide;
+    #[doc = include_str!("../docs/services.md")]
+    struct Services;
 
-/// Runs the snippets in the page on invalidation.
-#[cfg(doctest)]
-#[doc = include_str!("../docs/invalidation.md")]
-struct Invalidation;
+    #[doc = include_str!("../docs/invalidation.md")]
+    struct Invalidation;
 
-/// Runs the snippets in the pages on the safety side.
-#[cfg(all(doctest, feature = "store"))]
-mod safety {
+    #[cfg(feature = "sqlite")]
+    #[doc = include_str!("../docs/persistence.md")]
+    struct Persistence;
+
     #[cfg(feature = "sqlite")]
     #[doc = include_str!("../docs/idempotency.md")]
     struct Idempotency;
@@ -36,17 +31,37 @@ mod safety {
     #[doc = include_str!("../docs/http.md")]
     struct Http;
 
+    #[cfg(feature = "store")]
     #[doc = include_str!("../docs/tickets.md")]
     struct Tickets;
 
+    #[cfg(feature = "store")]
     #[doc = include_str!("../docs/locks.md")]
     struct Locks;
 
+    #[cfg(feature = "store")]
     #[doc = include_str!("../docs/jobs.md")]
     struct Jobs;
-}
 
-/// Runs the snippets in the page on persistence.
-#[cfg(all(doctest, feature = "sqlite"))]
-#[doc = include_str!("../docs/persistence.md")]
-struct Persistence;
+    #[cfg(feature = "postgres")]
+    #[doc = include_str!("../docs/operations.md")]
+    struct Operations;
+
+    #[doc = include_str!("../docs/migrating.md")]
+    struct Migrating;
+
+    #[cfg(feature = "tokio-postgres")]
+    #[doc = include_str!("../docs/reference/idempotent.md")]
+    struct Idempotent;
+
+    #[cfg(feature = "store")]
+    #[doc = include_str!("../docs/reference/stores.md")]
+    struct Stores;
+
+    #[cfg(feature = "store")]
+    #[doc = include_str!("../docs/reference/errors.md")]
+    struct Errors;
+
+    #[doc = include_str!("../docs/reference/telemetry.md")]
+    struct Telemetry;
+}
