@@ -1,19 +1,18 @@
 //! The bytes that all recursions in the process may hold outside their caches' bounds.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU64, fence};
 use std::sync::{Arc, Weak};
 
-use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 
+use super::bounds::USED;
 use super::counters::Counters;
-use super::engine::{Change, MAX_SHARDS, SharedControl};
-use crate::raw::Lease;
+use super::engine::{Change, SharedControl};
+use crate::raw::ThreadSlot;
 
 static RUNNING: AtomicU64 = AtomicU64::new(1 << 30);
 static KEPT: AtomicU64 = AtomicU64::new(256 << 20);
-static USED: AtomicU64 = AtomicU64::new(0);
 /// Orders the caches by when they last took bytes.
 static CHARGES: AtomicU64 = AtomicU64::new(0);
 /// The caches that have ever taken any.
@@ -44,56 +43,13 @@ pub fn set_recursion_budget(running: usize, kept: usize) {
     trim();
 }
 
-/// One cache's part of the budget.
-#[derive(Default)]
-pub(super) struct Account {
-    /// For each shard, its overflow entries. Written under the shard's lock, and made at the first charge.
-    lens: OnceBox<[AtomicU32; MAX_SHARDS]>,
-    bytes: AtomicU64,
-    last_charge: AtomicU64,
-    /// How many recursions are in futures that have been suspended, and so may be on no thread.
-    pub suspended: AtomicU32,
-}
-
-impl Account {
-    pub fn len(&self) -> u64 {
-        (self.lens.get().into_iter().flatten())
-            .map(|len| u64::from(len.load(Relaxed)))
-            .sum()
-    }
-
-    #[inline]
-    pub fn holds_bytes(&self) -> bool {
-        self.bytes.load(Relaxed) > 0
-    }
-
-    #[inline]
-    pub fn set_len(&self, shard: u8, len: u32) {
-        if let Some(lens) = self.lens.get() {
-            lens[usize::from(shard) % MAX_SHARDS].store(len, Relaxed);
-        }
-    }
-
-    pub fn release(&self, bytes: u64) {
-        if bytes > 0 {
-            self.bytes.fetch_sub(bytes, Relaxed);
-            USED.fetch_sub(bytes, Relaxed);
-        }
-    }
-
-    pub fn close(&self) {
-        (0..MAX_SHARDS as u8).for_each(|shard| self.set_len(shard, 0));
-        self.release(self.bytes.load(Relaxed));
-    }
-}
-
 /// Takes bytes for a running recursion, if the budget has them.
 pub(super) fn charge(counters: &Arc<Counters>, control: &Weak<SharedControl>, bytes: u64) -> bool {
     if USED.fetch_add(bytes, Relaxed) + bytes > RUNNING.load(Relaxed) {
         USED.fetch_sub(bytes, Relaxed);
         return false;
     }
-    let account = &counters.room.overflow;
+    let account = &counters.bounds.overflow;
     account.bytes.fetch_add(bytes, Relaxed);
     account
         .last_charge
@@ -102,7 +58,7 @@ pub(super) fn charge(counters: &Arc<Counters>, control: &Weak<SharedControl>, by
         let mut holders = HOLDERS.lock();
         if holders.len() == holders.capacity() {
             holders.retain(|(_, control)| control.strong_count() > 0);
-            // Room for as many again, so that this takes amortised constant time.
+            // Bounds for as many again, so that this takes amortised constant time.
             let live = holders.len();
             holders.reserve(live);
         }
@@ -115,7 +71,7 @@ pub(super) fn charge(counters: &Arc<Counters>, control: &Weak<SharedControl>, by
 /// longest ago give way first.
 #[inline]
 pub(super) fn trim() {
-    if USED.load(Relaxed) > KEPT.load(Relaxed) && !Lease::new().holds_a_lock() {
+    if USED.load(Relaxed) > KEPT.load(Relaxed) && !ThreadSlot::new().holds_a_lock() {
         trim_idle();
     }
 }
@@ -126,7 +82,7 @@ fn trim_idle() {
     fence(SeqCst);
     let idle = |(counters, control): &(Weak<Counters>, Weak<SharedControl>)| {
         let counters = counters.upgrade()?;
-        let account = &counters.room.overflow;
+        let account = &counters.bounds.overflow;
         let bytes = account.bytes.load(Relaxed);
         (bytes > 0 && account.suspended.load(Relaxed) == 0 && !counters.is_running())
             .then(|| (account.last_charge.load(Relaxed), bytes, control.clone()))

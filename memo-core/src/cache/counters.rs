@@ -9,164 +9,18 @@ use std::time::Duration;
 use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 
-use super::budget::Account;
-use super::engine::Nesting;
-use super::telemetry::{Published, Telemetry, event};
+use super::bounds::{Account, Bound, Bounds};
+use super::counts::{Counts, StoreCount};
+use super::telemetry::{Telemetry, event};
 use super::{Cause, Stats};
 use crate::directory::Directory;
-use crate::raw::Lease;
+use crate::raw::ThreadSlot;
 
 /// This many threads at a time find their counts with no lock. Those are never freed.
 const NEAR_THREADS: usize = 64;
 const FAR_STRIPES: usize = 16;
 
 type FarCounts = BTreeMap<usize, Arc<Counts>>;
-
-/// A counter that one thread writes, so it needs no atomic addition.
-#[derive(Default)]
-pub(super) struct Count(AtomicU64);
-
-impl Count {
-    #[inline]
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn set(&self, count: u64) {
-        self.0.store(count, Relaxed);
-    }
-
-    /// Returns the new count.
-    #[inline]
-    pub fn add(&self, more: u64) -> u64 {
-        let count = self.get().wrapping_add(more);
-        self.set(count);
-        count
-    }
-}
-
-/// One thread's counts. When the thread exits, the next one to get its index carries on.
-#[derive(Default)]
-#[repr(align(64))]
-pub(super) struct Counts {
-    pub hits: Count,
-    pub misses: Count,
-    pub waits: Count,
-    pub evictions: Count,
-    pub expirations: Count,
-    /// The misses that were `get`s, and ran nothing.
-    pub empty_gets: Count,
-    /// The misses that were refreshes.
-    pub refreshes: Count,
-    pub nanos_computing: Count,
-    /// How many runs in a row were too quick for their time to matter.
-    pub quick_runs: Count,
-    pub nesting: Nesting,
-    published: Published,
-}
-
-impl Counts {
-    /// Those that were not refreshes.
-    pub fn true_misses(&self) -> u64 {
-        self.misses.get().saturating_sub(self.refreshes.get())
-    }
-
-    fn absorb(&self, other: &Self) {
-        fn counts(counts: &Counts) -> [&Count; 8] {
-            [
-                &counts.hits,
-                &counts.misses,
-                &counts.waits,
-                &counts.evictions,
-                &counts.expirations,
-                &counts.empty_gets,
-                &counts.refreshes,
-                &counts.nanos_computing,
-            ]
-        }
-        for (sum, count) in counts(self).into_iter().zip(counts(other)) {
-            sum.add(count.get());
-        }
-        #[cfg(feature = "metrics")]
-        self.published.absorb(&other.published);
-    }
-}
-
-/// What is counted of the store behind `persist`.
-#[derive(Clone, Copy)]
-pub(crate) enum StoreCount {
-    Hits,
-    Errors,
-}
-
-/// An exact bound that all shards draw on.
-pub(super) struct Bound {
-    used: AtomicU64,
-    limit: AtomicU64,
-}
-
-impl Bound {
-    fn new(limit: u64) -> Self {
-        Self {
-            used: AtomicU64::new(0),
-            limit: AtomicU64::new(limit),
-        }
-    }
-
-    #[inline]
-    pub fn used(&self) -> u64 {
-        self.used.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn limit(&self) -> u64 {
-        self.limit.load(Relaxed)
-    }
-
-    pub fn set_limit(&self, limit: u64) {
-        self.limit.store(limit, Relaxed);
-    }
-
-    /// Changes a caller's holding to `wanted`, if that stays within the limit. Swapping one entry
-    /// for another writes nothing, so a full cache's shards do not contend here.
-    #[inline]
-    pub fn hold(&self, held: &mut u64, wanted: u64) -> bool {
-        let mut used = self.used();
-        loop {
-            let after = (used - *held)
-                .checked_add(wanted)
-                .filter(|&after| after <= self.limit());
-            let Some(after) = after else { return false };
-            if after != used
-                && let Err(changed) = self
-                    .used
-                    .compare_exchange_weak(used, after, Relaxed, Relaxed)
-            {
-                used = changed;
-                continue;
-            }
-            *held = wanted;
-            return true;
-        }
-    }
-
-    #[inline]
-    pub fn release(&self, held: &mut u64) {
-        if *held != 0 {
-            self.used.fetch_sub(std::mem::take(held), Relaxed);
-        }
-    }
-}
-
-/// Misses write these, so they get a cache line that hits do not read.
-#[repr(align(64))]
-pub(super) struct Room {
-    pub entries: Bound,
-    /// Unused unless the cache has a `weigh`.
-    pub weight: Bound,
-    pub overflow: Account,
-}
 
 /// What most caches never count.
 #[derive(Default)]
@@ -182,7 +36,7 @@ struct Rare {
 
 #[repr(C)]
 pub(crate) struct Counters {
-    pub(super) room: Room,
+    pub(super) bounds: Bounds,
     counts: Directory<Counts>,
     /// The counts of other threads, by their indices.
     far: OnceBox<[Mutex<FarCounts>; FAR_STRIPES]>,
@@ -194,7 +48,7 @@ pub(crate) struct Counters {
 impl Counters {
     pub(super) fn new(capacity: u64, max_weight: Option<u64>) -> Self {
         Self {
-            room: Room {
+            bounds: Bounds {
                 entries: Bound::new(capacity),
                 weight: Bound::new(max_weight.unwrap_or(u64::MAX)),
                 overflow: Account::default(),
@@ -215,7 +69,7 @@ impl Counters {
     /// Updates this thread's counts, and tells the metrics recorder.
     #[inline(always)]
     pub(super) fn count<T>(&self, update: impl FnOnce(&Counts) -> T) -> T {
-        let Some(counts) = self.counts.get(Lease::current_index()) else {
+        let Some(counts) = self.counts.get(ThreadSlot::current_index()) else {
             return self.count_slowly(update);
         };
         let result = update(counts);
@@ -226,8 +80,8 @@ impl Counters {
     #[cold]
     #[inline(never)]
     fn count_slowly<T>(&self, update: impl FnOnce(&Counts) -> T) -> T {
-        let lease = Lease::new();
-        let thread = lease.index();
+        let thread_slot = ThreadSlot::new();
+        let thread = thread_slot.index();
         if thread < NEAR_THREADS {
             let counts = self.counts.get_or_init(thread, Counts::default);
             let result = update(counts);
@@ -269,7 +123,7 @@ impl Counters {
 
     /// Asks this thread's counts, if it has any. It calls no recorder, so a lock may be held.
     pub(super) fn ask(&self, question: impl FnOnce(&Counts) -> bool) -> bool {
-        let thread = Lease::current_index();
+        let thread = ThreadSlot::current_index();
         if let Some(counts) = self.counts.get(thread) {
             return question(counts);
         }
@@ -287,7 +141,7 @@ impl Counters {
 
     /// Returns this thread's count of hits, which the recorder is told in batches.
     pub(super) fn count_hit(&self) -> u64 {
-        let Some(counts) = self.counts.get(Lease::current_index()) else {
+        let Some(counts) = self.counts.get(ThreadSlot::current_index()) else {
             return self.count_slowly(|counts| counts.hits.add(1));
         };
         let hits = counts.hits.add(1);
@@ -312,7 +166,7 @@ impl Counters {
     #[inline]
     pub(super) fn publish(&self, counts: &Counts) {
         self.telemetry
-            .publish(counts, &counts.published, || [self.len(), self.weight()]);
+            .publish(counts, || [self.len(), self.weight()]);
     }
 
     #[cfg(feature = "store")]
@@ -350,12 +204,12 @@ impl Counters {
     }
 
     pub fn len(&self) -> u64 {
-        self.room.entries.used() + self.room.overflow.len()
+        self.bounds.entries.used() + self.bounds.overflow.len()
     }
 
     fn weight(&self) -> u64 {
         if self.weighted {
-            self.room.weight.used()
+            self.bounds.weight.used()
         } else {
             self.len()
         }
@@ -411,9 +265,9 @@ impl Counters {
 
     /// Called as the cache is dropped.
     pub(super) fn close(&self) {
-        self.room.entries.used.store(0, Relaxed);
-        self.room.weight.used.store(0, Relaxed);
-        self.room.overflow.close();
+        self.bounds.entries.used.store(0, Relaxed);
+        self.bounds.weight.used.store(0, Relaxed);
+        self.bounds.overflow.close();
         self.for_each_counts(&mut |counts| self.publish(counts));
     }
 }

@@ -5,7 +5,7 @@ use std::mem::needs_drop;
 
 use super::table::Slots;
 use crate::key::query::Query;
-use crate::raw::{Filled, Place, wrong_type};
+use crate::raw::{Destination, Filled, wrong_type};
 
 /// Compares two stored keys.
 pub(crate) type Same = fn(&dyn Any, &dyn Any) -> bool;
@@ -42,7 +42,7 @@ fn was_taken() -> ! {
 /// A key on its way into a slot. It is taken once.
 pub(crate) trait NewKey: Send + Sync {
     fn get(&self) -> &dyn Any;
-    fn put<'a>(&mut self, place: Place<'a>) -> Filled<'a>;
+    fn put<'a>(&mut self, place: Destination<'a>) -> Filled<'a>;
     fn boxed(&mut self) -> Box<dyn NewKey>;
 }
 
@@ -54,7 +54,7 @@ impl<K: Send + Sync + 'static> NewKey for Option<K> {
         }
     }
 
-    fn put<'a>(&mut self, place: Place<'a>) -> Filled<'a> {
+    fn put<'a>(&mut self, place: Destination<'a>) -> Filled<'a> {
         match self.take() {
             Some(key) => place.write(key),
             None => was_taken(),
@@ -70,7 +70,7 @@ impl<K: Send + Sync + 'static> NewKey for Option<K> {
 pub(crate) trait NewValue {
     fn get(&self) -> &dyn Any;
     /// Runs no user code the first time.
-    fn put<'a>(&mut self, place: Place<'a>) -> Filled<'a>;
+    fn put<'a>(&mut self, place: Destination<'a>) -> Filled<'a>;
 }
 
 impl<V: 'static> NewValue for Option<V> {
@@ -81,7 +81,7 @@ impl<V: 'static> NewValue for Option<V> {
         }
     }
 
-    fn put<'a>(&mut self, place: Place<'a>) -> Filled<'a> {
+    fn put<'a>(&mut self, place: Destination<'a>) -> Filled<'a> {
         match self.take() {
             Some(value) => place.write(value),
             None => was_taken(),
@@ -103,7 +103,7 @@ impl<V: Clone + 'static> NewValue for Copies<'_, V> {
         }
     }
 
-    fn put<'a>(&mut self, place: Place<'a>) -> Filled<'a> {
+    fn put<'a>(&mut self, place: Destination<'a>) -> Filled<'a> {
         let value = match self.first.take() {
             Some(first) => first,
             None => self.original.clone(),

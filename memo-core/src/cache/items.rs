@@ -19,7 +19,7 @@ pub trait ItemMap: Sized {
     #[doc(hidden)]
     type Value: Clone;
     #[doc(hidden)]
-    fn with_room(items: usize) -> Self;
+    fn with_capacity(items: usize) -> Self;
     #[doc(hidden)]
     fn copy(&self, key: &Self::Key) -> Option<(Self::Key, Self::Value)>;
     #[doc(hidden)]
@@ -52,15 +52,15 @@ pub trait BatchResult: Sized {
 }
 
 macro_rules! maps {
-    ($([$($generics:tt)*] $Map:ty, $with_room:expr;)*) => {$(
+    ($([$($generics:tt)*] $Map:ty, $with_capacity:expr;)*) => {$(
         #[diagnostic::do_not_recommend]
         impl<$($generics)*> ItemMap for $Map {
             type Key = K;
             type Value = V;
 
             #[inline]
-            fn with_room(items: usize) -> Self {
-                $with_room(items)
+            fn with_capacity(items: usize) -> Self {
+                $with_capacity(items)
             }
             #[inline]
             fn copy(&self, key: &K) -> Option<(K, V)> {

@@ -9,10 +9,10 @@ use std::sync::{Arc, Weak};
 use metrics::{Key, Label, Level, Metadata, Unit, with_recorder};
 use parking_lot::Mutex;
 
-use super::counters::Counts;
+use super::counts::{Counts, PUBLISHED};
 use crate::scoped::Scoped;
 
-const COUNTERS: [(&str, &str); 6] = [
+const COUNTERS: [(&str, &str); PUBLISHED] = [
     ("memo_hits_total", "Calls answered from the cache"),
     ("memo_misses_total", "Calls that found nothing in the cache"),
     ("memo_waits_total", "Calls answered by another caller's run"),
@@ -55,10 +55,6 @@ const RUN_TIME: &str = "memo_compute_duration_seconds";
 
 static SOURCE: Metadata = Metadata::new("memo_core", Level::INFO, Some(module_path!()));
 
-/// How much of a thread's counts the recorder has been told.
-#[derive(Default)]
-pub(super) struct Published([AtomicU64; COUNTERS.len()]);
-
 /// Each gauge's sum over the caches of one name. A gauge is set to this, never moved by a change,
 /// since a recorder may have missed earlier changes.
 type Totals = [AtomicU64; GAUGES.len()];
@@ -73,14 +69,6 @@ fn totals_of(cache: &Arc<str>) -> Arc<Totals> {
     let totals = Arc::default();
     by_name.insert(cache.clone(), Arc::downgrade(&totals));
     totals
-}
-
-impl Published {
-    pub fn absorb(&self, other: &Self) {
-        for (sum, told) in self.0.iter().zip(&other.0) {
-            sum.fetch_add(told.load(Relaxed), Relaxed);
-        }
-    }
 }
 
 /// The metrics of one cache.
@@ -126,8 +114,8 @@ impl Series {
         }
     }
 
-    pub fn publish(&self, counts: &Counts, published: &Published, levels: [u64; GAUGES.len()]) {
-        let counts = [
+    pub fn publish(&self, counts: &Counts, levels: [u64; GAUGES.len()]) {
+        let totals = [
             counts.hits.get(),
             counts.true_misses(),
             counts.waits.get(),
@@ -135,7 +123,11 @@ impl Series {
             counts.expirations.get(),
             counts.refreshes.get(),
         ];
-        for ((count, told), key) in counts.into_iter().zip(&published.0).zip(&self.counters) {
+        for ((count, told), key) in totals
+            .into_iter()
+            .zip(&counts.published.0)
+            .zip(&self.counters)
+        {
             if count > told.load(Relaxed) {
                 let more = count.saturating_sub(told.fetch_max(count, Relaxed));
                 with_recorder(|recorder| recorder.register_counter(key, &SOURCE)).increment(more);
@@ -161,7 +153,7 @@ impl Series {
     }
 
     #[cfg(feature = "store")]
-    pub fn count_store(&self, count: super::counters::StoreCount) {
+    pub fn count_store(&self, count: super::counts::StoreCount) {
         let key = &self.store_counters[count as usize];
         with_recorder(|recorder| recorder.register_counter(key, &SOURCE)).increment(1);
     }

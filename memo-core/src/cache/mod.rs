@@ -11,31 +11,38 @@ use crate::key::parts::{ByParts, KeyParts};
 use crate::key::query::{Borrows, Part, Shaped};
 use crate::key::shape::Whole;
 use crate::scoped::Scoped;
-pub(crate) use builder::Options;
-pub use builder::{Builder, Cause};
+pub use builder::Builder;
+pub use cause::Cause;
 use engine::{Change, Control, Engine, Manner, Start};
 pub use entry::Entry;
 use erased::{Types, cast, copy};
 pub use items::ItemMap;
+pub(crate) use options::Options;
 pub use outcome::Status;
 use outcome::{Fallible, Outcome, Plain, SharesErrors};
 pub use policy::Policy;
 pub use stats::Stats;
 
 mod batch;
+mod bounds;
 pub(crate) mod budget;
 mod builder;
+mod cause;
+mod control;
 pub(crate) mod counters;
+pub(crate) mod counts;
 pub(crate) mod dependency;
 pub(crate) mod engine;
 mod entry;
 pub(crate) mod erased;
 pub(crate) mod expiry;
+mod hash;
 pub(crate) mod heap;
 pub(crate) mod items;
 pub(crate) mod load;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod options;
 pub(crate) mod outcome;
 mod policy;
 mod stats;
@@ -112,6 +119,13 @@ impl<K, V> Cache<K, V> {
     /// Starts the counts afresh. Metrics go on from where they were.
     pub fn reset_stats(&self) {
         self.engine.get().inspect(|engine| engine.counters.reset());
+    }
+}
+
+impl<K, V> Builder<K, V> {
+    /// Makes the cache. It allocates nothing until it is used.
+    pub fn build(self) -> Cache<K, V> {
+        Cache::with_options(self)
     }
 }
 

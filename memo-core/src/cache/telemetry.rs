@@ -4,15 +4,7 @@ use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
 
-use super::counters::Counts;
-
-#[cfg(feature = "metrics")]
-pub(super) use super::metrics::Published;
-
-/// How much of a thread's counts the metrics recorder has been told.
-#[cfg(not(feature = "metrics"))]
-pub(super) type Published = ();
-
+use super::counts::Counts;
 #[derive(Default)]
 pub(super) struct Telemetry {
     name: OnceCell<Arc<str>>,
@@ -84,15 +76,10 @@ impl Telemetry {
 
     #[inline]
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
-    pub fn publish(
-        &self,
-        counts: &Counts,
-        published: &Published,
-        entries_and_weight: impl FnOnce() -> [u64; 2],
-    ) {
+    pub fn publish(&self, counts: &Counts, entries_and_weight: impl FnOnce() -> [u64; 2]) {
         #[cfg(feature = "metrics")]
         if let Some(series) = self.metrics.get() {
-            series.publish(counts, published, entries_and_weight());
+            series.publish(counts, entries_and_weight());
         }
     }
 
@@ -111,7 +98,7 @@ impl Telemetry {
     }
 
     #[cfg(all(feature = "metrics", feature = "store"))]
-    pub fn count_store(&self, count: super::counters::StoreCount) {
+    pub fn count_store(&self, count: super::counts::StoreCount) {
         if let Some(series) = self.metrics.get() {
             series.count_store(count);
         }

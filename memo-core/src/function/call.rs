@@ -39,7 +39,7 @@ pub fn try_hit_as<R, Q: Query, O: Outcome<R>>(
 
 /// The result of a batch whose list is empty.
 pub fn no_items<R: BatchResult>() -> (R, Status) {
-    (R::join(Ok(ItemMap::with_room(0))), Status::Hit)
+    (R::join(Ok(ItemMap::with_capacity(0))), Status::Hit)
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]

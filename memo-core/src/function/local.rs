@@ -20,7 +20,7 @@ use crate::cache::dependency::registry::Selection;
 use crate::cache::engine::{Change, Control, Engine, Hash};
 use crate::cache::outcome::Outcome;
 use crate::key::query::Query;
-use crate::raw::{Lease, TypeKey};
+use crate::raw::{ThreadSlot, TypeKey};
 use crate::scoped::Scoped;
 
 /// Past this many unread invalidations, a thread forgets everything instead.
@@ -154,7 +154,7 @@ impl Mailbox {
     #[inline]
     fn read(&self, engine: &Engine) {
         // A call from under a lock cannot change the cache, and does not read it either.
-        if self.has_mail.load(Acquire) && !Lease::new().holds_a_lock() {
+        if self.has_mail.load(Acquire) && !ThreadSlot::new().holds_a_lock() {
             self.deliver(engine);
         }
     }

@@ -40,7 +40,7 @@ pub fn note_call<Q: Query, V: 'static>(
     query: &Q,
     instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, V>>,
 ) {
-    if stack::reader().is_some() {
+    if stack::current_run().is_some() {
         link_marker(query, instance());
     }
 }

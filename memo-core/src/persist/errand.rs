@@ -12,7 +12,7 @@ use super::manifest::Run;
 use super::shelf::Shelf;
 use super::ticket::{self, Ticket};
 use super::wait::Wait;
-use crate::cache::counters::StoreCount;
+use crate::cache::counts::StoreCount;
 use crate::cache::engine::{self, Life};
 use crate::cache::expiry::nanos;
 use crate::cache::outcome::{SharedOutcome, Status};

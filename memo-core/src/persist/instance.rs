@@ -16,7 +16,7 @@ use super::function::Function;
 use super::identity::{Place, unnameable};
 use super::manifest::Leaves;
 use super::uses::{Renewal, Uses};
-use crate::cache::counters::StoreCount;
+use crate::cache::counts::StoreCount;
 use crate::cache::engine::{Change, Control, Engine};
 use crate::cache::erased::{Same, same};
 use crate::cache::expiry::Lifetimes;

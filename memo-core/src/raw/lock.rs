@@ -16,7 +16,7 @@
 //! its writes as it does its reads, with no atomic operation. Any other thread ends that as in 3.
 //!
 //! A reader may be inside user code that waits for the writer, so a writer gives up in the end. One
-//! whose change cannot be skipped *condemns* the data: nobody reads or writes it until it is reset.
+//! whose change cannot be skipped *poisons* the data: nobody reads or writes it until it is reset.
 //!
 //! Nobody but its holder changes a locked state word. A thread holds at most one lock at a time, so
 //! these locks cannot deadlock each other.
@@ -29,42 +29,20 @@ use std::ptr;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
-use super::reader::{BUSY, GROUPS, Lease, NOTHING, Reader};
+use super::lock_state::{EXCLUSIVE, FENCED, LOCKED, POISONED, QUIET, all_absent};
+use super::reader::{BUSY, GROUPS, NOTHING, Reader, ThreadSlot};
 use super::shim::{
     AtomicU64, Backoff, READS_PER_CHECK, barrier, barrier_is_ready, compiler_fence, fence,
     writes_before_exclusive,
 };
 
-const LOCKED: u64 = 1 << 63;
-const FENCED: u64 = 1 << 62;
-/// No writer has met another thread's reads since a reader last checked.
-const QUIET: u64 = 1 << 61;
-/// A writer gave up on a change that had to be made, so nobody may rely on the data.
-const CONDEMNED: u64 = 1 << 60;
-/// The first thread of the one group that is present may write without setting `LOCKED`.
-const EXCLUSIVE: u64 = 1 << 59;
-const ALL_ABSENT: u64 = (1 << GROUPS) - 1;
-
+const ALL_ABSENT: u64 = all_absent(GROUPS);
 /// Added to an announced address for a write.
 const WRITING: usize = 1;
 
-/// The bits of a lock's state that send the reader with this index down the slow path.
-pub const fn detour(index: usize) -> u64 {
-    let exclusive = if index < GROUPS { 0 } else { EXCLUSIVE };
-    LOCKED | FENCED | CONDEMNED | exclusive | 1 << (index % GROUPS)
-}
-
-/// The state of a lock that is exclusive to the thread with this index, or one that no lock has.
-pub const fn exclusive_state(index: usize) -> u64 {
-    match index < GROUPS {
-        true => EXCLUSIVE | (ALL_ABSENT ^ 1 << index),
-        false => EXCLUSIVE | FENCED,
-    }
-}
-
 #[inline]
 fn group_bit(reader: &Reader) -> u64 {
-    reader.detour & ALL_ABSENT
+    reader.slow_path_bits & ALL_ABSENT
 }
 
 /// Why a writer wants the lock.
@@ -72,9 +50,9 @@ fn group_bit(reader: &Reader) -> u64 {
 pub enum Intent {
     /// For a change that can be skipped.
     Optional,
-    /// For one that cannot. If it gives up, the data is condemned.
+    /// For one that cannot. If it gives up, the data is poisoned.
     Required,
-    /// To reset condemned data. It fails on any other.
+    /// To reset poisoned data. It fails on any other.
     Reset,
 }
 
@@ -126,8 +104,8 @@ impl<T> Lock<T> {
         }
     }
 
-    /// Starts a read, unless this thread has no [`Lease`] yet or already holds a lock, or the
-    /// data is condemned.
+    /// Starts a read, unless this thread has no [`ThreadSlot`] yet or already holds a lock, or the
+    /// data is poisoned.
     #[inline]
     pub fn read(&self) -> Option<ReadGuard<'_, T>> {
         let (guard, admitted) = self.announce()?;
@@ -152,7 +130,7 @@ impl<T> Lock<T> {
         reader.holding.store(address(&self.state), Release);
         compiler_fence(SeqCst);
         // Acquire pairs with the store that ends a write.
-        let admitted = self.state.load(Acquire) & reader.detour == 0;
+        let admitted = self.state.load(Acquire) & reader.slow_path_bits == 0;
         Some((
             ReadGuard {
                 lock: self,
@@ -176,7 +154,7 @@ impl<T> Lock<T> {
         let guard = WriteGuard {
             lock: self,
             unlocked: None,
-            lease: Lease::of(writer),
+            thread_slot: ThreadSlot::of(writer),
         };
         (self.state.load(Acquire) == writer.exclusive_state).then_some(guard)
     }
@@ -196,18 +174,18 @@ impl<T> Lock<T> {
         {
             return Some(guard);
         }
-        let lease = Lease::new();
-        let unlocked = lock(&self.state, &self.streak, &lease, intent, patience())?;
-        lease.reader.holding.store(BUSY, Release);
+        let thread_slot = ThreadSlot::new();
+        let unlocked = lock(&self.state, &self.streak, &thread_slot, intent, patience())?;
+        thread_slot.reader.holding.store(BUSY, Release);
         Some(WriteGuard {
             lock: self,
             unlocked: Some(unlocked),
-            lease,
+            thread_slot,
         })
     }
 
-    pub fn is_condemned(&self) -> bool {
-        self.state.load(Relaxed) & CONDEMNED != 0
+    pub fn is_poisoned(&self) -> bool {
+        self.state.load(Relaxed) & POISONED != 0
     }
 }
 
@@ -222,7 +200,7 @@ fn read_slowly(state: &AtomicU64, reader: &Reader) -> bool {
     let mut backoff = Backoff::default();
     loop {
         let seen = state.load(Relaxed);
-        if seen & CONDEMNED != 0 {
+        if seen & POISONED != 0 {
             return false;
         } else if seen & LOCKED != 0 {
             reader.holding.store(NOTHING, Release);
@@ -246,7 +224,7 @@ fn read_slowly(state: &AtomicU64, reader: &Reader) -> bool {
             // Pairs with the fence in `wait_for_readers`.
             fence(SeqCst);
             let seen = state.load(Acquire);
-            if seen & (LOCKED | CONDEMNED | EXCLUSIVE | group_bit(reader)) == 0 {
+            if seen & (LOCKED | POISONED | EXCLUSIVE | group_bit(reader)) == 0 {
                 count_fenced_read(state, seen, reader);
                 return true;
             }
@@ -284,18 +262,18 @@ fn count_fenced_read(state: &AtomicU64, seen: u64, reader: &Reader) {
 fn lock(
     state: &AtomicU64,
     streak: &Streak,
-    lease: &Lease,
+    thread_slot: &ThreadSlot,
     intent: Intent,
     patience: u32,
 ) -> Option<u64> {
-    lease.assert_holds_no_lock();
-    let writer = lease.reader;
+    thread_slot.assert_holds_no_lock();
+    let writer = thread_slot.reader;
     let mut seen = state.load(Relaxed) & !LOCKED;
     if state
         .compare_exchange(seen, seen | LOCKED, SeqCst, Relaxed)
         .is_err()
     {
-        // Only the holder can condemn the data, and every holder lets go in the end.
+        // Only the holder can poison the data, and every holder lets go in the end.
         seen = lock_slowly(
             state,
             if intent == Intent::Required {
@@ -305,7 +283,7 @@ fn lock(
             },
         )?;
     }
-    if (seen & CONDEMNED != 0) != (intent == Intent::Reset) {
+    if (seen & POISONED != 0) != (intent == Intent::Reset) {
         state.store(seen, Release);
         return None;
     }
@@ -318,7 +296,7 @@ fn lock(
             // Readers are still inside, so none may be marked absent.
             state.store(
                 seen | if intent == Intent::Required {
-                    CONDEMNED
+                    POISONED
                 } else {
                     0
                 },
@@ -327,7 +305,7 @@ fn lock(
             return None;
         };
         mode
-    } & !(CONDEMNED | EXCLUSIVE);
+    } & !(POISONED | EXCLUSIVE);
     if streak.extend(writer, is_alone) {
         return Some(writer.exclusive_state);
     }
@@ -402,7 +380,7 @@ pub struct ReadGuard<'a, T> {
 }
 
 impl<T> ReadGuard<'_, T> {
-    /// See [`Lease::index`].
+    /// See [`ThreadSlot::index`].
     #[inline]
     pub fn thread(&self) -> usize {
         self.reader.index
@@ -430,7 +408,7 @@ pub struct WriteGuard<'a, T> {
     lock: &'a Lock<T>,
     /// `None` if the lock is exclusive to this thread.
     unlocked: Option<u64>,
-    lease: Lease,
+    thread_slot: ThreadSlot,
 }
 
 impl<T> Deref for WriteGuard<'_, T> {
@@ -457,6 +435,6 @@ impl<T> Drop for WriteGuard<'_, T> {
         if let Some(unlocked) = self.unlocked {
             self.lock.state.store(unlocked, Release);
         }
-        self.lease.reader.holding.store(NOTHING, Release);
+        self.thread_slot.reader.holding.store(NOTHING, Release);
     }
 }

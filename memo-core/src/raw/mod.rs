@@ -9,6 +9,7 @@ mod constructor;
 #[cfg(all(unix, feature = "store"))]
 pub(crate) mod fork;
 mod lock;
+mod lock_state;
 #[cfg(test)]
 mod model;
 #[cfg(any(target_os = "linux", target_os = "android"))]
@@ -26,6 +27,6 @@ pub(crate) use backoff::Backoff;
 pub(crate) use lock::{Intent, Lock, ReadGuard, WriteGuard};
 pub(crate) use os::{HAS_CLOCK, coarse_now, now};
 pub(crate) use paths::spell_paths_alike;
-pub(crate) use reader::Lease;
-pub(crate) use slab::{Filled, Head, Place, Slab, SlotMut, wrong_type};
+pub(crate) use reader::ThreadSlot;
+pub(crate) use slab::{Destination, Filled, Head, Slab, SlotMut, wrong_type};
 pub(crate) use type_map::{TypeKey, TypeMap};

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
 
+use super::lock_state;
 use lock::{Intent, Lock};
 
 #[path = "lock.rs"]
@@ -92,7 +93,7 @@ mod reader {
 
     use loom::sync::atomic::AtomicUsize;
 
-    use super::lock::{detour, exclusive_state};
+    use super::lock_state::{exclusive_state, slow_path_bits};
     use super::{RECORDS_IN_USE, THREAD, THREADS};
     pub use crate::raw::reader::{BUSY, NOTHING};
 
@@ -100,7 +101,7 @@ mod reader {
 
     pub struct Reader {
         pub holding: AtomicUsize,
-        pub detour: u64,
+        pub slow_path_bits: u64,
         pub exclusive_state: u64,
         pub index: usize,
         pub fenced_reads: AtomicU32,
@@ -110,8 +111,8 @@ mod reader {
     loom::lazy_static! {
         pub static ref RECORDS: [Reader; THREADS] = std::array::from_fn(|index| Reader {
             holding: AtomicUsize::new(NOTHING),
-            detour: detour(index),
-            exclusive_state: exclusive_state(index),
+            slow_path_bits: slow_path_bits(index, GROUPS),
+            exclusive_state: exclusive_state(index, GROUPS),
             index,
             fenced_reads: AtomicU32::new(0),
             interrupts: AtomicUsize::new(0),
@@ -132,11 +133,11 @@ mod reader {
         }
     }
 
-    pub struct Lease {
+    pub struct ThreadSlot {
         pub reader: &'static Reader,
     }
 
-    impl Lease {
+    impl ThreadSlot {
         pub fn new() -> Self {
             Self::of(Reader::current())
         }

@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
 
-use super::lock::{detour, exclusive_state};
+use super::lock_state::{exclusive_state, slow_path_bits};
 use crate::directory::Directory;
 
 /// Threads share the bits of a lock's state word: record `i` has bit `i % GROUPS`.
@@ -21,8 +21,8 @@ pub const BUSY: usize = 1;
 pub struct Reader {
     /// The address of the lock that it holds. Only the record's thread writes it.
     pub holding: AtomicUsize,
-    /// See [`detour`].
-    pub detour: u64,
+    /// See [`slow_path_bits`].
+    pub slow_path_bits: u64,
     /// See [`exclusive_state`].
     pub exclusive_state: u64,
     /// Small, and unique among live threads.
@@ -40,15 +40,15 @@ static NOBODY: Reader = Reader::new(usize::MAX, BUSY);
 thread_local! {
     // Has no destructor, so it stays usable inside those of other thread-locals.
     static CURRENT: Cell<&'static Reader> = const { Cell::new(&NOBODY) };
-    static UNTIL_EXIT: Cell<Option<Lease>> = const { Cell::new(None) };
+    static UNTIL_EXIT: Cell<Option<ThreadSlot>> = const { Cell::new(None) };
 }
 
 impl Reader {
     const fn new(index: usize, holding: usize) -> Self {
         Self {
             holding: AtomicUsize::new(holding),
-            detour: detour(index),
-            exclusive_state: exclusive_state(index),
+            slow_path_bits: slow_path_bits(index, GROUPS),
+            exclusive_state: exclusive_state(index, GROUPS),
             index,
             fenced_reads: AtomicU32::new(0),
             leased: AtomicBool::new(false),
@@ -63,7 +63,7 @@ impl Reader {
     /// How many records have ever been in use at once.
     #[inline]
     pub fn count() -> usize {
-        // SeqCst here and on `leased` pairs with the fence in `Lease::acquire`: a writer that
+        // SeqCst here and on `leased` pairs with the fence in `ThreadSlot::acquire`: a writer that
         // misses a new thread has locked before that thread first looks at the lock.
         RECORD_COUNT.load(SeqCst)
     }
@@ -77,14 +77,14 @@ impl Reader {
     }
 }
 
-/// Proof that this thread has a record of its own for as long as the lease lives.
-pub struct Lease {
+/// Proof that this thread has a record of its own for as long as this lives.
+pub struct ThreadSlot {
     pub(super) reader: &'static Reader,
     gives_back: bool,
     stays_on_thread: PhantomData<*const ()>,
 }
 
-impl Lease {
+impl ThreadSlot {
     #[inline]
     pub fn new() -> Self {
         let reader = Reader::current();
@@ -124,7 +124,7 @@ impl Lease {
         RECORD_COUNT.fetch_max(reader.index + 1, SeqCst);
         fence(SeqCst);
         CURRENT.set(reader);
-        // A thread that is already exiting has the record for this one lease.
+        // A thread that is already exiting has the record only until this is dropped.
         let kept = UNTIL_EXIT.try_with(|slot| slot.set(Some(Self::with_record(reader, true))));
         Self::with_record(reader, kept.is_err())
     }
@@ -135,7 +135,7 @@ impl Lease {
         self.reader.index
     }
 
-    /// The same without a lease. A thread that has no record gets a number that none has.
+    /// The same without a [`ThreadSlot`]. A thread that has no record gets a number that none has.
     #[inline(always)]
     pub fn current_index() -> usize {
         Reader::current().index
@@ -156,7 +156,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for ThreadSlot {
     #[inline]
     fn drop(&mut self) {
         if self.gives_back {

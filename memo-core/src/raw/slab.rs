@@ -365,10 +365,10 @@ impl<L: Copy> SlotMut<'_, L> {
 
     /// Forgets what the slot held.
     #[inline(always)]
-    pub fn put_key(&mut self, number: u32, put: impl FnOnce(Place<'_>) -> Filled<'_>) {
+    pub fn put_key(&mut self, number: u32, put: impl FnOnce(Destination<'_>) -> Filled<'_>) {
         self.forget();
         let address = self.address.wrapping_add(self.layout.key.offset);
-        put(Place::new(address, &self.slab.types.key));
+        put(Destination::new(address, &self.slab.types.key));
         // SAFETY: the value's place has room for a number.
         unsafe { (self.address.add(self.layout.value.offset).cast::<u32>()).write(number) };
         self.head_mut().contents = KEY;
@@ -376,15 +376,15 @@ impl<L: Copy> SlotMut<'_, L> {
 
     /// Forgets any value that the slot held.
     #[inline(always)]
-    pub fn put_value(&mut self, put: impl FnOnce(Place<'_>) -> Filled<'_>) {
+    pub fn put_value(&mut self, put: impl FnOnce(Destination<'_>) -> Filled<'_>) {
         let address = self.address.wrapping_add(self.layout.value.offset);
-        put(Place::new(address, &self.slab.types.value));
+        put(Destination::new(address, &self.slab.types.value));
         self.head_mut().contents |= VALUE;
     }
 }
 
 /// Where a key or a value goes.
-pub struct Place<'a> {
+pub struct Destination<'a> {
     address: *mut u8,
     of_type: &'a TypeId,
     filled: Filled<'a>,
@@ -393,7 +393,7 @@ pub struct Place<'a> {
 /// Proof that a place was written. The lifetime is invariant, and so names that very place.
 pub struct Filled<'a>(PhantomData<fn(&'a ()) -> &'a ()>);
 
-impl<'a> Place<'a> {
+impl<'a> Destination<'a> {
     #[inline(always)]
     fn new(address: *mut u8, of_type: &'a TypeId) -> Self {
         Self {

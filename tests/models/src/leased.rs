@@ -3,12 +3,14 @@
 
 #[path = "../../../memo-core/src/raw/lock.rs"]
 mod lock;
+#[path = "../../../memo-core/src/raw/lock_state.rs"]
+mod lock_state;
 #[path = "../../../memo-core/src/raw/reader.rs"]
-#[expect(clippy::new_without_default, reason = "`Lease` is public only here")]
+#[expect(clippy::new_without_default, reason = "`ThreadSlot` is public only here")]
 mod reader;
 
 pub use lock::{Intent, Lock};
-pub use reader::Lease;
+pub use reader::ThreadSlot;
 
 mod shim {
     pub use std::sync::atomic::{AtomicU64, compiler_fence, fence};

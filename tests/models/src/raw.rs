@@ -14,7 +14,7 @@ mod paths;
 mod slab;
 
 pub(crate) use paths::spell_paths_alike;
-pub(crate) use slab::{Filled, Head, Place, Slab, SlotMut, wrong_type};
+pub(crate) use slab::{Filled, Head, Destination, Slab, SlotMut, wrong_type};
 
 thread_local! {
     static HOLDS_A_LOCK: Cell<bool> = const { Cell::new(false) };
@@ -41,9 +41,9 @@ impl Backoff {
     }
 }
 
-pub struct Lease;
+pub struct ThreadSlot;
 
-impl Lease {
+impl ThreadSlot {
     pub fn new() -> Self {
         Self
     }
@@ -93,7 +93,7 @@ impl<T: ?Sized> Lock<T> {
         self.read()
     }
 
-    pub fn is_condemned(&self) -> bool {
+    pub fn is_poisoned(&self) -> bool {
         false
     }
 
@@ -112,7 +112,7 @@ impl<T: ?Sized> Lock<T> {
 
 impl<G> Guard<G> {
     pub fn thread(&self) -> usize {
-        Lease.index()
+        ThreadSlot.index()
     }
 }
 

@@ -1,21 +1,12 @@
-//! Files as sources. Nothing announces their changes, so each hit looks for them.
+//! Telling whether a file has changed.
 
 use std::fs::{self, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
-use foldhash::fast::RandomState;
-use hashbrown::HashMap;
-
-use super::node::{Set, address};
-use super::{Node, invalidate};
-use crate::cache::Cause;
-use crate::cache::load::stack;
 
 /// How long two writes can have one timestamp: a few kernel ticks, or where times have no fraction, the
 /// two seconds of FAT.
@@ -36,10 +27,10 @@ pub(crate) struct File {
 
 /// What one `stat` tells.
 #[derive(Clone, Copy)]
-struct Status {
-    stamp: u64,
-    is_recent: bool,
-    is_folder: bool,
+pub(super) struct Stat {
+    pub stamp: u64,
+    pub is_recent: bool,
+    pub is_folder: bool,
 }
 
 fn hash_of(value: impl Hash) -> u64 {
@@ -65,8 +56,8 @@ fn last_change(metadata: &Metadata) -> (Option<SystemTime>, impl Hash) {
     (metadata.modified().ok(), metadata.created().ok())
 }
 
-impl Status {
-    fn of(path: &Path) -> Self {
+impl Stat {
+    pub(super) fn of(path: &Path) -> Self {
         let metadata = match fs::metadata(path) {
             Ok(metadata) => metadata,
             Err(error) => {
@@ -92,7 +83,7 @@ impl Status {
         }
     }
 
-    fn contents(self, path: &Path) -> u64 {
+    pub(super) fn contents(self, path: &Path) -> u64 {
         let read = || -> io::Result<u64> {
             if self.is_folder {
                 // A sum, since entries come in any order.
@@ -132,7 +123,7 @@ impl File {
         hash_of((self.path.as_os_str(), self.stamp, self.contents))
     }
 
-    fn matches(&self, status: Status) -> bool {
+    pub(super) fn matches(&self, status: Stat) -> bool {
         if status.stamp != self.stamp {
             return false;
         }
@@ -146,71 +137,6 @@ impl File {
 
     #[cfg(feature = "store")]
     pub fn is_unchanged(&self) -> bool {
-        self.matches(Status::of(&self.path))
-    }
-}
-
-impl Node {
-    /// Says whether every file below it is as it was. If not, the results that read them are removed.
-    pub fn check_files(self: &Arc<Self>) -> bool {
-        let (mut seen, mut files, mut unvisited) = (Set::default(), Vec::new(), Vec::new());
-        let mut next = Some(self.clone());
-        while let Some(node) = next.take().or_else(|| unvisited.pop()) {
-            let state = node.state.lock();
-            let below = state.sources.iter().filter(|source| source.has_files());
-            unvisited.extend(below.filter(|source| seen.insert(address(source))).cloned());
-            let own = state.rest.iter().flat_map(|rest| &rest.files);
-            files.extend(own.map(|file| (file.clone(), node.clone())));
-        }
-        let mut known = HashMap::<_, _, RandomState>::default();
-        let mut changed = Vec::new();
-        for (file, reader) in &files {
-            let stat = || Status::of(&file.path);
-            let status = match files.len() {
-                1 => stat(),
-                _ => *known.entry(file.path.as_os_str()).or_insert_with(stat),
-            };
-            if !file.matches(status) {
-                changed.push(reader.clone());
-            }
-        }
-        if !changed.is_empty() {
-            invalidate(changed, Cause::File);
-        }
-        !self.is_changed()
-    }
-}
-
-/// Ties the result that is being computed to a file as it is now, which may be absent. Call it before
-/// reading the file. Outside a memoized body it does nothing.
-///
-/// Each hit on that result, or on one computed from it, takes a `stat` of the file. A folder changes
-/// when its list of names does.
-///
-/// ```
-/// use std::path::Path;
-///
-/// #[memo_core::memoize]
-/// fn length(path: &Path) -> usize {
-///     memo_core::depends_on_file(path);
-///     std::fs::read(path).map_or(0, |bytes| bytes.len())
-/// }
-///
-/// # let folder = tempfile::tempdir()?;
-/// let path = folder.path().join("notes.txt");
-/// assert_eq!(length(&path), 0);
-/// std::fs::write(&path, "hello")?;
-/// assert_eq!(length(&path), 5);
-/// # Ok::<(), std::io::Error>(())
-/// ```
-pub fn depends_on_file(path: impl AsRef<Path>) {
-    link(path.as_ref());
-}
-
-fn link(path: &Path) {
-    if let Some(node) = stack::node() {
-        let status = Status::of(path);
-        let contents = status.is_recent.then(|| status.contents(path));
-        node.add_file(Arc::new(File::new(path.into(), status.stamp, contents)));
+        self.matches(Stat::of(&self.path))
     }
 }

@@ -7,15 +7,19 @@
 
 pub(crate) use change::{invalidate, renew_group};
 pub(crate) use file::File;
-pub use file::depends_on_file;
-pub(crate) use node::{Node, Target};
-pub(crate) use registry::{Kind, Registry};
+pub use file_links::depends_on_file;
+pub(super) use group::Group;
+pub(crate) use node::{Node, Registry, Target};
+pub(crate) use registry::Kind;
 pub use sources::Sources;
 pub use tag::depends_on;
 pub use tracker::{Tracker, tracker};
 
 mod change;
 mod file;
+mod file_links;
+mod group;
+
 mod node;
 pub(crate) mod registry;
 mod sources;

@@ -9,16 +9,18 @@ use foldhash::fast::RandomState;
 use hashbrown::HashSet;
 use parking_lot::Mutex;
 
-use super::registry::ANY;
-use super::{File, Kind, Registry};
-use crate::cache::engine::{Hash, SharedControl};
+use super::registry::{ANY, Leaves};
+use super::{File, Kind};
+use crate::cache::engine::SharedControl;
 use crate::cache::expiry::NEVER;
+use crate::cache::hash::Hash;
 
 /// A result that reads more keys of one cache than this depends on the whole cache.
 const MAX_KEYS: usize = 512;
 /// Up to this many sources are searched one by one.
 const MAX_UNINDEXED: usize = 16;
 
+pub(crate) type Registry = Leaves<Node>;
 pub(super) type Set<T> = HashSet<T, RandomState>;
 
 /// A result, a cache's group of results, or a leaf: a key or a tag.
@@ -28,7 +30,7 @@ pub(crate) struct Node {
     is_changed: AtomicBool,
     /// It or one of its sources depends on a file.
     has_files: AtomicBool,
-    pub(super) state: Mutex<State>,
+    pub(super) state: Mutex<Links>,
 }
 
 /// What goes when a node has changed.
@@ -38,7 +40,7 @@ pub(crate) enum Target {
     Group(Weak<SharedControl>),
 }
 
-pub(super) struct State {
+pub(super) struct Links {
     pub dependents: Vec<Weak<Node>>,
     pub sources: Vec<Arc<Node>>,
     /// `None` while the run goes on.
@@ -49,12 +51,12 @@ pub(super) struct State {
     pub stale_until: u64,
     /// The length of the longest chain of results below it.
     depth: u32,
-    pub rest: Option<Box<Rest>>,
+    pub rest: Option<Box<NodeExtra>>,
 }
 
 /// What few nodes have.
 #[derive(Default)]
-pub(super) struct Rest {
+pub(super) struct NodeExtra {
     pub files: Vec<Arc<File>>,
     /// The addresses of the first sources, and the digests of the first files.
     index: Set<u64>,
@@ -70,8 +72,8 @@ pub(super) fn address<T>(shared: &Arc<T>) -> usize {
     Arc::as_ptr(shared).addr()
 }
 
-impl State {
-    fn index(&mut self) -> &mut Rest {
+impl Links {
+    fn index(&mut self) -> &mut NodeExtra {
         let rest = self.rest.get_or_insert_default();
         for source in &self.sources[mem::replace(&mut rest.indexed_sources, self.sources.len())..] {
             rest.index.insert(address(source) as u64);
@@ -107,7 +109,7 @@ impl Node {
             leaf,
             is_changed: AtomicBool::new(false),
             has_files: AtomicBool::new(false),
-            state: Mutex::new(State {
+            state: Mutex::new(Links {
                 dependents: Vec::new(),
                 sources: Vec::new(),
                 target: None,
@@ -140,7 +142,7 @@ impl Node {
         } else {
             id
         };
-        self.attach(&registry.leaf(id));
+        self.attach(&registry.leaf(id, || Self::new(Some((registry.clone(), id)))));
         id == ANY
     }
 
@@ -184,7 +186,7 @@ impl Node {
         let dependents = &mut state.dependents;
         if dependents.len() == dependents.capacity() {
             dependents.retain(|dependent| dependent.strong_count() > 0);
-            // Room for as many again, so that this takes amortised constant time.
+            // Bounds for as many again, so that this takes amortised constant time.
             dependents.shrink_to(dependents.len() * 2 + 1);
             dependents.reserve_exact(dependents.len().max(1));
         }
@@ -245,9 +247,9 @@ impl Node {
         state.stale_until = state.stale_until.min(stale_until);
     }
 
-    pub fn summary(&self) -> Summary {
+    pub fn summary(&self) -> NodeSummary {
         let state = self.state.lock();
-        Summary {
+        NodeSummary {
             deadline: state.deadline,
             stale_until: state.stale_until,
             depth: state.depth,
@@ -281,7 +283,7 @@ impl Node {
     }
 }
 
-pub(crate) struct Summary {
+pub(crate) struct NodeSummary {
     pub deadline: u64,
     pub stale_until: u64,
     pub depth: u32,

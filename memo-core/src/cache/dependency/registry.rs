@@ -10,8 +10,6 @@ use once_cell::race::OnceBox;
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
-use super::Node;
-
 /// The leaf that changes whenever another does.
 pub(crate) const ANY: u64 = u64::MAX;
 const STRIPES: usize = 16;
@@ -22,16 +20,16 @@ pub(crate) enum Kind {
     Tags,
 }
 
-struct Listed {
-    node: Weak<Node>,
+struct Listed<N> {
+    node: Weak<N>,
     /// Its dependents may have read a value that the cache no longer has.
     was_removed: bool,
 }
 
-type Stripe = Mutex<HashMap<u64, Listed, RandomState>>;
+type Stripe<N> = Mutex<HashMap<u64, Listed<N>, RandomState>>;
 
 /// Those of one function, of one `Cache`, or of all tags.
-pub(crate) struct Registry {
+pub(crate) struct Leaves<N> {
     pub kind: Kind,
     /// The cache's, for messages.
     pub name: OnceCell<Box<str>>,
@@ -42,10 +40,10 @@ pub(crate) struct Registry {
     has_keys: AtomicBool,
     /// `was_removed`, for `ANY`.
     was_any_removed: AtomicBool,
-    stripes: OnceBox<[Stripe; STRIPES]>,
+    stripes: OnceBox<[Stripe<N>; STRIPES]>,
 }
 
-impl Registry {
+impl<N> Leaves<N> {
     pub fn new(kind: Kind) -> Arc<Self> {
         Arc::new(Self {
             kind,
@@ -64,18 +62,18 @@ impl Registry {
         self.stripes.get().is_some()
     }
 
-    fn stripe(&self, id: u64) -> Option<&Stripe> {
+    fn stripe(&self, id: u64) -> Option<&Stripe<N>> {
         Some(&self.stripes.get()?[id as usize % STRIPES])
     }
 
-    pub(super) fn leaf(self: &Arc<Self>, id: u64) -> Arc<Node> {
+    pub(super) fn leaf(&self, id: u64, new: impl FnOnce() -> Arc<N>) -> Arc<N> {
         let mut stripe = self.stripes.get_or_init(Box::default)[id as usize % STRIPES].lock();
         let listed = stripe.entry(id).or_insert_with(|| Listed {
             node: Weak::new(),
             was_removed: false,
         });
         listed.node.upgrade().unwrap_or_else(|| {
-            let node = Node::new(Some((self.clone(), id)));
+            let node = new();
             (listed.node, listed.was_removed) = (Arc::downgrade(&node), false);
             match id {
                 ANY => self.was_any_removed.store(false, Relaxed),
@@ -114,7 +112,7 @@ impl Registry {
     }
 
     /// The leaves that a change reaches.
-    pub(super) fn select(&self, selection: Selection) -> Vec<Arc<Node>> {
+    pub(super) fn select(&self, selection: Selection) -> Vec<Arc<N>> {
         let mut leaves = Vec::new();
         let one = |id| self.stripe(id)?.lock().get(&id)?.node.upgrade();
         if let Selection::One(id) = selection {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::registry::{ANY, Selection};
 use super::{Kind, Registry};
 use crate::cache::load::stack;
-use crate::raw::Lease;
+use crate::raw::ThreadSlot;
 use crate::scoped::Scoped;
 
 pub(crate) fn registry() -> &'static Arc<Registry> {
@@ -30,7 +30,7 @@ pub(crate) fn id_of(tag: &dyn Display) -> u64 {
 
 /// Removes this process's results that have the tag.
 pub(crate) fn invalidate(id: u64) {
-    Lease::new().assert_holds_no_lock();
+    ThreadSlot::new().assert_holds_no_lock();
     // Tags have no lock of a cache to order this with a run that is about to read their data.
     std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
     registry().change(Selection::One(id), None);

@@ -8,7 +8,7 @@ use super::shard::Shard;
 use crate::cache::Cause;
 use crate::cache::dependency::Sources;
 use crate::cache::expiry::Times;
-use crate::cache::policy::Worth;
+use crate::cache::policy::Cost;
 use crate::cache::table::Kind;
 use crate::raw::Backoff;
 
@@ -122,8 +122,8 @@ impl Engine {
         admission: &Admission,
         removed: &mut Removed<'_>,
     ) -> Result<Fit, Elsewhere> {
-        let room = &self.counters.room;
-        if room.entries.limit() == 0 || admission.weight > room.weight.limit() {
+        let bounds = &self.counters.bounds;
+        if bounds.entries.limit() == 0 || admission.weight > bounds.weight.limit() {
             return Ok(Fit::Nowhere);
         }
         let now = (admission.now).or_else(|| self.can_expire().then(|| self.clock.now()));
@@ -144,7 +144,7 @@ impl Engine {
             }
             // With under three quarters of its share, it takes room from another.
             let is_starved =
-                u64::from(shard.len) * 4 * self.shard_count() as u64 <= room.entries.used() * 3;
+                u64::from(shard.len) * 4 * self.shard_count() as u64 <= bounds.entries.used() * 3;
             if shard.len == 0 || (is_starved && !admission.may_evict_here) {
                 return Err(Elsewhere::Larger(shard.len));
             }
@@ -168,8 +168,8 @@ impl Engine {
             Fit::Overflow => shard.set_weight(slot, admission.heap + 1),
             Fit::InPlace(_) => shard.order.hit(slot),
             _ => {
-                let worth = Worth::new(admission.nanos, admission.weight);
-                shard.add_to_order(slot, hash, worth, admission.hits.is_some());
+                let cost = Cost::new(admission.nanos, admission.weight);
+                shard.add_to_order(slot, hash, cost, admission.hits.is_some());
                 shard.set_weight(slot, admission.weight);
                 (removed.held.entries, removed.held.weight) = (0, 0);
             }

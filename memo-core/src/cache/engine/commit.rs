@@ -3,23 +3,22 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use super::Engine;
 use super::admit::{Admission, Fit};
-use super::miss::Reservation;
 use super::removed::Removed;
-use super::shard::Shard;
-use super::{Engine, Hash};
+use super::shard::{Reservation, Shard};
 use crate::cache::Cause;
 use crate::cache::dependency::registry::Selection;
 use crate::cache::dependency::{Node, Sources};
 use crate::cache::erased::{NewKey, NewValue, Same};
-
+use crate::cache::hash::Hash;
 use crate::cache::load::{Callers, Ending};
 use crate::cache::outcome::Answer;
 use crate::cache::table::{Attachment, Kind, Mark, Slots};
-use crate::raw::{Lease, WriteGuard};
+use crate::raw::{ThreadSlot, WriteGuard};
 
 /// Where a new entry gets its key.
-pub(super) enum Source<'a> {
+pub(super) enum KeyOrigin<'a> {
     /// From a load, whose slot it takes.
     Load(Reservation),
     /// From the caller. Any load of the key is cancelled.
@@ -58,7 +57,7 @@ impl Engine {
     /// Whether one of this cache's runs is adding a key. That is no change to its recursion.
     #[cold]
     fn fills_own_table(&self, hash: Hash, key: &dyn NewKey, same: Same) -> bool {
-        let (_lease, is_key) = (Lease::new(), |stored: &_| same(key.get(), stored));
+        let (_thread_slot, is_key) = (ThreadSlot::new(), |stored: &_| same(key.get(), stored));
         self.is_its_own_reader()
             && (self.shard(self.shard_of(hash)).read())
                 .is_some_and(|shard| shard.table.find(hash.in_shard(), &is_key).entry.is_none())
@@ -75,7 +74,7 @@ impl Engine {
     ) {
         let admission = &mut self.admission_of_given(hash, key.get(), value.get(), sources);
         self.commit(
-            Source::Insert(hash, key, same),
+            KeyOrigin::Insert(hash, key, same),
             admission,
             Answer::Value(value),
         );
@@ -138,7 +137,7 @@ impl Engine {
     #[inline(never)]
     pub(super) fn commit_rarely(
         &self,
-        source: Source<'_>,
+        source: KeyOrigin<'_>,
         admission: &mut Admission,
         answer: NewAnswer<'_>,
     ) -> bool {
@@ -149,25 +148,25 @@ impl Engine {
     #[inline(always)]
     pub(super) fn commit(
         &self,
-        mut source: Source<'_>,
+        mut source: KeyOrigin<'_>,
         admission: &mut Admission,
         mut answer: NewAnswer<'_>,
     ) -> bool {
         let mut removed = Removed::new(self);
-        // Room may have to come from other shards, with this one unlocked.
+        // Bounds may have to come from other shards, with this one unlocked.
         let (mut shard, hash, fit) = loop {
             let Some((mut shard, hash, older)) = self.lock_for(&source, &mut removed) else {
                 return false;
             };
             // A change marks the node before it takes this lock to remove the entry.
             if admission.sources.is_some_and(Sources::is_changed) {
-                if let Source::Load(load) = source {
+                if let KeyOrigin::Load(load) = source {
                     removed.remove(&mut shard, load.slot, Cause::Invalidated);
                     return false;
                 }
                 admission.is_refused = true;
             }
-            let may_overwrite = matches!(source, Source::Insert(..));
+            let may_overwrite = matches!(source, KeyOrigin::Insert(..));
             match self.make_room(
                 &mut shard,
                 hash,
@@ -184,7 +183,7 @@ impl Engine {
             }
         };
         let mut callers = None;
-        if let Source::Load(load) = source
+        if let KeyOrigin::Load(load) = source
             && shard.table.kind(load.slot) == Kind::SharedLoad
             && let Some(Attachment::Callers(attached)) = shard.table.detach(load.slot)
         {
@@ -197,18 +196,18 @@ impl Engine {
             (_, Answer::Error(_)) => Kind::Error,
         };
         let slot = match (&mut source, fit) {
-            (Source::Load(load), Fit::Nowhere) => {
+            (KeyOrigin::Load(load), Fit::Nowhere) => {
                 removed.remove(&mut shard, load.slot, Cause::Replaced);
                 None
             }
             (_, Fit::Nowhere) => None,
-            (Source::Load(load), _) => {
+            (KeyOrigin::Load(load), _) => {
                 shard.loads -= 1;
                 Some(load.slot)
             }
-            (Source::Insert(_, key, _), _) => Some(shard.slot_for(hash, *key, fit)),
+            (KeyOrigin::Insert(_, key, _), _) => Some(shard.slot_for(hash, *key, fit)),
             #[cfg(feature = "store")]
-            (Source::Beside(_, key), _) => Some(shard.slot_for(hash, *key, fit)),
+            (KeyOrigin::Beside(_, key), _) => Some(shard.slot_for(hash, *key, fit)),
         };
         if let Some(slot) = slot {
             let is_checked = admission.times.is_some() || self.checks_hits;
@@ -249,23 +248,23 @@ impl Engine {
     #[inline(always)]
     fn lock_for(
         &self,
-        source: &Source<'_>,
+        source: &KeyOrigin<'_>,
         removed: &mut Removed<'_>,
     ) -> Option<(WriteGuard<'_, Shard>, u32, Option<u32>)> {
         let load = match source {
-            Source::Insert(hash, key, same) => {
-                let mut shard = self.write_or_condemn(self.shard(self.shard_of(*hash)))?;
+            KeyOrigin::Insert(hash, key, same) => {
+                let mut shard = self.write_or_poison(self.shard(self.shard_of(*hash)))?;
                 let found = (shard.table).find(hash.in_shard(), &|stored| same(key.get(), stored));
                 if let Some(slot) = found.load {
                     removed.remove(&mut shard, slot, Cause::Replaced);
                 }
                 return Some((shard, hash.in_shard(), found.entry));
             }
-            Source::Load(load) => *load,
+            KeyOrigin::Load(load) => *load,
             #[cfg(feature = "store")]
-            Source::Beside(load, _) => *load,
+            KeyOrigin::Beside(load, _) => *load,
         };
-        let ends_load = matches!(source, Source::Load(_));
+        let ends_load = matches!(source, KeyOrigin::Load(_));
         let Some(mut shard) = self.write(self.shard(load.shard.into())) else {
             if ends_load {
                 self.orphan(load);

@@ -6,92 +6,21 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
 use super::lookup::Purpose;
-use super::miss::Reservation;
 use super::removed::{Held, Removed};
-use super::shard::Shard;
-use super::{Engine, Hash, MAX_CAPACITY};
+use super::shard::{Reservation, Shard};
+use super::{Engine, MAX_CAPACITY};
 use crate::cache::Cause;
+use crate::cache::control::{Change, Control, Paused, Predicate};
 use crate::cache::dependency::registry::Selection;
-
+use crate::cache::hash::Hash;
 use crate::cache::load::stack;
 use crate::cache::table::{Found, Table};
-use crate::raw::{self, Backoff, Lease, Lock};
+use crate::raw::{self, Backoff, Lock, ThreadSlot};
 
 /// `invalidate_if` lets go of a shard's lock after this many slots.
 const BATCH: u32 = 64;
 /// How long it waits for running loads to have values that it can test.
 const LOAD_PATIENCE: u64 = 1_000_000_000;
-
-type Predicate<'a> = dyn FnMut(&dyn Any, &dyn Any) -> bool + 'a;
-
-/// What can be done to a cache without knowing its types, or its thread.
-pub(crate) trait Control {
-    /// Returns how many values were removed, where the change counts them.
-    fn apply(&self, change: Change<'_, '_>) -> usize;
-
-    /// Whether it has accepted changes that its entries do not show yet.
-    fn is_behind(&self) -> bool {
-        false
-    }
-}
-
-pub(crate) enum Change<'a, 'b> {
-    Clear,
-    SetCapacity(usize),
-    PurgeExpired,
-    InvalidateIf(&'a mut Predicate<'b>),
-    /// Forgets every key with this hash.
-    InvalidateHash(Hash),
-    /// Removes the entries with this hash whose nodes have changed.
-    RemoveChanged(Hash, Cause),
-    /// Removes the values of recursions, if their node has changed.
-    RemoveGroup {
-        cause: Cause,
-        /// The thread's runs have made the change, and go on.
-        is_own: bool,
-    },
-    /// Evicts overflow values until they take this many bytes.
-    ShrinkOverflow(u64),
-    /// See `switch.rs`.
-    FollowSwitch,
-    /// Adds copies of the keys that have a live value.
-    ListKeys(&'a mut Vec<Box<dyn Any>>),
-    /// For [`Paused`] alone.
-    Pause,
-    Resume,
-}
-
-impl Change<'_, '_> {
-    /// The keys whose dependents have to go.
-    pub fn selection(&self) -> Option<Selection> {
-        match self {
-            Self::Clear => Some(Selection::All),
-            Self::InvalidateIf(_) => Some(Selection::Removed),
-            Self::InvalidateHash(hash) => Some(Selection::One(hash.leaf())),
-            _ => None,
-        }
-    }
-}
-
-pub(crate) type SharedControl = dyn Control + Send + Sync;
-
-/// While an invalidation goes from shard to shard, or from cache to cache, a run may read what has
-/// yet to be removed. So no run's result is stored during the pause, nor that of one it overlaps.
-pub(crate) struct Paused<'a, C: Control + ?Sized>(&'a C);
-
-impl<'a, C: Control + ?Sized> Paused<'a, C> {
-    pub fn new(cache: &'a C) -> Self {
-        Lease::new().assert_holds_no_lock();
-        cache.apply(Change::Pause);
-        Self(cache)
-    }
-}
-
-impl<C: Control + ?Sized> Drop for Paused<'_, C> {
-    fn drop(&mut self) {
-        self.0.apply(Change::Resume);
-    }
-}
 
 impl Control for Engine {
     fn apply(&self, change: Change<'_, '_>) -> usize {
@@ -140,7 +69,7 @@ impl Engine {
     pub(super) fn cancel_all_loads(&self, spares_own: bool, removed: &mut Removed<'_>) {
         let mut loads = self.loads();
         if spares_own {
-            let (mut own, lease) = (stack::loads(), Lease::new());
+            let (mut own, thread_slot) = (stack::loads(), ThreadSlot::new());
             own.sort_unstable();
             loads.retain(|&(lock, slot, id)| {
                 lock.read().is_none_or(|shard| {
@@ -150,7 +79,7 @@ impl Engine {
                         id,
                     };
                     let is_inner =
-                        || usize::from(shard.table.mark(slot).get()) == lease.index() + 1;
+                        || usize::from(shard.table.mark(slot).get()) == thread_slot.index() + 1;
                     shard.holds(load)
                         && !is_inner()
                         && own.binary_search(&self.load_id(load)).is_err()
@@ -178,14 +107,14 @@ impl Drop for Raised<'_> {
 }
 
 /// A running load: its shard, its slot and its id.
-type Load<'a> = (&'a Lock<Shard>, u32, u32);
+type RunningLoad<'a> = (&'a Lock<Shard>, u32, u32);
 
 impl Engine {
     fn clear(&self) {
         let paused = Paused::new(self);
         let shards = self
             .used_shards()
-            .filter_map(|lock| self.write_or_condemn(lock));
+            .filter_map(|lock| self.write_or_poison(lock));
         let emptied: Vec<_> = shards.map(|mut shard| self.empty(&mut shard)).collect();
         drop(paused);
         self.dispose(emptied, Cause::Cleared);
@@ -201,13 +130,13 @@ impl Engine {
     }
 
     pub(crate) fn set_capacity(&self, capacity: usize) {
-        let entries = &self.counters.room.entries;
+        let entries = &self.counters.bounds.entries;
         entries.set_limit((capacity as u64).min(MAX_CAPACITY));
         self.overflows.store(false, Relaxed);
         // This takes each lock, so insertions that read the old limit have ended after it.
         for lock in self.used_shards() {
             let mut removed = Removed::new(self);
-            if let Some(mut shard) = self.write_or_condemn(lock) {
+            if let Some(mut shard) = self.write_or_poison(lock) {
                 self.end_overflow(&mut shard, &mut removed);
             }
         }
@@ -246,7 +175,7 @@ impl Engine {
     fn invalidate_hash(&self, hash: Hash) -> usize {
         let mut count = 0;
         let mut removed = Removed::new(self);
-        let Some(mut shard) = self.write_or_condemn(self.shard(self.shard_of(hash))) else {
+        let Some(mut shard) = self.write_or_poison(self.shard(self.shard_of(hash))) else {
             return 0;
         };
         loop {
@@ -260,10 +189,10 @@ impl Engine {
         }
     }
 
-    fn loads(&self) -> Vec<Load<'_>> {
+    fn loads(&self) -> Vec<RunningLoad<'_>> {
         let mut loads = Vec::new();
         for lock in self.used_shards() {
-            let Some(shard) = self.write_or_condemn(lock) else {
+            let Some(shard) = self.write_or_poison(lock) else {
                 continue;
             };
             let slots = (0..shard.table.slots.len()).rev();
@@ -273,9 +202,9 @@ impl Engine {
         loads
     }
 
-    fn cancel_loads(&self, loads: &[Load<'_>], removed: &mut Removed<'_>) {
+    fn cancel_loads(&self, loads: &[RunningLoad<'_>], removed: &mut Removed<'_>) {
         for &(lock, slot, id) in loads {
-            let Some(mut shard) = self.write_or_condemn(lock) else {
+            let Some(mut shard) = self.write_or_poison(lock) else {
                 continue;
             };
             if shard.table.load_id(slot) == Some(id) {
@@ -306,8 +235,8 @@ impl Engine {
 
     /// The predicate gets copies, with no lock held, so it may use any cache.
     fn invalidate_if(&self, predicate: &mut Predicate<'_>) -> usize {
-        let (_walk, lease) = (Raised::new(&self.walks), Lease::new());
-        lease.assert_holds_no_lock();
+        let (_walk, thread_slot) = (Raised::new(&self.walks), ThreadSlot::new());
+        thread_slot.assert_holds_no_lock();
         // As for a pause, what the caller has changed must be visible before shards are skipped.
         fence(SeqCst);
         self.await_loads();
@@ -368,7 +297,7 @@ impl Engine {
                 }
                 before_removal();
                 let mut removed = Removed::new(self);
-                let Some(mut shard) = self.write_or_condemn(lock) else {
+                let Some(mut shard) = self.write_or_poison(lock) else {
                     continue;
                 };
                 for &(slot, hash, _) in &batch {
@@ -388,9 +317,9 @@ impl Engine {
 
 impl Engine {
     pub(super) fn empty(&self, shard: &mut Shard) -> Table {
-        self.counters.room.overflow.set_len(shard.number, 0);
+        self.counters.bounds.overflow.set_len(shard.number, 0);
         self.counters
-            .room
+            .bounds
             .overflow
             .release(shard.overflow.charged());
         let entries = shard.len.into();
@@ -425,7 +354,7 @@ impl Engine {
         // Dependents go before the listener hears of this.
         let _changing = self.changing(Selection::One(hash.leaf()));
         // Even a shard that looks unused: only its lock orders this with a run that is starting.
-        let Some(mut shard) = self.write_or_condemn(self.shard(self.shard_of(hash))) else {
+        let Some(mut shard) = self.write_or_poison(self.shard(self.shard_of(hash))) else {
             return false;
         };
         let found = shard.table.find(hash.in_shard(), matches);
@@ -448,7 +377,7 @@ impl Engine {
     }
 
     fn visit(&self, lock: &Lock<Shard>, visit: &mut dyn FnMut(&dyn Any, &dyn Any)) {
-        let _lease = Lease::new();
+        let _thread_slot = ThreadSlot::new();
         self.check_files(lock);
         let Some(shard) = lock.read() else { return };
         let slots = &shard.table.slots;

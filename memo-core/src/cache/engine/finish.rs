@@ -5,13 +5,14 @@ use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::admit::Admission;
-use super::commit::{Source, serve};
+use super::commit::{KeyOrigin, serve};
+use super::extra::Extra;
 use super::links::Changing;
 use super::lookup::Purpose;
-use super::miss::{Extra, Frame};
+use super::miss::Frame;
 use super::removed::Removed;
 use super::{Engine, Miss};
-use crate::cache::counters::Counts;
+use crate::cache::counts::Counts;
 use crate::cache::dependency::Sources;
 use crate::cache::dependency::registry::Selection;
 use crate::cache::erased::{NewValue, Receiver};
@@ -20,7 +21,7 @@ use crate::cache::load::Ending;
 use crate::cache::outcome::{Absence, Answer, SharedError};
 use crate::cache::telemetry::event;
 use crate::cache::{Cause, heap};
-use crate::raw::Lease;
+use crate::raw::ThreadSlot;
 
 impl Miss<'_> {
     /// What the result of a body that has just returned asks of the cache.
@@ -200,7 +201,11 @@ impl Miss<'_> {
         }
         let at_once = |hits| engine.commit_at_once(self.load(), (admission.heap, hits), value);
         let is_in_time = is_plain && admission.hits.is_some_and(at_once)
-            || engine.commit(Source::Load(self.load()), admission, Answer::Value(value));
+            || engine.commit(
+                KeyOrigin::Load(self.load()),
+                admission,
+                Answer::Value(value),
+            );
         self.end_after_commit(engine, is_in_time);
     }
 
@@ -220,8 +225,11 @@ impl Miss<'_> {
         let sources = self.take_sources(engine, admission);
         let admission = &mut mem::replace(admission, Admission::new(0, true));
         admission.sources = Some(&sources);
-        let is_in_time =
-            engine.commit_rarely(Source::Load(self.load()), admission, Answer::Value(value));
+        let is_in_time = engine.commit_rarely(
+            KeyOrigin::Load(self.load()),
+            admission,
+            Answer::Value(value),
+        );
         self.end_after_commit(engine, is_in_time);
         drop(changing);
         engine.pass_on(&sources);
@@ -311,7 +319,11 @@ impl Miss<'_> {
         let sources = self.take_sources(engine, admission);
         admission.sources = Some(&sources);
         let changing = self.changing(engine);
-        engine.commit_rarely(Source::Load(self.load()), admission, Answer::Error(error));
+        engine.commit_rarely(
+            KeyOrigin::Load(self.load()),
+            admission,
+            Answer::Error(error),
+        );
         self.is_reserved = false;
         drop(changing);
         self.end(engine);
@@ -326,7 +338,7 @@ impl Miss<'_> {
         stale: &mut dyn Receiver,
         sources: &mut Sources,
     ) -> bool {
-        let (load, _lease) = (self.load(), Lease::new());
+        let (load, _thread_slot) = (self.load(), ThreadSlot::new());
         let shard = engine.shard(load.shard.into()).read();
         let Some(shard) = shard.filter(|shard| shard.holds(load)) else {
             return false;

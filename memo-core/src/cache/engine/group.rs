@@ -5,20 +5,17 @@
 //! takes over the sources of a recursion that is very large, or split over threads.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-
-use parking_lot::Mutex;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::Engine;
 use super::admit::Admission;
 use super::removed::Removed;
 use crate::cache::Cause;
-use crate::cache::counters::Counts;
+use crate::cache::counts::Counts;
 use crate::cache::dependency::registry::ANY;
 use crate::cache::dependency::{Node, Sources, Target, invalidate, renew_group};
 use crate::cache::expiry::NEVER;
-use crate::cache::load::stack::{self, Reader};
+use crate::cache::load::stack::{self};
 use crate::cache::table::Mark;
 
 /// Chains outlast the eviction of their entries, so a cache with this many nodes stops making them longer.
@@ -27,62 +24,6 @@ const MAX_NODES: usize = 16_384;
 const MAX_DEPTH: u32 = 64;
 /// A group with more sources than this, and than four for each entry, starts afresh.
 const MAX_SOURCES: usize = 1 << 18;
-
-#[repr(C)]
-pub(super) struct Group {
-    /// The cache's address while its calls to itself are linked, and otherwise zero.
-    linked: AtomicUsize,
-    /// See `Settings::is_split`.
-    pub is_split: AtomicBool,
-    has_node: AtomicBool,
-    /// Every value of a split recursion has to take the node.
-    has_sources: AtomicBool,
-    ends_with_root: AtomicBool,
-    node: Mutex<Option<Arc<Node>>>,
-}
-
-impl Group {
-    pub fn new(is_split: bool) -> Self {
-        Self {
-            linked: AtomicUsize::new(0),
-            is_split: AtomicBool::new(is_split),
-            has_node: AtomicBool::new(false),
-            has_sources: AtomicBool::new(false),
-            ends_with_root: AtomicBool::new(false),
-            node: Mutex::new(None),
-        }
-    }
-
-    /// Whether this is a call of the cache to itself, and the group covers those.
-    #[inline(always)]
-    pub fn links(&self, reader: Reader) -> bool {
-        self.linked.load(Acquire) == reader.cache()
-    }
-
-    #[inline(always)]
-    pub fn exists(&self) -> bool {
-        self.has_node.load(Acquire)
-    }
-
-    #[inline(always)]
-    pub fn has_sources(&self) -> bool {
-        self.has_sources.load(Acquire)
-    }
-
-    /// Whether the end of a run has business with it.
-    #[inline(always)]
-    pub fn is_in_use(&self) -> bool {
-        self.exists() && (self.has_sources() || stack::has_other_caller())
-    }
-
-    pub fn node(&self) -> Option<Arc<Node>> {
-        self.exists().then(|| self.node.lock().clone())?
-    }
-
-    fn node_with_sources(&self) -> Option<Arc<Node>> {
-        self.has_sources().then(|| self.node())?
-    }
-}
 
 impl Engine {
     pub(super) fn end_group_with_root(&self) {
@@ -127,7 +68,7 @@ impl Engine {
         {
             renew_group(group);
         }
-        if self.is_changeable && !self.group.links(stack::reader()) {
+        if self.is_changeable && !self.group.links(stack::current_run()) {
             self.link_self_calls();
         }
     }
@@ -222,7 +163,7 @@ impl Engine {
         let (mut removed, mut count) = (Removed::new(self), 0);
         let _pause = self.pause();
         for lock in self.used_shards() {
-            let Some(mut shard) = self.write_or_condemn(lock) else {
+            let Some(mut shard) = self.write_or_poison(lock) else {
                 continue;
             };
             if std::mem::take(&mut shard.has_grouped) || shard.overflow.len > 0 {

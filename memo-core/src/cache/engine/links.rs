@@ -7,15 +7,16 @@ use super::admit::Admission;
 use super::miss::Frame;
 use super::removed::Removed;
 use super::shard::Shard;
-use super::{Engine, Hash, Miss};
+use super::{Engine, Miss};
 use crate::cache::Cause;
-use crate::cache::counters::Counts;
+use crate::cache::counts::Counts;
 use crate::cache::dependency::registry::{ANY, Selection};
 use crate::cache::dependency::{Kind, Node, Registry, Sources, Target};
 use crate::cache::expiry::{Age, Lifetimes, NEVER, Times};
-use crate::cache::load::stack::{self, Reader};
+use crate::cache::hash::Hash;
+use crate::cache::load::stack::{self, CurrentRun};
 use crate::cache::table::Mark;
-use crate::raw::{Lease, Lock};
+use crate::raw::{Lock, ThreadSlot};
 
 impl Engine {
     pub(crate) fn keys(&self) -> &Arc<Registry> {
@@ -35,20 +36,20 @@ impl Engine {
     /// Whether the thread's innermost run is one of this cache's.
     #[inline(always)]
     pub(crate) fn is_its_own_reader(&self) -> bool {
-        stack::reader().cache() == self.identity()
+        stack::current_run().cache() == self.identity()
     }
 
     /// Whether that run has read nothing changeable, apart from this cache.
     #[inline(always)]
     pub(super) fn has_plain_reader(&self) -> bool {
-        stack::reader() == Reader::of(self.identity())
+        stack::current_run() == CurrentRun::of(self.identity())
     }
 
     /// Precedes each read of a key, so that no change comes between the two. Returns the marks that
     /// take a hit off its shortest path.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn before_read(&self, hash: Hash) -> u8 {
-        let reader = stack::reader();
+        let reader = stack::current_run();
         match reader.is_some() && self.is_changeable && !self.group.links(reader) {
             true => self.link_key(hash),
             false => reader.marks(),
@@ -70,7 +71,7 @@ impl Engine {
 
     /// Precedes a read of all keys.
     pub(super) fn before_listing(&self) {
-        if stack::reader().is_some() {
+        if stack::current_run().is_some() {
             self.link_leaf(ANY);
             (0..self.shard_count()).for_each(|number| _ = self.shard(number));
         }
@@ -104,7 +105,7 @@ impl Engine {
     /// Makes the thread's innermost run, if there is one, depend on an entry that it has read.
     #[inline]
     pub(super) fn after_read(&self, shard: &Shard, slot: u32) {
-        if stack::reader().is_some() {
+        if stack::current_run().is_some() {
             self.link_entry(shard, slot);
         }
     }
@@ -207,7 +208,7 @@ impl Engine {
 
     pub(super) fn remove_changed(&self, hash: Hash, cause: Cause) {
         let (mut removed, mut count) = (Removed::new(self), 0);
-        if let Some(mut shard) = self.write_or_condemn(self.shard(self.shard_of(hash))) {
+        if let Some(mut shard) = self.write_or_poison(self.shard(self.shard_of(hash))) {
             while let Some(slot) = shard.table.find_changed(hash.in_shard()) {
                 count += u64::from(removed.supersede(&mut shard, slot, cause));
             }
@@ -233,7 +234,7 @@ impl Miss<'_> {
     /// Whether the run that is ending has read anything, or has a reader.
     #[inline(always)]
     pub(super) fn has_links(&self, engine: &Engine) -> bool {
-        stack::reader().has_node()
+        stack::current_run().has_node()
             || engine.group.is_in_use()
             || (engine.values_expire && stack::has_other_caller())
     }
@@ -327,7 +328,7 @@ impl Miss<'_> {
 
     /// The hash of the run's key, unless its load has been cancelled.
     pub(super) fn hash(&self, engine: &Engine) -> Option<Hash> {
-        let (load, _lease) = (self.is_reserved.then(|| self.load())?, Lease::new());
+        let (load, _thread_slot) = (self.is_reserved.then(|| self.load())?, ThreadSlot::new());
         let shard = engine.shard(load.shard.into()).read()?;
         let hash = shard.holds(load).then(|| shard.table.hash(load.slot))?;
         Some(Hash::of(load.shard, hash))

@@ -1,15 +1,14 @@
 //! Locking a shard to change it, with no unbounded wait.
 //!
 //! A reader may be inside a `Clone` that waits for something which the writer holds. The lock is then
-//! *stuck*. A call gives up and does without the cache. A change that must take effect condemns the
+//! *stuck*. A call gives up and does without the cache. A change that must take effect poisons the
 //! shard, which reads as empty until it can be emptied.
 
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Engine;
-use super::miss::Reservation;
-use super::shard::Shard;
+use super::shard::{Reservation, Shard};
 use crate::cache::Cause;
 use crate::cache::load::Ending;
 use crate::raw::{Intent, Lock, WriteGuard};
@@ -48,9 +47,9 @@ impl Engine {
         self.is_stuck.store(true, Relaxed);
     }
 
-    /// For a removal that must take effect. With `None` it has, since the whole shard is condemned.
+    /// For a removal that must take effect. With `None` it has, since the whole shard is poisoned.
     #[inline(always)]
-    pub(super) fn write_or_condemn<'a>(
+    pub(super) fn write_or_poison<'a>(
         &self,
         lock: &'a Lock<Shard>,
     ) -> Option<WriteGuard<'a, Shard>> {
@@ -60,12 +59,12 @@ impl Engine {
         self.write_for(Intent::Required, lock)
     }
 
-    /// Empties condemned shards, frees the slots of orphans, and finds out whether a lock is still stuck.
+    /// Empties poisoned shards, frees the slots of orphans, and finds out whether a lock is still stuck.
     #[cold]
     pub(super) fn recover(&self) {
         let mut is_stuck = false;
         for lock in self.used_shards() {
-            if lock.is_condemned() {
+            if lock.is_poisoned() {
                 let slots =
                     (self.write_for(Intent::Reset, lock)).map(|mut shard| self.empty(&mut shard));
                 self.dispose(slots, Cause::Invalidated);

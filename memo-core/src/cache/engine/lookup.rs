@@ -8,18 +8,19 @@ use std::time::Duration;
 
 use super::removed::Removed;
 use super::shard::Shard;
-use super::{Engine, Hash, Manner};
+use super::{Engine, Manner};
 use crate::cache::Cause;
-use crate::cache::counters::Counts;
+use crate::cache::counts::Counts;
 use crate::cache::dependency::registry::Selection;
 use crate::cache::erased::Receiver;
 use crate::cache::expiry::{Age, Times};
+use crate::cache::hash::Hash;
 use crate::cache::outcome::{SharedError, Status};
 use crate::cache::table::{Found, Kind, Mark};
 use crate::cache::telemetry::{Telemetry, event};
 use crate::hint::cold_path;
 use crate::key::query::Lookup;
-use crate::raw::{Head, Lease, ReadGuard};
+use crate::raw::{Head, ReadGuard, ThreadSlot};
 
 /// What a fast lookup that found nothing passes on.
 #[derive(Clone, Copy)]
@@ -54,7 +55,7 @@ pub(super) enum Verdict {
 
 /// What few lookups need to know of the entry that they have found.
 #[derive(Default)]
-pub(super) struct Details {
+pub(super) struct EntryDetails {
     /// For a peek: the value's age and the time that it has left.
     pub times: Option<(Duration, Option<Duration>)>,
     allocations: u32,
@@ -142,13 +143,13 @@ impl Engine {
         let hits = counts.hits.add(1);
         if hits.is_multiple_of(32) || Telemetry::publishes_hit(hits) {
             cold_path();
-            self.do_chores(counts, hits);
+            self.do_maintenance(counts, hits);
         }
         event!(trace, self.counters.telemetry, "hit");
     }
 
     #[inline(never)]
-    fn do_chores(&self, counts: &Counts, hits: u64) {
+    fn do_maintenance(&self, counts: &Counts, hits: u64) {
         if Telemetry::publishes_hit(hits) {
             self.counters.publish(counts);
         }
@@ -203,9 +204,13 @@ impl Engine {
     ) -> Answered {
         let answer = match self.hooks.valid_if {
             None => self.read(hash, matches, purpose, receiver, None)?,
-            Some(_) => {
-                self.read_valid(hash, matches, purpose, receiver, &mut Details::default())?
-            }
+            Some(_) => self.read_valid(
+                hash,
+                matches,
+                purpose,
+                receiver,
+                &mut EntryDetails::default(),
+            )?,
         };
         if let Purpose::Call(_) | Purpose::Get = purpose {
             let hits = self.counters.count_hit();
@@ -225,7 +230,7 @@ impl Engine {
         matches: &dyn Fn(&dyn Any) -> bool,
         purpose: Purpose,
         receiver: &mut dyn Receiver,
-        details: &mut Details,
+        details: &mut EntryDetails,
     ) -> Answered {
         let mut tries = 0;
         loop {
@@ -257,7 +262,7 @@ impl Engine {
     ) -> bool {
         let mut removed = Removed::new(self);
         let _changing;
-        let Some(mut shard) = self.write_or_condemn(self.shard(self.shard_of(hash))) else {
+        let Some(mut shard) = self.write_or_poison(self.shard(self.shard_of(hash))) else {
             return true;
         };
         if allocations.is_some_and(|allocations| allocations != shard.allocations) {
@@ -277,9 +282,9 @@ impl Engine {
         matches: &dyn Fn(&dyn Any) -> bool,
         purpose: Purpose,
         receiver: &mut dyn Receiver,
-        details: Option<&mut Details>,
+        details: Option<&mut EntryDetails>,
     ) -> Answered {
-        let _lease = Lease::new();
+        let _thread_slot = ThreadSlot::new();
         let mut checked = None;
         let (shard, found) = loop {
             let shard = self.shards[self.shard_of(hash)].get()?.read()?;

@@ -4,65 +4,24 @@
 use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::extra::Extra;
 use super::removed::Removed;
-use super::shard::Shard;
-use super::wait::Wait;
-use super::{Engine, Hash};
-use crate::cache::counters::Counts;
-use crate::cache::dependency::Sources;
+use super::shard::{Reservation, Shard};
+use super::{Engine, Manner};
+use crate::cache::counts::Counts;
 use crate::cache::erased::{NewKey, Same};
 use crate::cache::expiry::Age;
-use crate::cache::load::stack::{self, Reader};
+use crate::cache::hash::Hash;
+use crate::cache::load::stack::{self, CurrentRun};
 use crate::cache::load::{Callers, Ending, LoadId};
 use crate::cache::table::{Found, Kind, Slots};
 use crate::cache::telemetry::EnteredSpan;
 use crate::cache::{Cause, budget};
 use crate::key::passed;
-use crate::raw::{Lease, WriteGuard};
+use crate::raw::{ThreadSlot, WriteGuard};
 
 /// With this many loads in one shard, the cache is crowded.
 const CROWD: u32 = 128;
-
-/// How a call treats what the cache holds, and a load that is already under way.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Manner {
-    Wait,
-    /// The same, for a body that runs next on this thread.
-    WaitOnThread,
-    RunBeside,
-    /// It runs whatever the cache holds, and cancels that load.
-    Supersede,
-    /// The same, but an old value stays unless it gets a new one to keep.
-    Renew,
-    /// Like `Wait`, but it takes a value that is due for a refresh.
-    ServeDue,
-    /// Like `Wait`, for the refresh of that value.
-    Background,
-    /// It runs beside that load, whatever the cache holds.
-    Update,
-    /// It leaves the cache alone.
-    Bypass,
-}
-
-impl Manner {
-    #[inline]
-    pub(crate) fn is_forced(self) -> bool {
-        matches!(self, Self::Supersede | Self::Renew)
-    }
-
-    pub(super) fn is_refresh(self) -> bool {
-        self.is_forced() || self == Self::Background
-    }
-}
-
-/// Names a load. Removing the load from its slot is what cancels it: a runner stores its result only
-/// if it finds the same id still there.
-#[derive(Clone, Copy)]
-pub(super) struct Reservation {
-    pub shard: u8,
-    pub slot: u32,
-    pub id: u32,
-}
 
 /// Where a run stands on the thread's stack.
 #[derive(Clone, Copy, PartialEq)]
@@ -105,24 +64,6 @@ pub(super) struct Request {
     pub key_bytes: usize,
     pub key_to_weigh: Option<Box<dyn NewKey>>,
     pub passes_inputs: bool,
-}
-
-/// What only some misses need.
-#[derive(Default)]
-pub(super) struct Extra {
-    /// A copy for `weigh`, which must not run under the lock that guards the slot's.
-    pub key_to_weigh: Option<Box<dyn NewKey>>,
-    pub wait: Option<Box<Wait>>,
-    /// An explicit refresh, which is a change to its key.
-    pub is_forced: bool,
-    /// See [`Manner::Renew`].
-    pub keeps_old: bool,
-    /// Its run is counted as a refresh, and not as a miss.
-    pub is_refresh: bool,
-    /// The time to live of the value that the body gave, if `cache_if` let it in.
-    pub accepted_ttl: Option<u64>,
-    /// What that value depends on.
-    pub sources: Option<Sources>,
 }
 
 impl<'a> Miss<'a> {
@@ -223,7 +164,7 @@ impl<'a> Miss<'a> {
         key: &mut dyn NewKey,
         key_bytes: usize,
     ) -> Option<Self> {
-        let thread = Lease::current_index();
+        let thread = ThreadSlot::current_index();
         let counts = engine.counters.existing_counts(thread)?;
         if !counts.blocks_its_thread() || !engine.has_plain_reader() || engine.hooks.weigh.is_some()
         {
@@ -407,7 +348,7 @@ impl<'a> Miss<'a> {
         if self.is_reserved {
             self.give_up(engine, Ending::Abandoned);
         }
-        if was_root && engine.counters.room.overflow.holds_bytes() {
+        if was_root && engine.counters.bounds.overflow.holds_bytes() {
             budget::trim();
         }
         if was_root && engine.group.exists() {
@@ -440,27 +381,10 @@ impl Drop for Miss<'_> {
     }
 }
 
-impl Shard {
-    #[inline(always)]
-    fn reserve(&mut self, hash: Hash, key: &mut dyn NewKey, kind: Kind, mark: u8) -> Reservation {
-        self.loads += 1;
-        let (shard, id) = (self.number, self.allocations.wrapping_add(1));
-        let (slot, mut load) = self.allocate(hash.in_shard(), kind);
-        load.set_mark(mark);
-        load.put_key(id, |place| key.put(place));
-        Reservation { shard, slot, id }
-    }
-
-    #[inline(always)]
-    pub fn holds(&self, load: Reservation) -> bool {
-        self.table.load_id(load.slot) == Some(load.id)
-    }
-}
-
 impl Engine {
     #[inline(always)]
     fn enter(&self, load: LoadId, is_first: bool, blocks_thread: bool, is_refresh: bool) -> Frame {
-        stack::push(Reader::of(self.identity()), load, blocks_thread);
+        stack::push(CurrentRun::of(self.identity()), load, blocks_thread);
         let frame = self.counters.count(
             #[inline(always)]
             |counts| {
@@ -477,7 +401,7 @@ impl Engine {
     }
 
     pub(super) fn is_called_under_a_lock() -> bool {
-        Lease::new().holds_a_lock()
+        ThreadSlot::new().holds_a_lock()
     }
 
     #[inline]
@@ -513,7 +437,7 @@ impl Engine {
             self.delay_refresh(&shard, shard.table.hash(load.slot));
         }
         if usize::from(shard.table.mark(load.slot).get()).checked_sub(1)
-            == Some(Lease::current_index())
+            == Some(ThreadSlot::current_index())
         {
             shard.table.slots.slot_mut(load.slot).set_mark(0);
         }

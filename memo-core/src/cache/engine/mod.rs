@@ -18,12 +18,18 @@ use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::Policy;
-use super::builder::{Hooks, Options, Settings};
+pub(crate) use super::control::{Change, Control, Paused, SharedControl};
 use super::counters::Counters;
-use super::dependency::Registry;
+use super::dependency::{Group, Registry};
 use super::erased::{Copier, Same, Types};
 use super::expiry::Clock;
+pub(crate) use super::hash::Hash;
+use super::hash::MAX_SHARDS;
 use super::load::RunTime;
+pub use super::load::refreshes::RefreshFailure;
+pub(crate) use super::load::refreshes::{Claim, Refreshes};
+use super::load::windows::Windows;
+use super::options::{Hooks, Options, Settings};
 use super::table::Slots;
 use crate::key::query::Lookup;
 use crate::key::seed::{SEED, Seed};
@@ -31,15 +37,10 @@ use crate::raw::Lock;
 #[cfg(feature = "store")]
 pub(crate) use batch::Ran;
 pub use batch::{Batch, ItemResult};
-pub(crate) use control::{Change, Control, Paused, SharedControl};
-use group::Group;
 pub use lookup::NoHit;
-use miss::Reservation;
-pub use miss::{Manner, Miss};
-pub(super) use nesting::Nesting;
-pub use refresh::RefreshFailure;
-pub(crate) use refresh::{Claim, Refreshes};
-use shard::Shard;
+pub use manner::Manner;
+pub use miss::Miss;
+use shard::{Reservation, Shard};
 pub use shell::{Start, run};
 pub(crate) use switch::set_switch;
 pub use task::{Running, Task};
@@ -50,12 +51,14 @@ mod admit;
 mod batch;
 mod commit;
 mod control;
+mod extra;
 mod finish;
 mod group;
 mod lifetimes;
 mod links;
 mod locking;
 mod lookup;
+mod manner;
 mod miss;
 mod nesting;
 mod overflow;
@@ -76,29 +79,6 @@ const DEFAULT_CAPACITY: usize = 10_000;
 const MAX_CAPACITY: u64 = 4_000_000_000;
 /// Each shard evicts on its own, and with fewer entries than this its choices get worse.
 const MIN_SHARD_ENTRIES: u64 = 512;
-pub(super) const MAX_SHARDS: usize = 32;
-
-/// A key's hash. The high half finds it in a shard, and the bits just below choose the shard.
-#[derive(Clone, Copy)]
-pub(crate) struct Hash(u64);
-
-impl Hash {
-    /// All of a hash that an engine uses.
-    fn of(shard: u8, in_shard: u32) -> Self {
-        Self(u64::from(in_shard) << 32 | u64::from(shard) << (32 - MAX_SHARDS.ilog2()))
-    }
-
-    #[inline]
-    fn in_shard(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
-
-    /// The key's number among those that results depend on.
-    #[inline]
-    pub fn leaf(self) -> u64 {
-        self.in_shard().into()
-    }
-}
 
 #[repr(C)]
 pub struct Engine {
@@ -121,7 +101,7 @@ pub struct Engine {
     serves_batches: AtomicBool,
     obeys_switch: AtomicBool,
     jitter_position: AtomicU32,
-    windows: OnceBox<batch::Windows>,
+    windows: OnceBox<Windows>,
     refreshes: OnceBox<Arc<Refreshes>>,
     /// A call gave up waiting for a lock, and none has got one since.
     is_stuck: AtomicBool,
@@ -278,7 +258,7 @@ impl Engine {
     }
 
     pub(crate) fn capacity(&self) -> Option<usize> {
-        let limit = self.counters.room.entries.limit();
+        let limit = self.counters.bounds.entries.limit();
         (limit < MAX_CAPACITY).then_some(limit as usize)
     }
 

@@ -1,7 +1,7 @@
 //! What one thread knows of its runs in one cache: whether they nest, and how quick they are.
 
 use super::miss::Frame;
-use crate::cache::counters::{Count, Counts};
+use crate::cache::counts::Counts;
 use crate::cache::load::Stopwatch;
 use crate::raw;
 
@@ -11,23 +11,6 @@ const QUICK_NANOS: u64 = 20_000;
 const SAMPLE: u64 = 16;
 /// For how many runs a thread waits again, once another has finished a run before it.
 const PENALTY: u64 = 1024;
-
-#[derive(Default)]
-pub(in crate::cache) struct Nesting {
-    /// While the thread is inside a run: 1 if the outermost is a task's, and otherwise 2.
-    is_inside: Count,
-    /// Its hits when a nested run last ended.
-    credited_hits: Count,
-    /// Its counts when the outermost run began or was last polled.
-    first_hits: Count,
-    first_misses: Count,
-    /// Times the outermost run, which includes the others.
-    stopwatch: Count,
-    /// Its misses, and the time, when it last judged its runs. The time's last bit is set if they were
-    /// quick, which keeps a thread's counts within two cache lines.
-    judged_misses: Count,
-    judged_at: Count,
-}
 
 /// What a task's run takes from one poll to the next.
 #[derive(Default)]

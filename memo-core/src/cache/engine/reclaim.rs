@@ -8,7 +8,7 @@ use super::removed::Removed;
 use super::shard::Shard;
 use crate::cache::Cause;
 use crate::cache::expiry::NEVER;
-use crate::raw::Lease;
+use crate::raw::ThreadSlot;
 
 /// One call in this many looks for dead entries in all shards.
 const CALLS_PER_SWEEP: u64 = 32;
@@ -85,7 +85,7 @@ impl Engine {
     pub(super) fn sweep(&self) {
         let mut left = BATCH;
         for number in self.shards_due(self.clock.coarse_now()) {
-            if left == 0 || Lease::new().holds_a_lock() {
+            if left == 0 || ThreadSlot::new().holds_a_lock() {
                 break;
             }
             left -= Removed::new(self).reclaim_shard(number, left).unwrap_or(0);

@@ -4,105 +4,22 @@
 //! takes its slot when it starts, so nobody ever waits for the queue.
 
 use std::any::Any;
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
 
-use hashbrown::HashMap;
 use parking_lot::Mutex;
 
+use super::Engine;
 use super::removed::Removed;
-use super::{Engine, Hash};
 use crate::cache::Cause;
-use crate::cache::counters::Counters;
 use crate::cache::expiry::Age;
+use crate::cache::hash::Hash;
 use crate::cache::load::new_id;
-use crate::cache::telemetry::event;
-use crate::raw::{self, Lease};
+use crate::cache::load::refreshes::{Claim, PendingRefresh, RefreshFailure, Refreshes};
+use crate::raw::{self, ThreadSlot};
 
 /// How many of a cache's refreshes may be queued or running.
 const MAX_CLAIMS: usize = 16_384;
-
-/// Why a background refresh gave no new value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum RefreshFailure {
-    /// The body returned an `Err`.
-    Failed,
-    /// The body panicked.
-    Panicked,
-    /// It took far longer than the function's runs do, or outlasted the value. Another takes its place.
-    Overdue,
-    /// It was dropped before it ended: its runtime is gone, or too many refreshes are queued.
-    Dropped,
-}
-
-impl fmt::Display for RefreshFailure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Failed => "returned an error",
-            Self::Panicked => "panicked",
-            Self::Overdue => "has not ended in time",
-            Self::Dropped => "was dropped: its runtime is gone, or too many refreshes are queued",
-        })
-    }
-}
-
-/// A cache's background refreshes.
-pub(crate) struct Refreshes {
-    /// By the key's hash alone, since all that is at stake is the time of a refresh.
-    claims: Mutex<HashMap<u64, Claimed, foldhash::fast::RandomState>>,
-    /// A bit for each kind of failure since the last success.
-    reported: AtomicU8,
-    counters: Arc<Counters>,
-}
-
-struct Claimed {
-    id: u64,
-    /// By the real clock, as for waits.
-    overdue_at: u64,
-    /// When the old value expires, by the cache's clock.
-    expires: u64,
-    /// How many overdue refreshes it follows.
-    retries: u32,
-}
-
-/// The duty to refresh a key. Dropping it lets the next caller claim the key.
-pub(crate) struct Claim {
-    refreshes: Arc<Refreshes>,
-    hash: u64,
-    id: u64,
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        let mut claims = self.refreshes.claims.lock();
-        if claims.get(&self.hash).is_some_and(|it| it.id == self.id) {
-            claims.remove(&self.hash);
-        }
-    }
-}
-
-impl Refreshes {
-    /// Gives the cache's name if the failure is news.
-    pub fn count_failure(&self, failure: RefreshFailure) -> Option<String> {
-        let (counters, bit) = (&self.counters, 1 << failure as u8);
-        counters.count_refresh_error();
-        event!(warn, counters.telemetry, "a background refresh {failure}");
-        let is_news = self.reported.fetch_or(bit, Relaxed) & bit == 0;
-        is_news.then(|| counters.telemetry.name().unwrap_or_default().to_owned())
-    }
-
-    fn end_if_outlasted(&self, hash: Hash, now: u64) -> bool {
-        let mut claims = self.claims.lock();
-        claims.get(&hash.0).is_some_and(|it| now >= it.expires) && claims.remove(&hash.0).is_some()
-    }
-
-    pub fn note_success(&self) {
-        self.reported.store(0, Relaxed);
-    }
-}
 
 enum Need {
     Nothing,
@@ -127,7 +44,7 @@ impl Engine {
     }
 
     fn need(&self, hash: Hash, matches: &dyn Fn(&dyn Any) -> bool) -> Option<Need> {
-        let _lease = Lease::new();
+        let _thread_slot = ThreadSlot::new();
         let shard = self.shards[self.shard_of(hash)].get()?.read()?;
         let found = shard.table.find(hash.in_shard(), matches);
         let (times, now) = (
@@ -185,7 +102,7 @@ impl Engine {
             now.saturating_add(self.refresh_patience().saturating_mul(1 << retries.min(16)));
         claims.insert(
             hash.0,
-            Claimed {
+            PendingRefresh {
                 id,
                 overdue_at,
                 expires,

@@ -21,16 +21,16 @@ impl Engine {
     /// Takes room for one entry of this weight.
     #[inline]
     pub(super) fn hold(&self, held: &mut Held, weight: u64) -> bool {
-        let room = &self.counters.room;
-        room.entries.hold(&mut held.entries, 1)
-            && (self.settings.max_weight.is_none() || room.weight.hold(&mut held.weight, weight))
+        let bounds = &self.counters.bounds;
+        bounds.entries.hold(&mut held.entries, 1)
+            && (self.settings.max_weight.is_none() || bounds.weight.hold(&mut held.weight, weight))
     }
 
     #[inline]
     pub(super) fn release(&self, held: &mut Held) {
-        self.counters.room.entries.release(&mut held.entries);
+        self.counters.bounds.entries.release(&mut held.entries);
         if self.settings.max_weight.is_some() {
-            self.counters.room.weight.release(&mut held.weight);
+            self.counters.bounds.weight.release(&mut held.weight);
         }
     }
 
@@ -67,11 +67,11 @@ pub(super) struct Removed<'a> {
     expirations: u32,
     /// Most removals leave nothing to drop or report, and so need not allocate.
     /// Only `report` drops it, which keeps that code out of every caller.
-    rest: ManuallyDrop<Option<Box<Rest>>>,
+    deferred: ManuallyDrop<Option<Box<Deferred>>>,
 }
 
 #[derive(Default)]
-struct Rest {
+struct Deferred {
     waiters: Option<WaitList>,
     attachments: Vec<Attachment>,
     slots: Option<Slots>,
@@ -85,7 +85,7 @@ impl<'a> Removed<'a> {
             held: Held::default(),
             evictions: 0,
             expirations: 0,
-            rest: ManuallyDrop::new(None),
+            deferred: ManuallyDrop::new(None),
         }
     }
 
@@ -113,7 +113,7 @@ impl<'a> Removed<'a> {
     /// Wakes these waiters after the lock.
     pub fn wake(&mut self, waiters: Option<WaitList>) {
         if waiters.is_some() {
-            self.rest.get_or_insert_default().waiters = waiters;
+            self.deferred.get_or_insert_default().waiters = waiters;
         }
     }
 
@@ -129,8 +129,8 @@ impl<'a> Removed<'a> {
     }
 
     fn keep(&mut self, from: &mut Slots, slot: u32, cause: Cause) {
-        let rest = self.rest.get_or_insert_default();
-        let slots = rest.slots.get_or_insert_with(|| from.empty());
+        let deferred = self.deferred.get_or_insert_default();
+        let slots = deferred.slots.get_or_insert_with(|| from.empty());
         let slot = from.move_to(slot, slots);
         slots.slot_mut(slot).set_label(Kind::Removed(cause));
     }
@@ -163,14 +163,14 @@ impl<'a> Removed<'a> {
     #[cold]
     fn detach(&mut self, shard: &mut Shard, slot: u32) {
         if let Some(attachment) = shard.table.detach(slot) {
-            (self.rest.get_or_insert_default().attachments).push(attachment);
+            (self.deferred.get_or_insert_default().attachments).push(attachment);
         }
     }
 
     #[inline(never)]
     fn report(&mut self) {
         let (engine, evictions, expirations) = (self.engine, self.evictions, self.expirations);
-        let rest = self.rest.take();
+        let deferred = self.deferred.take();
         engine.release(&mut self.held);
         engine.counters.count(|counts| {
             counts.evictions.add(evictions.into());
@@ -186,7 +186,7 @@ impl<'a> Removed<'a> {
             );
         }
         // Waiters go first, since a listener may be slow.
-        let slots = rest.and_then(|rest| rest.slots);
+        let slots = deferred.and_then(|deferred| deferred.slots);
         if let Some(slots) = &slots {
             engine.notify(slots, Cause::Evicted);
         }
@@ -196,7 +196,7 @@ impl<'a> Removed<'a> {
 impl Drop for Removed<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        let is_changed = self.rest.is_some() || self.held.entries > 0;
+        let is_changed = self.deferred.is_some() || self.held.entries > 0;
         if is_changed || self.evictions | self.expirations > 0 || cfg!(feature = "metrics") {
             self.report();
         }

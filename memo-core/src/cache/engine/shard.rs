@@ -2,10 +2,11 @@
 
 use std::mem;
 
-use super::overflow::Overflow;
 use crate::cache::Policy;
+use crate::cache::erased::NewKey;
 use crate::cache::expiry::Lifetimes;
-use crate::cache::policy::{Order, Worth};
+use crate::cache::hash::Hash;
+use crate::cache::policy::{Cost, Order, Overflow};
 use crate::cache::table::{Kind, Slots, Table, grow_to};
 use crate::raw::SlotMut;
 
@@ -59,9 +60,9 @@ impl Shard {
     }
 
     #[inline]
-    pub fn add_to_order(&mut self, slot: u32, hash: u32, worth: Worth, recursive: bool) {
+    pub fn add_to_order(&mut self, slot: u32, hash: u32, cost: Cost, recursive: bool) {
         self.len += 1;
-        self.order.insert(slot, hash, worth, recursive);
+        self.order.insert(slot, hash, cost, recursive);
     }
 
     /// Takes a slot out of the policy's order, for the caller to empty.
@@ -112,7 +113,7 @@ impl Shard {
         let mut weakest_first = Vec::new();
         for _ in 0..mem::take(&mut self.len) {
             let slot = order.evict(&self.table, false);
-            weakest_first.push((slot, self.table.hash(slot), order.worth(slot)));
+            weakest_first.push((slot, self.table.hash(slot), order.cost(slot)));
         }
         let numbers = self.table.compact(lifetimes);
         for (weight, &slot) in mem::take(&mut self.weights).into_iter().zip(&numbers) {
@@ -120,9 +121,41 @@ impl Shard {
                 self.set_weight(slot, weight);
             }
         }
-        for (slot, hash, worth) in weakest_first {
-            self.add_to_order(numbers[slot as usize], hash, worth, false);
+        for (slot, hash, cost) in weakest_first {
+            self.add_to_order(numbers[slot as usize], hash, cost, false);
         }
         self.overflow.restart_hand();
+    }
+}
+
+/// Names a load. Removing the load from its slot is what cancels it: a runner stores its result only
+/// if it finds the same id still there.
+#[derive(Clone, Copy)]
+pub(super) struct Reservation {
+    pub shard: u8,
+    pub slot: u32,
+    pub id: u32,
+}
+
+impl Shard {
+    #[inline(always)]
+    pub fn reserve(
+        &mut self,
+        hash: Hash,
+        key: &mut dyn NewKey,
+        kind: Kind,
+        mark: u8,
+    ) -> Reservation {
+        self.loads += 1;
+        let (shard, id) = (self.number, self.allocations.wrapping_add(1));
+        let (slot, mut load) = self.allocate(hash.in_shard(), kind);
+        load.set_mark(mark);
+        load.put_key(id, |place| key.put(place));
+        Reservation { shard, slot, id }
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, load: Reservation) -> bool {
+        self.table.load_id(load.slot) == Some(load.id)
     }
 }

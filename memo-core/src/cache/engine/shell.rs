@@ -6,13 +6,13 @@ use std::any::Any;
 use std::mem::needs_drop;
 use std::task::{Poll, Waker};
 
-use super::lookup::{Details, Purpose, Verdict};
+use super::lookup::{EntryDetails, Purpose, Verdict};
 use super::miss::Request;
-use super::{Claim, RefreshFailure};
-use super::{Engine, Hash, Manner, Miss, NoHit};
+use super::{Claim, Engine, Manner, Miss, NoHit, RefreshFailure};
 use crate::cache::Entry;
 use crate::cache::dependency::Sources;
 use crate::cache::erased::{Copies, NewKey, Same, cast, same};
+use crate::cache::hash::Hash;
 use crate::cache::outcome::{Outcome, Status, deliver};
 use crate::key::passed;
 use crate::key::query::{Lookup, Query};
@@ -54,7 +54,7 @@ impl Engine {
     pub(crate) fn peek_entry<Q: Lookup, V: Clone + 'static>(&self, query: &Q) -> Option<Entry<V>> {
         self.note_uncounted_read();
         let (hash, mut value) = (self.no_hit(query).hash, None);
-        let details = &mut Details::default();
+        let details = &mut EntryDetails::default();
         self.read_valid(hash, &matcher(query), Purpose::Peek, &mut value, details)?;
         let (value, (age, time_left)) = (value?, details.times.unzip());
         Some(Entry {

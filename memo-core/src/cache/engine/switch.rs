@@ -42,7 +42,7 @@ impl Engine {
     pub(super) fn follow_switch(&self) {
         for mut shard in self
             .used_shards()
-            .filter_map(|lock| self.write_or_condemn(lock))
+            .filter_map(|lock| self.write_or_poison(lock))
         {
             for slot in 0..shard.table.slots.len() {
                 let has_files = shard.table.node(slot).is_some_and(|node| node.has_files());

@@ -64,7 +64,7 @@ impl<'a> Task<'a> {
     }
 
     /// Puts the run on the thread, for one poll.
-    fn resume(&mut self) -> Polling<'_, 'a> {
+    fn resume(&mut self) -> PollGuard<'_, 'a> {
         let mut _span = None;
         if let Some(engine) = self.miss.engine {
             let span = (self.span).get_or_insert_with(|| engine.counters.telemetry.span());
@@ -83,7 +83,7 @@ impl<'a> Task<'a> {
                 self.miss.passes_inputs = true;
             }
         }
-        Polling { task: self, _span }
+        PollGuard { task: self, _span }
     }
 
     fn suspend(&mut self) {
@@ -108,7 +108,7 @@ impl<'a> Task<'a> {
             && mem::replace(&mut self.is_suspended, is_suspended) != is_suspended
         {
             let change = if is_suspended { 1 } else { u32::MAX };
-            (engine.counters.room.overflow.suspended).fetch_add(change, Relaxed);
+            (engine.counters.bounds.overflow.suspended).fetch_add(change, Relaxed);
         }
     }
 }
@@ -131,12 +131,12 @@ impl Drop for Task<'_> {
 }
 
 /// Keeps a task's run on the thread's stack for one poll, even one that panics.
-struct Polling<'t, 'a> {
+struct PollGuard<'t, 'a> {
     task: &'t mut Task<'a>,
     _span: Option<EnteredSpan>,
 }
 
-impl Drop for Polling<'_, '_> {
+impl Drop for PollGuard<'_, '_> {
     fn drop(&mut self) {
         self.task.suspend();
     }
@@ -193,7 +193,7 @@ fn wait<R>(
 }
 
 fn conclude<R>(
-    polling: Polling<'_, '_>,
+    polling: PollGuard<'_, '_>,
     outcome: &impl Outcome<R>,
     polled: Poll<R>,
 ) -> Poll<(R, Status)> {

@@ -6,14 +6,14 @@ use std::mem;
 use std::sync::Arc;
 
 use super::admit::Admission;
-use super::commit::Source;
+use super::commit::KeyOrigin;
 use super::{Engine, Miss};
 use crate::cache::dependency::{Node, Sources};
 use crate::cache::erased::{Copies, Same};
 use crate::cache::expiry::{Age, Lifetimes, NEVER, ORIGIN, Times};
 use crate::cache::load::stack;
 use crate::cache::outcome::Answer;
-use crate::raw::Lease;
+use crate::raw::ThreadSlot;
 
 /// The options that the tier follows too.
 #[derive(Clone, Copy)]
@@ -89,7 +89,7 @@ impl Engine {
     pub(crate) fn keys_used_within(&self, span: u64) -> Vec<(Box<dyn Any>, u64)> {
         /// A use may be recorded a kernel tick early.
         const SLACK: u64 = 20_000_000;
-        let (mut keys, now, _lease) = (Vec::new(), self.clock.now(), Lease::new());
+        let (mut keys, now, _thread_slot) = (Vec::new(), self.clock.now(), ThreadSlot::new());
         for shard in self.used_shards().filter_map(|lock| lock.read()) {
             let used = |slot| {
                 let ago = now.saturating_sub(shard.table.times(slot)?.last_used());
@@ -121,10 +121,10 @@ impl Miss<'_> {
 
     /// A copy of the key, unless the load has been cancelled.
     pub(crate) fn copy_key(&self) -> Option<Box<dyn Any>> {
-        let (engine, load, _lease) = (
+        let (engine, load, _thread_slot) = (
             self.engine.filter(|_| self.is_reserved)?,
             self.load(),
-            Lease::new(),
+            ThreadSlot::new(),
         );
         let shard = engine
             .shard(load.shard.into())
@@ -180,7 +180,7 @@ impl Miss<'_> {
         let (_changing, original) = (self.changing(engine), &recalled.value);
         let was_running = mem::take(&mut self.is_reserved)
             && engine.commit_rarely(
-                Source::Load(self.load()),
+                KeyOrigin::Load(self.load()),
                 &mut admission,
                 Answer::Value(&mut Copies {
                     original,
@@ -207,7 +207,7 @@ impl Miss<'_> {
             let mut admission = self.admission(engine, &key, &recalled, &mut sources);
             engine.same.get_or_init(|| Box::new(same));
             let (key, value) = (&mut Some(key), &mut Some(recalled.value));
-            let source = Source::Beside(self.load(), key);
+            let source = KeyOrigin::Beside(self.load(), key);
             engine.commit_rarely(source, &mut admission, Answer::Value(value));
         }
     }

@@ -3,11 +3,12 @@
 //! An update runs beside whatever load the key has, and reads the value only once it is a runner. Any
 //! change to the key ends that load, so if the update gets to commit it, what it read is still current.
 
-use super::commit::Source;
-use super::{Engine, Hash, Manner, Miss, Start};
+use super::commit::KeyOrigin;
+use super::{Engine, Manner, Miss, Start};
 use crate::cache::dependency::Sources;
 use crate::cache::dependency::registry::Selection;
 use crate::cache::erased::{Copies, NewValue, same};
+use crate::cache::hash::Hash;
 use crate::cache::load::stack::Tracking;
 use crate::cache::outcome::{Answer, Plain};
 use crate::key::query::Query;
@@ -69,6 +70,10 @@ impl Miss<'_> {
         let admission = &mut engine.admission_of_given(hash, key, value.get(), sources);
         let _changing = engine.changing(Selection::One(hash.leaf()));
         self.is_reserved = false;
-        engine.commit_rarely(Source::Load(self.load()), admission, Answer::Value(value))
+        engine.commit_rarely(
+            KeyOrigin::Load(self.load()),
+            admission,
+            Answer::Value(value),
+        )
     }
 }

@@ -4,42 +4,22 @@ use std::any::TypeId;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
+use super::extra::Wait;
 use super::lookup::{Answered, Purpose};
-use super::miss::{Manner, Reservation};
-use super::shard::Shard;
-use super::{Engine, Hash, Miss};
-use crate::cache::counters::Counts;
+use super::shard::{Reservation, Shard};
+use super::{Engine, Manner, Miss};
+use crate::cache::counts::Counts;
 use crate::cache::erased::{NewKey, Receiver, Same};
+use crate::cache::hash::Hash;
 use crate::cache::load::timer::Parker;
-use crate::cache::load::{Callers, Ending, Patience, SharedResult, Turn, WaitList, Waiter, stack};
+use crate::cache::load::{Callers, Ending, Patience, Turn, WaitList, Waiter, of_thread, stack};
 use crate::cache::outcome::{Answer, Status};
 use crate::cache::table::{Attachment, Found, Kind};
 use crate::cache::telemetry::event;
-use crate::raw::{self, Backoff, Lease};
+use crate::raw::{self, Backoff, ThreadSlot};
 
 /// On a pool, the load may be waiting for a job that lies under a waiter on its thread's stack.
 const PATIENCE_ON_A_POOL: u64 = 500_000_000;
-
-pub(super) struct Wait {
-    hash: Hash,
-    /// Held while the call has yet to find an answer or a load to run.
-    key: Option<Box<dyn NewKey>>,
-    same: Same,
-    /// Without one, the call has met an entry, and is to look at it.
-    waiter: Option<(Waiter, SharedResult)>,
-    /// How it goes on if that entry does not answer it.
-    manner: Manner,
-    /// It has looked at the key's entry, which did not answer it.
-    has_looked: bool,
-    /// The load has failed, and left the last good value.
-    has_fallen_back: bool,
-    /// See [`Manner::ServeDue`], which holds however the call goes on.
-    serves_due: bool,
-    /// When the call first had to wait.
-    since: Option<u64>,
-    /// How many of the loads that it waited for were invalidated.
-    invalidations: u32,
-}
 
 impl Engine {
     /// How long a load may take before a waiter suspects that it is the one holding it up.
@@ -164,7 +144,8 @@ impl Miss<'_> {
                 || engine.counters.ask(Counts::is_in_a_quick_recursion);
             // A call that would wait for itself runs the body, and keeps nothing.
             let thread = usize::from(shard.table.mark(slot).get()).checked_sub(1);
-            if thread == Some(Lease::current_index()) || stack::contains(engine.load_id(load)) {
+            if thread == Some(ThreadSlot::current_index()) || stack::contains(engine.load_id(load))
+            {
                 return Some(true);
             }
             if shard.table.callers(slot).is_none() {
@@ -177,7 +158,7 @@ impl Miss<'_> {
                 self.set_load(load);
                 return Some(true);
             }
-            let (id, runner) = (engine.load_id(load), thread.map(stack::of_thread));
+            let (id, runner) = (engine.load_id(load), thread.map(of_thread));
             let waiters = (callers.waiters).get_or_insert_with(|| WaitList::new(id, runner));
             match waiters.join(id, since.unwrap_or_else(raw::now)) {
                 Some(joined) => waiter = Some((joined, callers.result.clone())),

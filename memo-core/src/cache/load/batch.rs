@@ -5,8 +5,7 @@ use std::sync::Arc;
 use once_cell::sync::OnceCell;
 
 use super::cycles::Edges;
-use super::wait_list::new_id;
-use super::{LoadId, stack};
+use super::id::{LoadId, new_id, of_batch};
 use crate::thread_state::thread_state;
 
 type Batches = Vec<Arc<BatchLoads>>;
@@ -31,7 +30,7 @@ pub struct BatchLoads {
 impl BatchLoads {
     pub fn new(members: Vec<LoadId>) -> Arc<Self> {
         Arc::new(Self {
-            id: stack::of_batch(new_id()),
+            id: of_batch(new_id()),
             members,
             links: OnceCell::new(),
         })
@@ -45,20 +44,20 @@ impl BatchLoads {
     }
 
     /// Puts it on the thread's stack, while the body runs or is polled.
-    pub fn enter(self: &Arc<Self>) -> Entered {
+    pub fn enter(self: &Arc<Self>) -> BatchGuard {
         with(|batches| {
             if batches.capacity() == 0 {
                 free_at_exit();
             }
             batches.push(self.clone());
         });
-        Entered(())
+        BatchGuard(())
     }
 }
 
-pub struct Entered(());
+pub struct BatchGuard(());
 
-impl Drop for Entered {
+impl Drop for BatchGuard {
     fn drop(&mut self) {
         let _ended = with(|batches| {
             let ended = batches.pop();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 
-use super::{LoadId, WaiterId, stack};
+use super::id::{LoadId, WaiterId};
 
 /// From (a blocked load, the waiter inside it) to the load that it waits for.
 static EDGES: Mutex<BTreeMap<(LoadId, WaiterId), LoadId>> = Mutex::new(BTreeMap::new());
@@ -22,10 +22,9 @@ impl Edges {
         Self { waiter, blocked }
     }
 
-    /// Records that the computations enclosing the caller wait for `target`, unless `target` is one
+    /// Records that the `blocked` loads, which enclose the caller, wait for `target`, unless `target` is one
     /// of them or already waits for one.
-    pub fn add(waiter: WaiterId, target: LoadId) -> Option<Self> {
-        let blocked = stack::loads();
+    pub fn add(waiter: WaiterId, blocked: Vec<LoadId>, target: LoadId) -> Option<Self> {
         if !blocked.is_empty() {
             let mut edges = EDGES.lock();
             let (mut seen, mut pending) = (BTreeSet::from([target]), vec![target]);

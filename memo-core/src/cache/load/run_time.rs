@@ -3,8 +3,8 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::cache::counters::Counts;
-use crate::cache::policy::Worth;
+use crate::cache::counts::Counts;
+use crate::cache::policy::Cost;
 use crate::raw;
 
 const MILLISECOND: u64 = 1_000_000;
@@ -48,7 +48,7 @@ impl Stopwatch {
             }
         };
         counts.nanos_computing.add(nanos);
-        counts.quick_runs.set(if nanos < Worth::FLOOR_NANOS {
+        counts.quick_runs.set(if nanos < Cost::FLOOR_NANOS {
             counts.quick_runs.get() + 1
         } else {
             0
@@ -70,7 +70,7 @@ impl RunTime {
 
     pub fn record(&self, nanos: u64) {
         // Runs under the floor all look alike, and then nothing here is written.
-        let sample = (nanos.max(Worth::FLOOR_NANOS) as f32).to_bits();
+        let sample = (nanos.max(Cost::FLOOR_NANOS) as f32).to_bits();
         let (typical, runs) = (self.typical.load(Relaxed), self.runs.load(Relaxed));
         let moved = if runs == 0 {
             sample

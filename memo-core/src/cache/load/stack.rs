@@ -5,18 +5,19 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{LoadId, batch};
+use super::batch;
+use super::id::{LoadId, of_thread};
 use crate::cache::dependency::Node;
 use crate::cache::table::Mark;
-use crate::raw::Lease;
+use crate::raw::ThreadSlot;
 use crate::thread_state::thread_state;
 
 /// The innermost run in one word, for hits to test. It is zero outside any run. Otherwise it is the
 /// address of the run's cache, with `Mark::LINKED` set, and 1 if the run has a node.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Reader(usize);
+pub struct CurrentRun(usize);
 
-impl Reader {
+impl CurrentRun {
     const NONE: Self = Self(0);
     const HAS_NODE: usize = 1;
     /// No cache has this address.
@@ -50,21 +51,21 @@ impl Reader {
     }
 }
 
-struct Run {
+struct Record {
     load: LoadId,
     blocks_thread: bool,
-    /// What `READER` was before it.
-    outer: Reader,
+    /// What `CURRENT_RUN` was before it.
+    outer: CurrentRun,
 }
 
 #[derive(Default)]
 struct Stack {
-    runs: Vec<Run>,
+    runs: Vec<Record>,
     /// Of the runs that have one, in the same order.
     nodes: Vec<Arc<Node>>,
 
     /// A thread that is exiting would otherwise change counts in mid-run.
-    lease: Option<Lease>,
+    thread_slot: Option<ThreadSlot>,
 }
 
 impl Stack {
@@ -74,34 +75,34 @@ impl Stack {
 }
 
 thread_state! {
-    fn with(Stack) = Stack { runs: Vec::new(), nodes: Vec::new(), lease: None };
+    fn with(Stack) = Stack { runs: Vec::new(), nodes: Vec::new(), thread_slot: None };
 }
 
 thread_local! {
-    static READER: Cell<Reader> = const { Cell::new(Reader::NONE) };
+    static CURRENT_RUN: Cell<CurrentRun> = const { Cell::new(CurrentRun::NONE) };
     // The registry on whose every key the innermost run is known to depend.
     static COVERED: Cell<usize> = const { Cell::new(0) };
     static RUNS_TASKS: Cell<bool> = const { Cell::new(false) };
 }
 
 #[inline(always)]
-pub fn reader() -> Reader {
-    READER.get()
+pub fn current_run() -> CurrentRun {
+    CURRENT_RUN.get()
 }
 
 #[inline(always)]
-pub fn push(reader: Reader, load: LoadId, blocks_thread: bool) {
+pub fn push(reader: CurrentRun, load: LoadId, blocks_thread: bool) {
     with(|stack| {
         if stack.is_empty() {
             if stack.runs.capacity() == 0 {
                 free_at_exit();
             }
-            stack.lease = Some(Lease::new());
+            stack.thread_slot = Some(ThreadSlot::new());
         }
-        stack.runs.push(Run {
+        stack.runs.push(Record {
             load,
             blocks_thread,
-            outer: READER.replace(reader),
+            outer: CURRENT_RUN.replace(reader),
         });
     });
 }
@@ -111,9 +112,9 @@ pub fn push(reader: Reader, load: LoadId, blocks_thread: bool) {
 pub fn pop() -> Option<Arc<Node>> {
     let node = take_node();
     with(|stack| {
-        READER.set(stack.runs.pop().map_or(Reader::NONE, |run| run.outer));
+        CURRENT_RUN.set(stack.runs.pop().map_or(CurrentRun::NONE, |run| run.outer));
         if stack.is_empty() {
-            stack.lease = None;
+            stack.thread_slot = None;
             if is_exiting() {
                 (stack.runs, stack.nodes) = (Vec::new(), Vec::new());
             }
@@ -126,15 +127,15 @@ pub fn pop() -> Option<Arc<Node>> {
 #[inline]
 pub fn has_other_caller() -> bool {
     let outer = with(|stack| stack.runs.last().map(|run| run.outer));
-    outer.is_some_and(|outer| outer.is_some() && outer.cache() != reader().cache())
+    outer.is_some_and(|outer| outer.is_some() && outer.cache() != current_run().cache())
 }
 
 /// The innermost run's node, which is made if need be.
 pub fn node() -> Option<Arc<Node>> {
-    if !reader().is_some() {
+    if !current_run().is_some() {
         return None;
     }
-    if !reader().has_node() {
+    if !current_run().has_node() {
         put_node(Node::new(None));
     }
     with(|stack| stack.nodes.last().cloned())
@@ -142,7 +143,7 @@ pub fn node() -> Option<Arc<Node>> {
 
 /// The innermost run must have none.
 pub fn put_node(node: Arc<Node>) {
-    READER.set(Reader(reader().0 | Reader::HAS_NODE));
+    CURRENT_RUN.set(CurrentRun(current_run().0 | CurrentRun::HAS_NODE));
     COVERED.set(0);
     with(|stack| stack.nodes.push(node));
 }
@@ -151,16 +152,16 @@ pub fn put_node(node: Arc<Node>) {
 pub fn take_node() -> Option<Arc<Node>> {
     #[cold]
     fn take() -> Option<Arc<Node>> {
-        READER.set(Reader(reader().0 & !Reader::HAS_NODE));
+        CURRENT_RUN.set(CurrentRun(current_run().0 & !CurrentRun::HAS_NODE));
         COVERED.set(0);
         with(|stack| stack.nodes.pop())
     }
-    reader().has_node().then(take).flatten()
+    current_run().has_node().then(take).flatten()
 }
 
 #[inline]
 pub fn is_covered(registry: usize) -> bool {
-    COVERED.get() == registry && reader().has_node()
+    COVERED.get() == registry && current_run().has_node()
 }
 
 pub fn set_covered(registry: usize) {
@@ -170,7 +171,7 @@ pub fn set_covered(registry: usize) {
 /// Whether what this thread changes is the doing of the runs on its stack. On a pool it may be that of
 /// an unrelated job, which the thread took up while one of them waits.
 pub fn owns_changes() -> bool {
-    reader().is_some() && rayon_core::current_thread_index().is_none()
+    current_run().is_some() && rayon_core::current_thread_index().is_none()
 }
 
 pub fn nodes() -> Vec<Arc<Node>> {
@@ -183,12 +184,12 @@ pub struct Tracking(PhantomData<*const ()>);
 impl Tracking {
     /// For code that holds a load, and whose reads count for nothing.
     pub fn of_load(load: LoadId) -> Self {
-        push(Reader::TRACKER, load, true);
+        push(CurrentRun::TRACKER, load, true);
         Self(PhantomData)
     }
 
     pub fn new(node: Arc<Node>) -> Self {
-        push(Reader::TRACKER, (0, 0), false);
+        push(CurrentRun::TRACKER, (0, 0), false);
         put_node(node);
         Self(PhantomData)
     }
@@ -200,20 +201,10 @@ impl Drop for Tracking {
     }
 }
 
-/// Stands for the loads of a thread that are not on its stack.
-pub fn of_thread(index: usize) -> LoadId {
-    (1, index as u32)
-}
-
-/// Stands for the loads of a batch.
-pub fn of_batch(number: u64) -> LoadId {
-    (2, number as u32)
-}
-
 pub fn loads() -> Vec<LoadId> {
     with(|stack| {
         let blocks = stack.runs.iter().any(|run| run.blocks_thread);
-        let thread = blocks.then(|| of_thread(Lease::current_index()));
+        let thread = blocks.then(|| of_thread(ThreadSlot::current_index()));
         stack
             .runs
             .iter()
@@ -234,5 +225,5 @@ pub fn note_task() {
 
 /// Whether a running load may need this thread in order to end.
 pub fn may_hold_up_loads() -> bool {
-    RUNS_TASKS.get() || reader().is_some()
+    RUNS_TASKS.get() || current_run().is_some()
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::WaiterId;
+use super::id::WaiterId;
 use crate::raw;
 
 fn until(deadline: u64) -> Duration {

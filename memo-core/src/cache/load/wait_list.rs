@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use parking_lot::Mutex;
 
 use super::cycles::Edges;
+use super::id::{LoadId, WaiterId, new_id};
+use super::stack;
 use super::timer::Timer;
-use super::{LoadId, WaiterId};
 use crate::raw;
 
 /// Nobody waits longer than this for one call, however many loads it sees.
@@ -48,7 +47,7 @@ pub enum Patience {
     },
 }
 
-struct State {
+struct WaitState {
     /// When the first caller began to wait, or last saw progress.
     opened_at: u64,
     progress: Option<u64>,
@@ -60,20 +59,15 @@ struct State {
 
 /// The load's side. Dropping it wakes everyone, so it is never dropped under a lock.
 pub struct WaitList {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<WaitState>>,
     pub ending: Ending,
     _runner: Option<Edges>,
-}
-
-pub fn new_id() -> WaiterId {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Relaxed)
 }
 
 impl WaitList {
     /// A load that is on no stack names the thread that it runs on.
     pub fn new(load: LoadId, runner: Option<LoadId>) -> Self {
-        let state = Arc::new(Mutex::new(State {
+        let state = Arc::new(Mutex::new(WaitState {
             opened_at: raw::now(),
             progress: None,
             ending: None,
@@ -91,7 +85,7 @@ impl WaitList {
     pub fn join(&self, load: LoadId, since: u64) -> Option<Waiter> {
         let id = new_id();
         Some(Waiter {
-            _edges: Edges::add(id, load)?,
+            _edges: Edges::add(id, stack::loads(), load)?,
             state: self.state.clone(),
             id,
             since,
@@ -111,7 +105,7 @@ impl Drop for WaitList {
 }
 
 pub struct Waiter {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<WaitState>>,
     id: WaiterId,
     pub since: u64,
     timer: Option<Timer>,

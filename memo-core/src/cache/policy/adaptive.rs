@@ -2,7 +2,7 @@
 //!
 //! New entries pass through a first-in-first-out *window*. At its end an entry must outscore the
 //! weakest of a few entries of the *main* area to take its place. A score estimates the time saved
-//! per unit of room: worth × frequency ÷ time between uses. For an entry of the main area that time
+//! per unit of room: cost × frequency ÷ time between uses. For an entry of the main area that time
 //! is how long it has been idle; for a newcomer it is the gap between its last two uses, so keys of
 //! a scan or a long loop do not push out keys that come round sooner.
 //!
@@ -12,7 +12,7 @@
 use std::collections::VecDeque;
 use std::hint::select_unpredictable;
 
-use super::Worth;
+use super::Cost;
 use super::history::History;
 use crate::cache::table::grow_to;
 
@@ -30,7 +30,7 @@ const STEPS_PER_ENTRY: u64 = 4;
 const REACH_MEMORY: u64 = 256;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum Area {
     #[default]
     Vacant,
     /// Vacant, but its number is still in the window's queue.
@@ -42,33 +42,33 @@ enum Place {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Node {
+struct Usage {
     /// When the entry was last seen to be used. In the window: the use before the one that added it.
     last_used: u32,
-    worth: Worth,
+    cost: Cost,
     frequency: u8,
-    place: Place,
+    area: Area,
 }
 
 #[derive(Clone, Copy)]
-struct Contender {
+struct Candidate {
     slot: u32,
     gap: u32,
     frequency: u8,
-    worth: Worth,
+    cost: Cost,
 }
 
-impl Contender {
+impl Candidate {
     /// Marks are read late, so gaps much shorter than the shard's size cannot be told apart.
     #[inline]
     fn beats(self, other: Self, len: u32) -> bool {
         let score =
             |a: Self, b: Self| u64::from(a.frequency) * (u64::from(b.gap) + u64::from(len / 8 + 1));
-        if self.worth == other.worth {
+        if self.cost == other.cost {
             return score(self, other) > score(other, self);
         }
-        score(self, other) << self.worth.octaves_over(other.worth)
-            > score(other, self) << other.worth.octaves_over(self.worth)
+        score(self, other) << self.cost.doublings_over(other.cost)
+            > score(other, self) << other.cost.doublings_over(self.cost)
     }
 }
 
@@ -78,14 +78,14 @@ pub(crate) struct Adaptive {
     len: u32,
     window_len: u32,
     /// That of the last entry added: a sample of what a miss costs.
-    latest_worth: Worth,
+    latest_cost: Cost,
     /// The slot at which sampling goes on.
     hand: u32,
     /// The size that the window should have, times `STEPS_PER_ENTRY`.
     window_steps: u64,
     /// How long an idle entry would last under LRU, times `REACH_MEMORY`.
     lru_reach: u64,
-    nodes: Vec<Node>,
+    usages: Vec<Usage>,
     /// One bit for each slot in the main area.
     main: Vec<u64>,
     window: VecDeque<u32>,
@@ -120,11 +120,11 @@ impl Adaptive {
 
     /// Evidence about the window counts for more when it comes from an expensive entry. In doublings.
     #[inline]
-    fn weight_of(&self, worth: Worth) -> u32 {
-        if worth == self.latest_worth {
+    fn weight_of(&self, cost: Cost) -> u32 {
+        if cost == self.latest_cost {
             0
         } else {
-            worth.octaves_over(self.latest_worth)
+            cost.doublings_over(self.latest_cost)
         }
     }
 
@@ -134,7 +134,7 @@ impl Adaptive {
     }
 
     #[inline]
-    pub fn insert(&mut self, slot: u32, hash: u32, worth: Worth, recursive: bool) {
+    pub fn insert(&mut self, slot: u32, hash: u32, cost: Cost, recursive: bool) {
         self.now = self.now.wrapping_add(1);
         let (mut gap, mut frequency) = (self.len.min(u32::MAX / 2 / UNSEEN_GAP) * UNSEEN_GAP, 1);
         if let Some((since, earlier)) = self.history.take(hash, self.now) {
@@ -144,18 +144,18 @@ impl Adaptive {
             } else {
                 -1
             };
-            self.resize_window(steps << self.weight_of(worth));
+            self.resize_window(steps << self.weight_of(cost));
         }
-        self.latest_worth = worth;
-        let node = grow_to(&mut self.nodes, slot, Node::default);
-        if node.place != Place::Abandoned {
+        self.latest_cost = cost;
+        let usage = grow_to(&mut self.usages, slot, Usage::default);
+        if usage.area != Area::Abandoned {
             self.window.push_back(slot);
         }
-        *node = Node {
+        *usage = Usage {
             last_used: self.now.wrapping_sub(gap),
-            worth,
+            cost,
             frequency,
-            place: Place::Window,
+            area: Area::Window,
         };
         self.len += 1;
         self.window_len += 1;
@@ -168,18 +168,18 @@ impl Adaptive {
     }
 
     pub fn remove(&mut self, slot: u32) {
-        if self.nodes[slot as usize].place != Place::Window {
+        if self.usages[slot as usize].area != Area::Window {
             self.leave_main(slot);
         } else {
-            self.nodes[slot as usize].place = Place::Abandoned;
+            self.usages[slot as usize].area = Area::Abandoned;
             self.window_len -= 1;
         }
         self.len -= 1;
     }
 
     /// Also of a slot that was just removed.
-    pub fn worth(&self, slot: u32) -> Worth {
-        self.nodes[slot as usize].worth
+    pub fn cost(&self, slot: u32) -> Cost {
+        self.usages[slot as usize].cost
     }
 
     /// Takes out the window's oldest entry. There must be one.
@@ -188,7 +188,7 @@ impl Adaptive {
         self.window_len -= 1;
         loop {
             let slot = self.window.pop_front().expect("the window is not empty");
-            if std::mem::take(&mut self.nodes[slot as usize].place) == Place::Window {
+            if std::mem::take(&mut self.usages[slot as usize].area) == Area::Window {
                 return slot;
             }
         }
@@ -196,14 +196,14 @@ impl Adaptive {
 
     #[inline]
     fn enter_main(&mut self, slot: u32, idle: u32) {
-        let node = &mut self.nodes[slot as usize];
-        (node.place, node.last_used) = (Place::Main, self.now.wrapping_sub(idle));
+        let usage = &mut self.usages[slot as usize];
+        (usage.area, usage.last_used) = (Area::Main, self.now.wrapping_sub(idle));
         *grow_to(&mut self.main, slot / 64, || 0) |= 1 << (slot % 64);
     }
 
     #[inline]
     fn leave_main(&mut self, slot: u32) {
-        self.nodes[slot as usize].place = Place::Vacant;
+        self.usages[slot as usize].area = Area::Vacant;
         self.main[slot as usize / 64] &= !(1 << (slot % 64));
     }
 
@@ -221,34 +221,34 @@ impl Adaptive {
         let mut newcomer = None;
         if in_main == 0 || in_window >= self.window_limit(recursive) {
             let slot = self.leave_window();
-            let Node {
+            let Usage {
                 last_used,
                 frequency,
-                worth,
+                cost,
                 ..
-            } = self.nodes[slot as usize];
+            } = self.usages[slot as usize];
             newcomer = Some(if take_mark(slot) {
                 (
-                    Contender {
+                    Candidate {
                         slot,
                         gap: 0,
                         frequency: (frequency + 1).min(MAX_FREQUENCY),
-                        worth,
+                        cost,
                     },
                     0,
                 )
             } else {
                 // A cheap key that was used once all but never wins, and is not worth a search.
-                if frequency == 1 && worth == Worth::default() {
+                if frequency == 1 && cost == Cost::default() {
                     samples = 1;
                 }
                 let gap = self.now.wrapping_sub(last_used).saturating_sub(in_window);
                 (
-                    Contender {
+                    Candidate {
                         slot,
                         gap,
                         frequency,
-                        worth,
+                        cost,
                     },
                     in_window,
                 )
@@ -266,7 +266,7 @@ impl Adaptive {
                 let weakest = weakest.expect("one of the areas has an entry");
                 self.leave_main(weakest.slot);
                 if let Some((winner, idle)) = newcomer {
-                    self.nodes[winner.slot as usize].frequency = winner.frequency;
+                    self.usages[winner.slot as usize].frequency = winner.frequency;
                     self.enter_main(winner.slot, idle);
                 }
                 (weakest, weakest.gap)
@@ -289,7 +289,7 @@ impl Adaptive {
         take_mark: &impl Fn(u32) -> bool,
         samples: u32,
         in_main: u32,
-    ) -> Contender {
+    ) -> Candidate {
         let mut distant_hits = 0;
         let mut weakest = self.sample(take_mark, in_main, &mut distant_hits);
         for _ in 1..samples {
@@ -309,21 +309,21 @@ impl Adaptive {
         take_mark: &impl Fn(u32) -> bool,
         in_main: u32,
         distant_hits: &mut i64,
-    ) -> Contender {
+    ) -> Candidate {
         let slot = self.advance_hand();
         let was_hit = take_mark(slot);
-        let Node {
+        let Usage {
             last_used,
-            worth,
+            cost,
             frequency,
-            place,
-        } = self.nodes[slot as usize];
+            area,
+        } = self.usages[slot as usize];
         let idle = self.now.wrapping_sub(last_used);
         let is_distant = !self.is_within_lru_reach(idle);
-        *distant_hits += i64::from(was_hit & is_distant) << self.weight_of(worth);
+        *distant_hits += i64::from(was_hit & is_distant) << self.weight_of(cost);
         // LRU keeps an entry for as many insertions as it has room, less the room of older entries
         // that are hit meanwhile. The average settles at the reach for which that holds.
-        let is_held_by_hits = was_hit | (place == Place::Reused) & !is_distant;
+        let is_held_by_hits = was_hit | (area == Area::Reused) & !is_distant;
         let room = self.len - select_unpredictable(is_held_by_hits, in_main, 0);
         self.lru_reach += u64::from(room);
         self.lru_reach -= self.lru_reach / REACH_MEMORY;
@@ -331,18 +331,18 @@ impl Adaptive {
         // No branch: marks fall at random.
         let gap = select_unpredictable(was_hit, 0, idle);
         let frequency = (frequency + u8::from(was_hit)).min(MAX_FREQUENCY);
-        let place = select_unpredictable(was_hit, Place::Reused, place);
-        self.nodes[slot as usize] = Node {
+        let area = select_unpredictable(was_hit, Area::Reused, area);
+        self.usages[slot as usize] = Usage {
             last_used: self.now.wrapping_sub(gap),
-            worth,
+            cost,
             frequency,
-            place,
+            area,
         };
-        Contender {
+        Candidate {
             slot,
             gap,
             frequency,
-            worth,
+            cost,
         }
     }
 
@@ -365,6 +365,6 @@ impl Adaptive {
     }
 
     pub fn shrink_to_fit(&mut self) {
-        self.nodes.shrink_to_fit();
+        self.usages.shrink_to_fit();
     }
 }

@@ -2,13 +2,15 @@
 
 use super::table::Table;
 use adaptive::Adaptive;
+pub(super) use cost::Cost;
 use exact::Lru;
-pub(super) use worth::Worth;
+pub(super) use overflow::Overflow;
 
 mod adaptive;
+mod cost;
 mod exact;
 mod history;
-mod worth;
+mod overflow;
 
 /// How a full cache chooses what to drop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,9 +44,9 @@ impl Order {
     }
 
     #[inline]
-    pub fn insert(&mut self, slot: u32, hash: u32, worth: Worth, recursive: bool) {
+    pub fn insert(&mut self, slot: u32, hash: u32, cost: Cost, recursive: bool) {
         match self {
-            Self::Adaptive(order) => order.insert(slot, hash, worth, recursive),
+            Self::Adaptive(order) => order.insert(slot, hash, cost, recursive),
             Self::Lru(order) => order.insert(slot),
         }
     }
@@ -70,10 +72,10 @@ impl Order {
     }
 
     /// Of a slot that is in use or was just removed.
-    pub fn worth(&self, slot: u32) -> Worth {
+    pub fn cost(&self, slot: u32) -> Cost {
         match self {
-            Self::Adaptive(order) => order.worth(slot),
-            Self::Lru(_) => Worth::default(),
+            Self::Adaptive(order) => order.cost(slot),
+            Self::Lru(_) => Cost::default(),
         }
     }
 

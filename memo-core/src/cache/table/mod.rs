@@ -13,11 +13,13 @@ use super::expiry::{Lifetimes, Times};
 use super::load::Callers;
 use super::outcome::SharedError;
 use crate::raw::SlotMut;
+pub(super) use grow::grow_to;
 use index::Index;
 pub(super) use slots::Mark;
 pub(crate) use slots::{Kind, Slots};
 use wheel::Wheel;
 
+mod grow;
 mod index;
 mod slots;
 mod wheel;
@@ -363,22 +365,4 @@ impl Deadlines {
                 .map_or(u64::MAX, |times| times.dead_at(lifetimes))
         })
     }
-}
-
-/// The element for a slot, adding blanks up to it.
-#[inline]
-pub(super) fn grow_to<T>(items: &mut Vec<T>, slot: u32, mut blank: impl FnMut() -> T) -> &mut T {
-    while slot as usize >= items.len() {
-        if items.len() == items.capacity() {
-            grow(items);
-        }
-        items.push(blank());
-    }
-    &mut items[slot as usize]
-}
-
-/// By an eighth: doubling would waste more memory than all the bookkeeping takes.
-#[cold]
-fn grow<T>(items: &mut Vec<T>) {
-    items.reserve_exact(items.len().clamp(1, 4).max(items.len() / 8));
 }

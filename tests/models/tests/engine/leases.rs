@@ -1,6 +1,6 @@
 //! The real lock, while threads take records, exit and pass them on.
 
-use memo_models::leased::{Intent, Lease, Lock};
+use memo_models::leased::{Intent, ThreadSlot, Lock};
 use memo_shim::check;
 
 use crate::support::{Shared, race};
@@ -14,7 +14,7 @@ fn write(lock: &Lock<Shared>) {
 }
 
 fn read(lock: &Lock<Shared>) {
-    let _lease = Lease::new();
+    let _lease = ThreadSlot::new();
     let number = lock.read().expect("no lock is held");
     let first = number.get();
     assert_eq!((first % 2, number.get()), (0, first));
@@ -44,7 +44,7 @@ fn live_threads_have_records_of_their_own() {
     check(|| {
         let users: &[Shared; 3] = &Default::default();
         let use_record = || {
-            let lease = Lease::new();
+            let lease = ThreadSlot::new();
             let users = &users[lease.index()];
             assert_eq!(users.raise(), users.get());
         };
@@ -56,25 +56,25 @@ fn live_threads_have_records_of_their_own() {
 fn a_writer_that_gives_up_keeps_everyone_out_until_a_reset() {
     check(|| {
         let lock = &Lock::new(Shared::default());
-        let write_or_condemn = || match lock.write(Intent::Required, || 1) {
+        let write_or_poison = || match lock.write(Intent::Required, || 1) {
             Some(number) => assert_eq!(number.raise() + 1, number.raise()),
             None => {
-                let _lease = Lease::new();
+                let _lease = ThreadSlot::new();
                 assert!(lock.read().is_none() && lock.write(Intent::Optional, || 1).is_none());
                 let number = lock
                     .write(Intent::Reset, || u32::MAX)
-                    .expect("it is condemned");
+                    .expect("it is poisoned");
                 assert_eq!(number.raise() + 1, number.raise());
             }
         };
         let read_if_allowed = || {
-            let _lease = Lease::new();
+            let _lease = ThreadSlot::new();
             if let Some(number) = lock.read() {
                 let first = number.get();
                 assert_eq!((first % 2, number.get()), (0, first));
             }
         };
-        race(&[&write_or_condemn, &read_if_allowed]);
+        race(&[&write_or_poison, &read_if_allowed]);
         read(lock);
     });
 }

@@ -3,83 +3,21 @@
 //! The first caller opens a window and sleeps. Others with the same arguments hand it the loads that
 //! they have reserved, and then wait for those as for any other caller's.
 
-use std::any::Any;
 use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::task::{Poll, Waker, ready};
 
-use parking_lot::Mutex;
-
+use super::gathering::{Gathering, Handed};
 use super::{Batch, Missing};
-use crate::cache::engine::{Engine, Hash, Manner, Miss};
+use crate::cache::engine::Manner;
 use crate::cache::erased::cast;
 use crate::cache::items::{Item, ItemMap};
-use crate::cache::load::{Patience, WaitList, Waiter, new_id, stack};
+use crate::cache::load::windows::Window;
+use crate::cache::load::{Patience, WaitList, new_id, of_batch};
 use crate::key::query::Query;
 use crate::raw;
 
 /// After this many takeovers a call loads alone, so that it does not queue through failures.
 const MAX_TAKEOVERS: u32 = 2;
-
-/// The hash of the other arguments, and a number.
-type WindowId = (u64, u64);
-type Items = Box<dyn Any + Send>;
-
-#[derive(Default)]
-pub(in crate::cache::engine) struct Windows(Mutex<BTreeMap<WindowId, Window>>);
-
-struct Window {
-    other_arguments: Box<dyn Any + Send>,
-    closes_at: u64,
-    /// How many more items the load can take.
-    room: usize,
-    /// A `Vec` of items, in the order of `loads`.
-    items: Items,
-    loads: Vec<(Hash, Miss<'static>)>,
-    /// Dropping it wakes the caller that opened the window.
-    opener: Option<WaitList>,
-}
-
-/// The opener's hold on its window.
-pub(super) struct Gathering<'a, T> {
-    engine: &'a Engine,
-    id: WindowId,
-    waiter: Waiter,
-    /// Made where `T` is known to be `'static`.
-    unpack: fn(Items) -> Vec<T>,
-}
-
-impl<'a, T> Gathering<'a, T> {
-    fn close(&self) -> Option<impl Iterator<Item = (T, Hash, Miss<'a>)> + use<'a, T>> {
-        let (engine, window) = (self.engine, self.engine.windows().lock().remove(&self.id)?);
-        let attach = |(hash, miss): (Hash, Miss<'static>)| (hash, miss.attach(engine));
-        let loads: Vec<_> = window.loads.into_iter().map(attach).collect();
-        let items = (self.unpack)(window.items).into_iter();
-        Some(
-            items
-                .zip(loads)
-                .map(|(item, (hash, miss))| (item, hash, miss)),
-        )
-    }
-}
-
-impl<T> Drop for Gathering<'_, T> {
-    /// Abandons the loads that were handed over, so that their callers take them back.
-    fn drop(&mut self) {
-        self.close();
-    }
-}
-
-impl Engine {
-    fn windows(&self) -> &Mutex<BTreeMap<WindowId, Window>> {
-        &self.windows.get_or_init(Box::default).0
-    }
-}
-
-fn with_hash(hash: u64) -> RangeInclusive<WindowId> {
-    (hash, u64::MIN)..=(hash, u64::MAX)
-}
 
 impl<T: Item<M::Key> + Send + 'static, M: ItemMap> Batch<'_, '_, T, M> {
     /// Hands the next load to a caller that is gathering, or else starts to gather.
@@ -99,32 +37,30 @@ impl<T: Item<M::Key> + Send + 'static, M: ItemMap> Batch<'_, '_, T, M> {
         let (hash, stored) = (engine.hash(other_arguments).0, other_arguments.store());
         let _filled;
         let (mut windows, now) = (engine.windows().lock(), raw::now());
-        let open = windows.range_mut(with_hash(hash)).find(|(_, window)| {
-            window.room > 0
-                && now < window.closes_at
-                && window.items.is::<Vec<T>>()
-                && other_arguments.matches(cast(&*window.other_arguments))
-        });
+        let open = windows
+            .range_mut((hash, u64::MIN)..=(hash, u64::MAX))
+            .find(|(_, window)| {
+                window.vacancies > 0
+                    && now < window.closes_at
+                    && window.items.is::<Vec<Handed<T>>>()
+                    && other_arguments.matches(cast(&*window.other_arguments))
+            });
         if let Some((_, window)) = open
-            && let Some(items) = window.items.downcast_mut::<Vec<T>>()
+            && let Some(items) = window.items.downcast_mut::<Vec<Handed<T>>>()
         {
-            let count = window.room.min(copies.len());
-            items.extend(copies.drain(..count));
-            for Missing {
-                item, hash, miss, ..
-            } in self.running.drain(..count)
-            {
-                window.loads.push((hash, miss.detach()));
-                if let Cow::Borrowed(item) = item {
+            let count = window.vacancies.min(copies.len());
+            for (missing, copy) in self.running.drain(..count).zip(copies.drain(..count)) {
+                items.push((copy, missing.hash, missing.miss.detach()));
+                if let Cow::Borrowed(item) = missing.item {
                     self.handed_over.push(item);
                 }
             }
-            window.room -= count;
-            _filled = window.opener.take_if(|_| window.room == 0);
+            window.vacancies -= count;
+            _filled = window.opener.take_if(|_| window.vacancies == 0);
             return;
         }
         let id = (hash, new_id());
-        let load = stack::of_batch(id.1);
+        let load = of_batch(id.1);
         let opener = WaitList::new(load, None);
         let Some(waiter) = opener.join(load, now) else {
             return;
@@ -132,18 +68,12 @@ impl<T: Item<M::Key> + Send + 'static, M: ItemMap> Batch<'_, '_, T, M> {
         let window = Window {
             other_arguments: Box::new(stored),
             closes_at: now.saturating_add(settings.gather),
-            room: settings.max_batch - self.running.len(),
-            items: Box::new(Vec::<T>::new()),
-            loads: Vec::new(),
+            vacancies: settings.max_batch - self.running.len(),
+            items: Box::new(Vec::<Handed<T>>::new()),
             opener: Some(opener),
         };
         windows.insert(id, window);
-        self.gathering = Some(Gathering {
-            engine,
-            id,
-            waiter,
-            unpack: |items| items.downcast().map_or_else(|_| Vec::new(), |items| *items),
-        });
+        self.gathering = Some(Gathering::new(engine, id, waiter));
     }
 }
 
@@ -153,7 +83,7 @@ impl<T: Clone, M> Batch<'_, '_, T, M> {
         if let Some(gathering) = &mut self.gathering {
             let time = Patience::Fixed(self.engine.settings.gather);
             ready!(gathering.waiter.wait(task, &|| time));
-            for (item, hash, miss) in gathering.close().into_iter().flatten() {
+            for (item, hash, miss) in gathering.close() {
                 let item = Cow::Owned(item);
                 self.running.push(Missing::new(item, hash, miss));
             }

@@ -29,23 +29,24 @@ use std::task::{Poll, Waker};
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::{Engine, Hash, Manner, Miss, NoHit, Start};
+use super::{Engine, Manner, Miss, NoHit, Start};
 use crate::cache::dependency::Node;
+use crate::cache::hash::Hash;
 use crate::cache::items::{BatchResult, Item, ItemMap};
 use crate::cache::outcome::{Outcome, Status};
 use crate::key::query::Query;
-use gather::Gathering;
-pub(super) use gather::Windows;
+use gathering::Gathering;
 #[cfg(feature = "store")]
 pub use run::Ran;
 
 mod gather;
+mod gathering;
 mod run;
 
 /// What the cache makes of one item.
 pub type ItemResult<R> = Result<Option<<R as BatchResult>::Value>, <R as BatchResult>::Error>;
 /// `Some` ends the call.
-type Done<R> = Option<(R, Status)>;
+type Finished<R> = Option<(R, Status)>;
 
 /// An item that the cache could not answer. It is owned if another caller has handed it over.
 pub(crate) struct Missing<'a, 'i, T: Clone> {
@@ -97,7 +98,7 @@ impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
         Self {
             engine,
             manner,
-            found: M::with_room(unseen.len()),
+            found: M::with_capacity(unseen.len()),
             unseen,
             missed: HashTable::new(),
             handed_over: Vec::new(),
@@ -112,7 +113,7 @@ impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
 
     /// Looks items up until a load is full. `key` gives an item's key in the cache.
     #[inline]
-    pub fn advance<R, O, Q>(&mut self, outcome: &O, key: impl Fn(&'i T) -> Q) -> Done<R>
+    pub fn advance<R, O, Q>(&mut self, outcome: &O, key: impl Fn(&'i T) -> Q) -> Finished<R>
     where
         R: BatchResult<Map = M, Value = M::Value>,
         O: Outcome<ItemResult<R>>,
@@ -147,7 +148,7 @@ impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
             }
         }
         (self.running.is_empty() && self.waiting.is_empty()).then(|| {
-            let found = mem::replace(&mut self.found, M::with_room(0));
+            let found = mem::replace(&mut self.found, M::with_capacity(0));
             (R::join(Ok(found)), self.status)
         })
     }
@@ -207,13 +208,13 @@ impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
         self.status = std::cmp::max_by_key(self.status, status, |&status| distance(status));
     }
 
-    fn fail<R: BatchResult>(&self, error: R::Error) -> Done<R> {
+    fn fail<R: BatchResult>(&self, error: R::Error) -> Finished<R> {
         Some((R::join(Err(error)), self.status))
     }
 
     /// Waits for other callers: for their items before a load that gathers, and for their loads when
     /// this one has nothing to run.
-    pub fn wait<R, O>(&mut self, outcome: &O) -> Done<R>
+    pub fn wait<R, O>(&mut self, outcome: &O) -> Finished<R>
     where
         R: BatchResult<Map = M, Value = M::Value>,
         O: Outcome<ItemResult<R>>,
@@ -224,7 +225,7 @@ impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
         }
     }
 
-    pub fn wait_async<R, O>(&mut self, outcome: &O) -> impl Future<Output = Done<R>>
+    pub fn wait_async<R, O>(&mut self, outcome: &O) -> impl Future<Output = Finished<R>>
     where
         R: BatchResult<Map = M, Value = M::Value>,
         O: Outcome<ItemResult<R>>,
@@ -232,7 +233,7 @@ impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
         poll_fn(move |context| self.poll_wait(outcome, Some(context.waker())))
     }
 
-    fn poll_wait<R, O>(&mut self, outcome: &O, task: Option<&Waker>) -> Poll<Done<R>>
+    fn poll_wait<R, O>(&mut self, outcome: &O, task: Option<&Waker>) -> Poll<Finished<R>>
     where
         R: BatchResult<Map = M, Value = M::Value>,
         O: Outcome<ItemResult<R>>,

@@ -12,13 +12,13 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use super::{Batch, Done, ItemResult, Missing};
+use super::{Batch, Finished, ItemResult, Missing};
 use crate::cache::dependency::{Node, Sources};
 use crate::cache::engine::miss::Frame;
 use crate::cache::engine::{Engine, Miss, Running, run};
 use crate::cache::items::{BatchResult, Item, ItemMap};
 use crate::cache::load::BatchLoads;
-use crate::cache::load::stack::{self, Reader};
+use crate::cache::load::stack::{self, CurrentRun};
 use crate::cache::outcome::{Outcome, Status};
 
 /// What the body returned, and what it read.
@@ -57,7 +57,7 @@ impl Observer<'_> {
                 .count(|counts| counts.take_hits(Frame::Root))
                 .is_some()
         };
-        let has_read = self.engine.is_some() && stack::reader().has_node();
+        let has_read = self.engine.is_some() && stack::current_run().has_node();
         Ran {
             result,
             loads: self.loads.clone(),
@@ -133,7 +133,7 @@ impl<'a, T: Item<M::Key>, M: ItemMap> Batch<'a, '_, T, M> {
     }
 
     /// Ends the load of each item.
-    pub fn finish<R, O>(&mut self, outcome: &O, ran: (Ran<R>, Status)) -> Done<R>
+    pub fn finish<R, O>(&mut self, outcome: &O, ran: (Ran<R>, Status)) -> Finished<R>
     where
         R: BatchResult<Map = M, Value = M::Value>,
         O: Outcome<ItemResult<R>>,
@@ -147,7 +147,7 @@ impl<'a, T: Item<M::Key>, M: ItemMap> Batch<'a, '_, T, M> {
         outcome: &O,
         (ran, _): (Ran<R>, Status),
         mut after: impl FnMut(&mut Miss<'a>, &ItemResult<R>),
-    ) -> Done<R>
+    ) -> Finished<R>
     where
         R: BatchResult<Map = M, Value = M::Value>,
         O: Outcome<ItemResult<R>>,
@@ -216,7 +216,7 @@ impl Miss<'_> {
         is_recursive: bool,
     ) {
         let Some(engine) = self.engine else { return };
-        stack::push(Reader::of(engine.identity()), (0, 0), false);
+        stack::push(CurrentRun::of(engine.identity()), (0, 0), false);
         self.frame = Frame::Item { is_recursive };
         own.into_iter().for_each(stack::put_node);
         if let Some(read) = read

@@ -2,9 +2,9 @@
 
 /// The time saved per unit of weight, as a base-2 logarithm in sixteenths.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Worth(i16);
+pub(crate) struct Cost(i16);
 
-impl Worth {
+impl Cost {
     /// Below this, differences in run time are mostly the processor's caches at work.
     pub const FLOOR_NANOS: u64 = 1_000;
 
@@ -20,7 +20,7 @@ impl Worth {
     /// How many doublings this is worth over the other. Under a factor of 4 counts as noise. Over
     /// 128 counts as 128, so that one preempted run, or one old expensive value, ages out.
     #[inline]
-    pub(super) fn octaves_over(self, other: Self) -> u32 {
+    pub(super) fn doublings_over(self, other: Self) -> u32 {
         let lead = i32::from(self.0) - i32::from(other.0);
         if lead < 2 * 16 {
             0

@@ -1,0 +1,34 @@
+//! The kinds of call.
+#![allow(missing_docs, reason = "public for the macro's output alone")]
+
+/// How a call treats what the cache holds, and a load that is already under way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manner {
+    Wait,
+    /// The same, for a body that runs next on this thread.
+    WaitOnThread,
+    RunBeside,
+    /// It runs whatever the cache holds, and cancels that load.
+    Supersede,
+    /// The same, but an old value stays unless it gets a new one to keep.
+    Renew,
+    /// Like `Wait`, but it takes a value that is due for a refresh.
+    ServeDue,
+    /// Like `Wait`, for the refresh of that value.
+    Background,
+    /// It runs beside that load, whatever the cache holds.
+    Update,
+    /// It leaves the cache alone.
+    Bypass,
+}
+
+impl Manner {
+    #[inline]
+    pub(crate) fn is_forced(self) -> bool {
+        matches!(self, Self::Supersede | Self::Renew)
+    }
+
+    pub(super) fn is_refresh(self) -> bool {
+        self.is_forced() || self == Self::Background
+    }
+}
