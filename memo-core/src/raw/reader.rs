@@ -141,6 +141,12 @@ impl ThreadSlot {
         Reader::current().index
     }
 
+    /// Whether this thread has a record now.
+    #[inline(always)]
+    pub fn is_taken() -> bool {
+        !ptr::eq(Reader::current(), &NOBODY)
+    }
+
     /// Whether this thread holds a lock, which means that user code called back from under it.
     #[inline]
     pub fn holds_a_lock(&self) -> bool {

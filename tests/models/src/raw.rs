@@ -44,6 +44,10 @@ impl Backoff {
 pub struct ThreadSlot;
 
 impl ThreadSlot {
+    pub fn is_taken() -> bool {
+        true
+    }
+
     pub fn new() -> Self {
         Self
     }

@@ -195,35 +195,25 @@ impl<'a> Miss<'a> {
         key: &mut dyn NewKey,
         request: Request,
     ) -> Self {
-        let is_usual = request.manner == Manner::WaitOnThread && request.key_to_weigh.is_none();
-        if is_usual
+        if matches!(request.manner, Manner::Wait | Manner::WaitOnThread)
+            && request.key_to_weigh.is_none()
             && !engine.is_stuck()
             && let Some(mut shard) = engine.shard(engine.shard_of(hash)).write_at_once()
             && shard.table.rules_out(hash.in_shard())
         {
-            let Reservation {
-                shard: number,
-                slot,
-                id,
-            } = shard.reserve(hash, key, Kind::Load, 0);
+            let load = shard.reserve(hash, key, Kind::Load, 0);
             engine.note_loads(shard.loads);
             drop(shard);
             return Self {
-                frame: engine.enter(
-                    engine.load_id(Reservation {
-                        shard: number,
-                        slot,
-                        id,
-                    }),
-                    true,
-                    true,
-                    false,
-                ),
+                frame: match request.manner {
+                    Manner::Wait => Frame::Off,
+                    _ => engine.enter(engine.load_id(load), true, true, false),
+                },
                 engine: Some(engine),
                 extra: ManuallyDrop::new(None),
-                shard: number,
-                slot,
-                id,
+                shard: load.shard,
+                slot: load.slot,
+                id: load.id,
                 key_bytes: request.key_bytes.min(u32::MAX as usize) as u32,
                 is_reserved: true,
                 passes_inputs: request.passes_inputs,

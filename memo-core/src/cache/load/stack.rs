@@ -91,19 +91,24 @@ pub fn current_run() -> CurrentRun {
 }
 
 #[inline(always)]
-pub fn push(reader: CurrentRun, load: LoadId, blocks_thread: bool) {
+pub fn push(run: CurrentRun, load: LoadId, blocks_thread: bool) {
+    if !ThreadSlot::is_taken() || with(|stack| stack.runs.len() == stack.runs.capacity()) {
+        prepare();
+    }
+    let record = Record {
+        load,
+        blocks_thread,
+        outer: CURRENT_RUN.replace(run),
+    };
+    with(|stack| stack.runs.push(record));
+}
+
+#[cold]
+fn prepare() {
+    free_at_exit();
     with(|stack| {
-        if stack.is_empty() {
-            if stack.runs.capacity() == 0 {
-                free_at_exit();
-            }
-            stack.thread_slot = Some(ThreadSlot::new());
-        }
-        stack.runs.push(Record {
-            load,
-            blocks_thread,
-            outer: CURRENT_RUN.replace(reader),
-        });
+        stack.thread_slot.get_or_insert_with(ThreadSlot::new);
+        stack.runs.reserve(1);
     });
 }
 
@@ -111,16 +116,22 @@ pub fn push(reader: CurrentRun, load: LoadId, blocks_thread: bool) {
 #[inline(always)]
 pub fn pop() -> Option<Arc<Node>> {
     let node = take_node();
+    let outer = with(|stack| stack.runs.pop().map_or(CurrentRun::NONE, |run| run.outer));
+    CURRENT_RUN.set(outer);
+    if !outer.is_some() && (is_exiting() || with(|stack| stack.thread_slot.is_some())) {
+        release();
+    }
+    node
+}
+
+#[cold]
+fn release() {
     with(|stack| {
-        CURRENT_RUN.set(stack.runs.pop().map_or(CurrentRun::NONE, |run| run.outer));
-        if stack.is_empty() {
-            stack.thread_slot = None;
-            if is_exiting() {
-                (stack.runs, stack.nodes) = (Vec::new(), Vec::new());
-            }
+        stack.thread_slot = None;
+        if is_exiting() {
+            (stack.runs, stack.nodes) = (Vec::new(), Vec::new());
         }
     });
-    node
 }
 
 /// Whether the run that encloses the innermost is another cache's.

@@ -54,7 +54,34 @@ struct WaitState {
     ending: Option<Ending>,
     /// How many waiters have left to compute as well.
     helpers: u32,
-    wakers: BTreeMap<WaiterId, Waker>,
+    wakers: Wakers,
+}
+
+/// Most loads have one waiter at most, which needs no allocation.
+#[derive(Default)]
+struct Wakers {
+    first: Option<(WaiterId, Waker)>,
+    others: BTreeMap<WaiterId, Waker>,
+}
+
+impl Wakers {
+    fn replace(&mut self, id: WaiterId, waker: Waker) -> Option<Waker> {
+        let replaced = self.remove(id);
+        match self.first {
+            None => self.first = Some((id, waker)),
+            Some(_) => _ = self.others.insert(id, waker),
+        }
+        replaced
+    }
+
+    fn remove(&mut self, id: WaiterId) -> Option<Waker> {
+        let first = self.first.take_if(|(first, _)| *first == id);
+        (first.map(|(_, waker)| waker)).or_else(|| self.others.remove(&id))
+    }
+
+    fn wake(self) {
+        (self.first.into_iter().chain(self.others)).for_each(|(_, waker)| waker.wake());
+    }
 }
 
 /// The load's side. Dropping it wakes everyone, so it is never dropped under a lock.
@@ -72,7 +99,7 @@ impl WaitList {
             progress: None,
             ending: None,
             helpers: 0,
-            wakers: BTreeMap::new(),
+            wakers: Wakers::default(),
         }));
         Self {
             state,
@@ -100,7 +127,7 @@ impl Drop for WaitList {
         state.ending = Some(self.ending);
         let wakers = mem::take(&mut state.wakers);
         drop(state);
-        wakers.into_values().for_each(Waker::wake);
+        wakers.wake();
     }
 }
 
@@ -152,7 +179,7 @@ impl Waiter {
         if now >= wake_at {
             return Turn::Compute;
         }
-        _replaced = state.wakers.insert(self.id, waker.clone());
+        _replaced = state.wakers.replace(self.id, waker.clone());
         Turn::Sleep(wake_at)
     }
 
@@ -165,7 +192,7 @@ impl Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        let waker = self.state.lock().wakers.remove(&self.id);
+        let waker = self.state.lock().wakers.remove(self.id);
         drop(waker);
     }
 }

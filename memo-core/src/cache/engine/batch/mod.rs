@@ -279,11 +279,18 @@ impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
     pub fn items<List: FromIterator<T>>(&self) -> Option<List> {
         // Two callers may have handed over one item, with an invalidation between them.
         let is_gathered = matches!(self.running.last()?.item, Cow::Owned(_));
+        if !self.is_ready {
+            return None;
+        }
         let (mut listed, count) = (HashTable::new(), self.running.len());
-        let items = (self.running.iter())
-            .filter(|it| !is_gathered || is_first(&mut listed, it.hash, &*it.item, count))
-            .map(|it| T::clone(&it.item));
-        self.is_ready.then(|| items.collect())
+        let (running, copy) = (self.running.iter(), |it: &Missing<T>| T::clone(&it.item));
+        Some(match is_gathered {
+            true => (running.filter(|it| is_first(&mut listed, it.hash, &*it.item, count)))
+                .map(copy)
+                .collect(),
+            // Without a filter, the list is allocated once.
+            false => running.map(copy).collect(),
+        })
     }
 
     /// Whether the body is to run now, unless a tier answers first.
