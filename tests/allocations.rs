@@ -3,9 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::ops::Range;
 use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use futures_lite::future::block_on;
@@ -97,6 +98,18 @@ fn a_hit_allocates_nothing() {
     // Fewer than it takes for a lock to drop its fences, which may start a thread, once.
     let (allocations, _) = cost_of(|| (0..100).for_each(|_| calls()));
     assert_eq!(allocations, 0);
+}
+
+#[test]
+fn evicting_a_value_that_has_to_be_dropped_allocates_nothing() {
+    let _turn = TURN.lock();
+    let (cache, value) = (Cache::new(100), Arc::new(()));
+    let fill = |keys: Range<u32>| keys.for_each(|key| cache.insert(key, value.clone()));
+    fill(0..1000);
+    let (allocations, _) = cost_of(|| fill(1000..2000));
+    // The policy's arrays may still grow a little.
+    assert!(allocations < 10, "{allocations}");
+    assert_eq!(Arc::strong_count(&value), 101);
 }
 
 /// Features add to the size, and no bound is promised with them.

@@ -134,6 +134,11 @@ impl<L: Copy> Slab<L> {
     }
 
     #[inline]
+    pub fn has_types_of(&self, other: &Self) -> bool {
+        self.types.both == other.types.both
+    }
+
+    #[inline]
     pub fn len(&self) -> u32 {
         self.len
     }
@@ -277,10 +282,7 @@ impl<L: Copy> Slab<L> {
 
     /// Moves what a slot holds to the end of another slab, and returns its number there.
     pub fn move_to(&mut self, slot: u32, other: &mut Self) -> u32 {
-        assert!(
-            self.types.both == other.types.both,
-            "the slabs have the same types"
-        );
+        assert!(self.has_types_of(other), "the slabs have the same types");
         let new = other.len;
         other.push(self.head(slot).label);
         // SAFETY: both slots exist and have the same type, and the first is emptied below.
@@ -289,7 +291,13 @@ impl<L: Copy> Slab<L> {
         new
     }
 
-    /// Drops the contents of all slots from this one on, even if one of them panics.
+    /// Drops all slots, and keeps their memory.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.drop_from(0);
+    }
+
+    /// Drops the contents of all slots from this one on, even if one of them panics. None is left.
     fn drop_from(&mut self, first: u32) {
         struct Rest<'a, L: Copy>(&'a mut Slab<L>, u32);
 
@@ -298,7 +306,7 @@ impl<L: Copy> Slab<L> {
                 if self.1 < self.0.len && self.0.needs_drop() {
                     return self.0.drop_from(self.1);
                 }
-                self.0.set_capacity(0);
+                self.0.len = 0;
             }
         }
 
@@ -322,8 +330,16 @@ impl<L: Copy> Slab<L> {
 impl<L: Copy> Drop for Slab<L> {
     #[inline]
     fn drop(&mut self) {
+        struct Free<'a, L: Copy>(&'a mut Slab<L>);
+
+        impl<L: Copy> Drop for Free<'_, L> {
+            fn drop(&mut self) {
+                self.0.set_capacity(0);
+            }
+        }
+
         if self.capacity > 0 {
-            self.drop_from(0);
+            Free(self).0.clear();
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What an operation removes under a lock, to be reported and dropped after it.
 
+use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
 use super::Engine;
@@ -77,6 +78,29 @@ struct Deferred {
     slots: Option<Slots>,
 }
 
+/// The most memory for slots that a thread keeps between removals.
+const MAX_SPARE_BYTES: usize = 1024;
+
+thread_local! {
+    // Each miss in a full cache removes something, and would otherwise allocate twice for it.
+    static SPARE: Cell<Option<Box<Deferred>>> = const { Cell::new(None) };
+}
+
+impl Deferred {
+    fn finish(mut self: Box<Self>, engine: &Engine) {
+        // Waiters go first, since a listener may be slow.
+        self.waiters = None;
+        self.attachments = Vec::new();
+        if let Some(slots) = &mut self.slots {
+            engine.notify(slots, Cause::Evicted);
+            slots.clear();
+            if slots.capacity() as usize * slots.slot_size() <= MAX_SPARE_BYTES {
+                let _ = SPARE.try_with(|spare| spare.set(Some(self)));
+            }
+        }
+    }
+}
+
 impl<'a> Removed<'a> {
     #[inline(always)]
     pub fn new(engine: &'a Engine) -> Self {
@@ -113,7 +137,7 @@ impl<'a> Removed<'a> {
     /// Wakes these waiters after the lock.
     pub fn wake(&mut self, waiters: Option<WaitList>) {
         if waiters.is_some() {
-            self.deferred.get_or_insert_default().waiters = waiters;
+            self.deferred().waiters = waiters;
         }
     }
 
@@ -128,9 +152,17 @@ impl<'a> Removed<'a> {
         }
     }
 
+    fn deferred(&mut self) -> &mut Deferred {
+        let spare = || SPARE.try_with(Cell::take).ok().flatten();
+        (self.deferred).get_or_insert_with(|| spare().unwrap_or_default())
+    }
+
     fn keep(&mut self, from: &mut Slots, slot: u32, cause: Cause) {
-        let deferred = self.deferred.get_or_insert_default();
-        let slots = deferred.slots.get_or_insert_with(|| from.empty());
+        let slots = (self.deferred().slots).get_or_insert_with(|| from.empty());
+        if !slots.has_types_of(from) {
+            // It is a spare from another cache, and empty.
+            *slots = from.empty();
+        }
         let slot = from.move_to(slot, slots);
         slots.slot_mut(slot).set_label(Kind::Removed(cause));
     }
@@ -163,7 +195,7 @@ impl<'a> Removed<'a> {
     #[cold]
     fn detach(&mut self, shard: &mut Shard, slot: u32) {
         if let Some(attachment) = shard.table.detach(slot) {
-            (self.deferred.get_or_insert_default().attachments).push(attachment);
+            (self.deferred().attachments).push(attachment);
         }
     }
 
@@ -185,10 +217,8 @@ impl<'a> Removed<'a> {
                 "dropped entries"
             );
         }
-        // Waiters go first, since a listener may be slow.
-        let slots = deferred.and_then(|deferred| deferred.slots);
-        if let Some(slots) = &slots {
-            engine.notify(slots, Cause::Evicted);
+        if let Some(deferred) = deferred {
+            deferred.finish(engine);
         }
     }
 }
