@@ -3,6 +3,7 @@
 use proc_macro::TokenStream;
 
 mod duration;
+mod function;
 mod idempotent;
 mod memoize;
 mod options;

@@ -11,7 +11,7 @@ use crate::syntax::ungrouped;
 
 /// How an option is written.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum OptionForm {
     /// `unbounded`
     Flag,
     /// `capacity = EXPR`
@@ -25,7 +25,7 @@ pub enum Form {
 }
 
 /// An option's name, its form, and an example to show when it is written wrongly.
-pub struct Spec(pub &'static str, pub Form, pub &'static str);
+pub struct Spec(pub &'static str, pub OptionForm, pub &'static str);
 
 /// The options of one attribute.
 pub struct Grammar {
@@ -44,12 +44,12 @@ pub struct Given {
 
 /// The options on one function, each known, well formed and given once.
 #[derive(Default)]
-pub struct Options(Vec<Given>);
+pub struct GivenOptions(Vec<Given>);
 
 impl Grammar {
-    pub fn parse(&self, tokens: TokenStream) -> Result<Options> {
+    pub fn parse(&self, tokens: TokenStream) -> Result<GivenOptions> {
         let parser = |input: ParseStream| {
-            let mut options = Options::default();
+            let mut options = GivenOptions::default();
             while !input.is_empty() {
                 let given = self.parse_one(input)?;
                 if options.has(&given.name.to_string()) {
@@ -84,16 +84,16 @@ impl Grammar {
 
         let (mut value, mut names) = (None, Vec::new());
         match form {
-            Form::Flag | Form::FlagOrValue | Form::FlagOrNames
+            OptionForm::Flag | OptionForm::FlagOrValue | OptionForm::FlagOrNames
                 if at_end(input) || input.peek(Ident::peek_any) => {}
-            Form::Value | Form::FlagOrValue if input.peek(Token![=]) => {
+            OptionForm::Value | OptionForm::FlagOrValue if input.peek(Token![=]) => {
                 input.parse::<Token![=]>()?;
                 if at_end(input) {
                     return Err(misspelt());
                 }
                 value = Some(input.parse()?);
             }
-            Form::Names | Form::FlagOrNames if input.peek(token::Paren) => {
+            OptionForm::Names | OptionForm::FlagOrNames if input.peek(token::Paren) => {
                 let list;
                 parenthesized!(list in input);
                 let list: TokenStream = list.parse()?;
@@ -133,7 +133,7 @@ pub fn nearest<'a>(typed: &str, candidates: impl Iterator<Item = &'a str>) -> Op
         .map(|(_, candidate)| candidate)
 }
 
-impl Options {
+impl GivenOptions {
     pub fn get(&self, name: &str) -> Option<&Given> {
         self.0.iter().find(|given| given.name == name)
     }

@@ -1,6 +1,6 @@
 //! Questions about parsed code, which both attributes ask.
 
-use syn::{Attribute, Expr, GenericArgument, Ident, Pat, PathArguments, Type};
+use syn::{Attribute, Expr, GenericArgument, Ident, Pat, PathArguments, Type, TypeReference};
 
 /// Looks through the invisible group that `macro_rules!` puts around an `$expr`.
 pub fn ungrouped(expr: &Expr) -> &Expr {
@@ -48,6 +48,34 @@ pub fn name_and_arguments(path: &syn::Path) -> (String, Vec<&GenericArgument>) {
         _ => Vec::new(),
     };
     (last.ident.to_string(), arguments)
+}
+
+/// The `T` in `Wrapper<T, ...>`, if the type is spelled with one of these names.
+pub fn wrapped_in<'a>(ty: &'a Type, wrappers: &[&str]) -> Option<&'a Type> {
+    let Type::Path(path) = bare(ty) else {
+        return None;
+    };
+    let (name, arguments) = name_and_arguments(&path.path);
+    match arguments.first()? {
+        GenericArgument::Type(inner) if wrappers.contains(&&*name) => Some(inner),
+        _ => None,
+    }
+}
+
+/// The last name of the type, if it is a path.
+pub fn type_name(ty: &Type) -> Option<String> {
+    match bare(ty) {
+        Type::Path(path) => Some(name_and_arguments(&path.path).0),
+        _ => None,
+    }
+}
+
+/// The type, if it is a `&` and not a `&mut`.
+pub fn shared_reference(ty: &Type) -> Option<&TypeReference> {
+    match bare(ty) {
+        Type::Reference(reference) if reference.mutability.is_none() => Some(reference),
+        _ => None,
+    }
 }
 
 /// The patterns directly inside one. Alternatives bind the same names, so the first stands for all.

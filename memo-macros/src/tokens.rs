@@ -8,6 +8,11 @@ pub fn hidden(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
+/// Such variables, by the role that they have throughout an expansion.
+pub fn locals<const N: usize>(names: [&str; N]) -> [Ident; N] {
+    names.map(|name| hidden(&format!("__memo_{name}")))
+}
+
 /// Errors on this span point at the user's code, while lints know that the macro wrote it.
 pub fn blame(span: Span) -> Span {
     Span::call_site().located_at(span)
@@ -53,6 +58,18 @@ pub fn flatten(code: impl ToTokens) -> Vec<TokenTree> {
         .collect()
 }
 
+pub fn is_punct(token: &TokenTree, wanted: char) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == wanted)
+}
+
+pub fn is_word(token: &TokenTree, word: &str) -> bool {
+    matches!(token, TokenTree::Ident(ident) if ident == word)
+}
+
+pub fn has_word(code: impl ToTokens, word: &str) -> bool {
+    flatten(code).iter().any(|token| is_word(token, word))
+}
+
 /// Whether the name may occur in the code, also in a format string.
 pub fn may_mention(code: impl ToTokens, name: &Ident) -> bool {
     let text = name.to_string();
@@ -67,7 +84,7 @@ pub fn may_mention(code: impl ToTokens, name: &Ident) -> bool {
 /// finds none: the compiler refuses a real use anyway, in less helpful words.
 pub fn find_use(expr: impl ToTokens, name: &Ident) -> Option<Ident> {
     let tokens = flatten(expr);
-    let punct = |at: usize, wanted: char| matches!(tokens.get(at), Some(TokenTree::Punct(p)) if p.as_char() == wanted);
+    let punct = |at: usize, wanted| tokens.get(at).is_some_and(|it| is_punct(it, wanted));
     let joint =
         |at: usize| matches!(&tokens[at], TokenTree::Punct(p) if p.spacing() == Spacing::Joint);
     let (mut found, mut in_closure_head, mut in_let) = (None, false, false);
@@ -101,15 +118,12 @@ pub fn find_use(expr: impl ToTokens, name: &Ident) -> Option<Ident> {
 
 /// The type with every lifetime made `'static`, unless a function type in it may declare some.
 pub fn with_static_lifetimes(ty: TokenStream) -> TokenStream {
-    let is_function = |token: &TokenTree| {
-        ["Fn", "FnMut", "FnOnce", "fn", "for"].contains(&token.to_string().as_str())
-    };
-    if flatten(&ty).iter().any(is_function) {
+    let function_words = ["Fn", "FnMut", "FnOnce", "fn", "for"];
+    if function_words.iter().any(|word| has_word(&ty, word)) {
         return ty;
     }
     let mut output = TokenStream::new();
     let mut tokens = ty.into_iter().peekable();
-    let is = |token: &TokenTree, wanted| matches!(token, TokenTree::Punct(punct) if punct.as_char() == wanted);
     while let Some(token) = tokens.next() {
         output.extend(match token {
             TokenTree::Group(inner) => group(
@@ -118,8 +132,10 @@ pub fn with_static_lifetimes(ty: TokenStream) -> TokenStream {
                 with_static_lifetimes(inner.stream()),
             )
             .into_token_stream(),
-            _ if is(&token, '\'') && tokens.next().is_some() => quote!('static),
-            _ if is(&token, '&') && !tokens.peek().is_some_and(|next| is(next, '\'')) => {
+            _ if is_punct(&token, '\'') && tokens.next().is_some() => quote!('static),
+            _ if is_punct(&token, '&')
+                && !tokens.peek().is_some_and(|next| is_punct(next, '\'')) =>
+            {
                 quote!(&'static)
             }
             _ => token.into(),
@@ -129,7 +145,5 @@ pub fn with_static_lifetimes(ty: TokenStream) -> TokenStream {
 }
 
 pub fn has_impl_trait(code: impl ToTokens) -> bool {
-    flatten(code)
-        .iter()
-        .any(|token| matches!(token, TokenTree::Ident(ident) if ident == "impl"))
+    has_word(code, "impl")
 }

@@ -4,15 +4,10 @@
 //! Debug builds inline nothing into the user's function, whose frame a recursion multiplies.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
-use std::any::Any;
-
-use super::site::Site;
-use crate::cache::dependency::Sources;
+use crate::cache::Status;
 use crate::cache::engine::{Engine, Manner, Miss, NoHit, Running, Start, Task};
-use crate::cache::erased::same;
 use crate::cache::items::{BatchResult, ItemMap};
 use crate::cache::outcome::Outcome;
-use crate::cache::{Entry, Status, erase_predicate};
 use crate::key::query::Query;
 
 #[inline]
@@ -83,65 +78,4 @@ pub fn run_async<O: Outcome<F::Output>, F: Future>(
     body: F,
 ) -> Running<'_, O, F> {
     task.run(outcome, body)
-}
-
-pub fn peek<R, Q: Query, O: Outcome<R>>(engine: &Engine, query: &Q, _: &O) -> Option<O::Value> {
-    engine.peek(query)
-}
-
-pub fn peek_entry<R, Q: Query, O: Outcome<R>>(
-    engine: &Engine,
-    query: &Q,
-    _: &O,
-) -> Option<Entry<O::Value>> {
-    engine.peek_entry(query)
-}
-
-pub fn update<R, Q: Query, O: Outcome<R>>(
-    engine: &Engine,
-    query: &Q,
-    _: &O,
-    update: impl FnMut(Option<O::Value>) -> O::Value,
-    sources: &mut dyn FnMut() -> Sources,
-) -> O::Value {
-    engine.update(query, update, sources)
-}
-
-pub fn insert<R, Q: Query, O: Outcome<R>>(
-    engine: &Engine,
-    query: &Q,
-    _: &O,
-    value: O::Value,
-    sources: Sources,
-) {
-    engine.insert(
-        engine.hash(query),
-        query.store(),
-        value,
-        same::<Q>,
-        &sources,
-    );
-}
-
-pub fn invalidate<R, Q: Query, O: Outcome<R>>(engine: &Engine, query: &Q, _: &O) -> bool {
-    engine.invalidate(query)
-}
-
-pub fn invalidate_if<K: 'static, V: 'static>(
-    site: &Site,
-    predicate: impl FnMut(&K, &V) -> bool,
-) -> usize {
-    site.invalidate_if(&mut erase_predicate(predicate))
-}
-
-/// For a key whose type the macro cannot name.
-pub fn invalidate_if_any<V: 'static>(
-    site: &Site,
-    mut predicate: impl FnMut(&dyn Any, &V) -> bool,
-) -> usize {
-    site.invalidate_if(&mut |key, value| {
-        value
-            .downcast_ref()
-            .is_some_and(|value| predicate(key, value))
-    })
 }

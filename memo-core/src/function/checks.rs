@@ -14,7 +14,7 @@ use crate::key::query::{Part, Shaped};
 use crate::key::shape::Shape;
 
 /// Nothing implements this.
-pub trait Never {}
+pub trait Unimplemented {}
 pub enum Unchecked {}
 
 #[diagnostic::on_unimplemented(
@@ -22,7 +22,7 @@ pub enum Unchecked {}
     label = "needs `Clone + Eq + Hash + Send + Sync + 'static`",
     note = "derive these traits or add them as bounds, name a reference in `within(...)` to share results among the calls that get it, compute the key with `key = ...`, or leave out an argument that does not affect the result with `skip(...)`"
 )]
-pub trait Argument<'a, T: ?Sized, Checked> {
+pub trait KeyArgument<'a, T: ?Sized, Checked> {
     fn check(value: &'a T) -> Checked;
 }
 
@@ -31,7 +31,7 @@ pub trait Argument<'a, T: ?Sized, Checked> {
     label = "needs `Clone + Eq + Hash + Send + Sync + 'static`",
     note = "derive these traits, share results during one outermost call with `within(self)`, give each instance a `memo_core::Cache` with `cache = self.field`, or name what tells instances apart with `key = (self.id, ...)`"
 )]
-pub trait Receiver<'a, T: ?Sized, Checked> {
+pub trait KeyReceiver<'a, T: ?Sized, Checked> {
     fn check(value: &'a T) -> Checked;
 }
 
@@ -97,14 +97,14 @@ macro_rules! key_checks {
         }
 
         #[diagnostic::do_not_recommend]
-        impl<T: ?Sized, S: Never> $Trait<'_, T, Unchecked> for S {
+        impl<T: ?Sized, S: Unimplemented> $Trait<'_, T, Unchecked> for S {
             fn check(_: &T) -> Unchecked {
-                unreachable!("nothing implements `Never`")
+                unreachable!("nothing implements `Unimplemented`")
             }
         }
     )*};
 }
-key_checks!(Argument Receiver);
+key_checks!(KeyArgument KeyReceiver);
 
 macro_rules! return_checks {
     ($($Trait:ident: $Outcome:ident),*) => {$(
@@ -117,9 +117,9 @@ macro_rules! return_checks {
         }
 
         #[diagnostic::do_not_recommend]
-        impl<R, O: Never> $Trait<R, Unchecked> for O {
+        impl<R, O: Unimplemented> $Trait<R, Unchecked> for O {
             fn check(self) -> Unchecked {
-                unreachable!("nothing implements `Never`")
+                unreachable!("nothing implements `Unimplemented`")
             }
         }
     )*};
@@ -127,12 +127,12 @@ macro_rules! return_checks {
 return_checks!(SharedReturn: SharedOutcome, LocalReturn: Outcome);
 
 #[inline]
-pub fn argument<'a, S: Argument<'a, T, Q>, T: ?Sized, Q>(value: &'a T, _: PhantomData<S>) -> Q {
+pub fn argument<'a, S: KeyArgument<'a, T, Q>, T: ?Sized, Q>(value: &'a T, _: PhantomData<S>) -> Q {
     S::check(value)
 }
 
 #[inline]
-pub fn receiver<'a, S: Receiver<'a, T, Q>, T: ?Sized, Q>(value: &'a T, _: PhantomData<S>) -> Q {
+pub fn receiver<'a, S: KeyReceiver<'a, T, Q>, T: ?Sized, Q>(value: &'a T, _: PhantomData<S>) -> Q {
     S::check(value)
 }
 

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use parking_lot::Mutex;
 
 use super::registry::FunctionCache;
-use super::site::{Configure, Instance, Recipe, Site};
+use super::site::{Configure, EngineSpec, Instantiation, Site};
 use crate::cache::Cause;
 use crate::cache::dependency::Registry;
 use crate::cache::dependency::registry::Selection;
@@ -27,12 +27,12 @@ use crate::scoped::Scoped;
 const MAX_UNREAD: usize = 1024;
 
 /// Numbers an instantiation in one sandbox, and so is its place in each thread's list.
-struct Address(usize);
+struct EngineIndex(usize);
 
 #[derive(Default)]
-struct Addresses {
-    recipe: Scoped<Recipe>,
-    address: Scoped<Address>,
+struct LocalStatics {
+    spec: Scoped<EngineSpec>,
+    index: Scoped<EngineIndex>,
 }
 
 thread_local! {
@@ -40,8 +40,8 @@ thread_local! {
 }
 
 #[inline(always)]
-fn find(address: usize) -> Option<Rc<Local>> {
-    (ENGINES.try_with(|engines| engines.borrow().get(address)?.clone())).ok()?
+fn find(index: usize) -> Option<Rc<Local>> {
+    (ENGINES.try_with(|engines| engines.borrow().get(index)?.clone())).ok()?
 }
 
 pub struct Local {
@@ -81,12 +81,12 @@ impl Site {
         configure: Configure<Q::Stored, O::Value>,
         heap: fn(&O::Value) -> usize,
     ) -> Rc<Local> {
-        let statics: &Addresses = self.statics.get(TypeKey::of::<Marker>());
-        let found = statics.address.get().and_then(|address| find(address.0));
+        let statics: &LocalStatics = self.statics.get(TypeKey::of::<Marker>());
+        let found = statics.index.get().and_then(|index| find(index.0));
         let local = match found {
             Some(local) => local,
-            None => self.create_local(Instance::of::<Marker>(), statics, &|| {
-                Recipe::new::<Q, _>(configure, heap)
+            None => self.create_local(Instantiation::of::<Marker>(), statics, &|| {
+                EngineSpec::new::<Q, _>(configure, heap)
             }),
         };
         local.mailbox.read(&local.engine);
@@ -96,24 +96,24 @@ impl Site {
     #[cold]
     fn create_local(
         &self,
-        instance: Instance,
-        statics: &Addresses,
-        recipe: &dyn Fn() -> Recipe,
+        instantiation: Instantiation,
+        statics: &LocalStatics,
+        spec: &dyn Fn() -> EngineSpec,
     ) -> Rc<Local> {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let &Address(address) =
-            (statics.address).get_or_init(|| Address(NEXT.fetch_add(1, Relaxed)));
-        let recipe = statics.recipe.get_or_init(|| recipe().sharing_keys());
+        let &EngineIndex(index) =
+            (statics.index).get_or_init(|| EngineIndex(NEXT.fetch_add(1, Relaxed)));
+        let spec = statics.spec.get_or_init(|| spec().sharing_keys());
         let mailbox = Arc::new(Mailbox {
-            address,
+            index,
             has_mail: AtomicBool::new(false),
             mail: Mutex::default(),
-            keys: recipe.options.shared_keys.clone(),
+            keys: spec.options.shared_keys.clone(),
         });
         let control = Arc::downgrade(&mailbox);
-        let engine = Engine::new(&recipe.options, recipe.types, control.clone());
-        engine.copy_with(recipe.copiers);
-        let function = self.enrol(instance, &engine, None, control);
+        let engine = Engine::new(&spec.options, spec.types, control.clone());
+        engine.copy_with(spec.copiers);
+        let function = self.register(instantiation, &engine, None, control);
         let local = Rc::new(Local {
             engine,
             mailbox,
@@ -122,10 +122,10 @@ impl Site {
         // A thread that is exiting has the cache for this one call.
         let _ = ENGINES.try_with(|engines| {
             let mut engines = engines.borrow_mut();
-            if engines.len() <= address {
-                engines.resize(address + 1, None);
+            if engines.len() <= index {
+                engines.resize(index + 1, None);
             }
-            engines[address].replace(local.clone())
+            engines[index].replace(local.clone())
         });
         local
     }
@@ -144,7 +144,7 @@ struct Mail {
 }
 
 struct Mailbox {
-    address: usize,
+    index: usize,
     has_mail: AtomicBool,
     mail: Mutex<Mail>,
     keys: Option<Arc<Registry>>,
@@ -195,8 +195,7 @@ impl Mailbox {
 impl Control for Mailbox {
     /// Acts on the engine at once if it is this thread's. Otherwise leaves mail.
     fn apply(&self, change: Change<'_, '_>) -> usize {
-        if let Some(local) = find(self.address).filter(|local| std::ptr::eq(&*local.mailbox, self))
-        {
+        if let Some(local) = find(self.index).filter(|local| std::ptr::eq(&*local.mailbox, self)) {
             self.read(&local.engine);
             return local.engine.apply(change);
         }

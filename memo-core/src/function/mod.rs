@@ -3,6 +3,7 @@
 pub(crate) mod background;
 pub(crate) mod call;
 pub(crate) mod checks;
+pub(crate) mod handle;
 pub(crate) mod instantiations;
 pub(crate) mod listing;
 pub(crate) mod local;

@@ -47,9 +47,9 @@ pub(super) fn clear_together(functions: impl Iterator<Item = FunctionCache>) {
 /// Under `thread_local` or `cache = self.field` it stands for all of the function's caches: counts
 /// are sums, and changes apply to each.
 #[derive(Clone)]
-pub struct FunctionCache(Arc<Group>);
+pub struct FunctionCache(Arc<RegisteredFunction>);
 
-struct Group {
+struct RegisteredFunction {
     name: String,
     members: Mutex<Members>,
 }
@@ -61,7 +61,7 @@ struct Members {
     retired: Option<Box<Stats>>,
     /// From `set_capacity`, for caches yet to be made.
     capacity: Option<usize>,
-    /// See `Recipe::sharing_keys`.
+    /// See `EngineSpec::sharing_keys`.
     shared_keys: Option<Arc<Registry>>,
 }
 
@@ -92,7 +92,7 @@ impl FunctionCache {
             capacity,
             ..Members::default()
         });
-        let cache = Self(Arc::new(Group { name, members }));
+        let cache = Self(Arc::new(RegisteredFunction { name, members }));
         REGISTRY
             .get_or_init(Mutex::default)
             .lock()

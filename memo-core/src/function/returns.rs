@@ -57,14 +57,14 @@ impl<R> NotAResult for Returns<R> {}
     message = "`handle` takes `{Self}` for a `Result`, by its name",
     label = "give the type an alias whose name does not end in `Result`"
 )]
-pub trait Kept<const IS_RESULT: bool> {
+pub trait HandleValue<const IS_RESULT: bool> {
     type Value;
 }
 
-impl<R> Kept<false> for R {
+impl<R> HandleValue<false> for R {
     type Value = R;
 }
 
-impl<T, E> Kept<true> for Result<T, E> {
+impl<T, E> HandleValue<true> for Result<T, E> {
     type Value = T;
 }

@@ -1,18 +1,18 @@
 //! The `static` in a memoized function, which finds the cache for the instantiation that is running.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
-use std::any::{Any, TypeId, type_name};
+use std::any::{TypeId, type_name};
 use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceRef;
 use parking_lot::Mutex;
 
-use super::registry::{FunctionCache, clear_together};
+use super::registry::FunctionCache;
 use crate::cache::dependency::{Kind, Registry};
-use crate::cache::engine::{Change, Engine, SharedControl};
+use crate::cache::engine::{Engine, SharedControl};
 use crate::cache::erased::{Copier, Types, copy, copy_key};
 use crate::cache::outcome::SharedOutcome;
-use crate::cache::{Builder, Cache, Options, Stats};
+use crate::cache::{Builder, Cache, Options};
 use crate::key::query::Query;
 use crate::raw::{TypeKey, TypeMap};
 use crate::scoped::{Scoped, current_sandbox};
@@ -21,13 +21,13 @@ use crate::scoped::{Scoped, current_sandbox};
 pub type Configure<K, V> = fn(Builder<K, V>) -> Builder<K, V>;
 
 /// All that it takes to make one of a function's caches.
-pub(super) struct Recipe {
+pub(super) struct EngineSpec {
     pub options: Options,
     pub types: Types,
     pub copiers: [Copier; 2],
 }
 
-impl Recipe {
+impl EngineSpec {
     #[cold]
     pub fn new<Q: Query, V: Clone + 'static>(
         configure: Configure<Q::Stored, V>,
@@ -50,12 +50,12 @@ impl Recipe {
 
 /// One instantiation of a function, known by the type of a closure in it.
 #[derive(Clone, Copy)]
-pub(super) struct Instance {
+pub(super) struct Instantiation {
     pub id: TypeId,
     marker_name: &'static str,
 }
 
-impl Instance {
+impl Instantiation {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn of<Marker>() -> Self {
         Self {
@@ -81,14 +81,14 @@ pub(crate) fn path_of(marker_name: &str) -> String {
 
 /// An instantiation's engine, and those of sandboxes.
 #[derive(Default)]
-struct Engines {
+struct EngineCell {
     /// The one outside any sandbox, a single load away.
-    usual: OnceRef<'static, Engine>,
+    unsandboxed: OnceRef<'static, Engine>,
     all: Scoped<Arc<Engine>>,
 }
 
 #[derive(Default)]
-struct Instances {
+struct Instantiations {
     caches: Vec<(TypeId, FunctionCache)>,
     /// From `set_capacity`, for instantiations yet to run.
     capacity: Option<usize>,
@@ -96,7 +96,7 @@ struct Instances {
 
 pub struct Site {
     pub(super) statics: TypeMap,
-    instances: Scoped<Mutex<Instances>>,
+    instantiations: Scoped<Mutex<Instantiations>>,
 }
 
 impl Site {
@@ -104,7 +104,7 @@ impl Site {
     pub const fn new() -> Self {
         Self {
             statics: TypeMap::new(),
-            instances: Scoped::new(),
+            instantiations: Scoped::new(),
         }
     }
 
@@ -118,7 +118,7 @@ impl Site {
         configure: Configure<Q::Stored, O::Value>,
         heap: fn(&O::Value) -> usize,
     ) -> &'static Engine {
-        match self.usual(TypeKey::of::<Marker>()) {
+        match self.unsandboxed(TypeKey::of::<Marker>()) {
             Some(engine) => engine,
             None => self.find::<Q, _>(
                 TypeKey::of::<Marker>(),
@@ -130,8 +130,8 @@ impl Site {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn usual(&self, key: TypeKey<Engines>) -> Option<&'static Engine> {
-        let engine = self.statics.get(key).usual.get();
+    fn unsandboxed(&self, key: TypeKey<EngineCell>) -> Option<&'static Engine> {
+        let engine = self.statics.get(key).unsandboxed.get();
         engine.filter(|_| current_sandbox().is_none())
     }
 
@@ -140,34 +140,45 @@ impl Site {
     #[inline(never)]
     fn find<Q: Query, V: Clone + Send + Sync + 'static>(
         &self,
-        key: TypeKey<Engines>,
+        key: TypeKey<EngineCell>,
         marker_name: &'static str,
         configure: Configure<Q::Stored, V>,
         heap: fn(&V) -> usize,
     ) -> &'static Engine {
-        self.find_or_create(key, marker_name, &|| Recipe::new::<Q, V>(configure, heap))
+        self.find_or_create(key, marker_name, &|| {
+            EngineSpec::new::<Q, V>(configure, heap)
+        })
     }
 
     fn find_or_create(
         &self,
-        key: TypeKey<Engines>,
+        key: TypeKey<EngineCell>,
         marker_name: &'static str,
-        recipe: &dyn Fn() -> Recipe,
+        spec: &dyn Fn() -> EngineSpec,
     ) -> &'static Engine {
         let (id, cell) = (key.id(), self.statics.get(key));
         let engine =
-            (cell.all).get_or_init(|| self.new_engine(Instance { id, marker_name }, &recipe()));
+            (cell.all).get_or_init(|| self.new_engine(Instantiation { id, marker_name }, &spec()));
         if current_sandbox().is_none() {
-            let _ = cell.usual.set(engine);
+            let _ = cell.unsandboxed.set(engine);
         }
         engine
     }
 
-    /// The recipe must be for types that are `Send` and `Sync`.
-    pub(super) fn new_engine(&self, instance: Instance, recipe: &Recipe) -> Arc<Engine> {
-        let engine = Engine::shared(&recipe.options, recipe.types);
-        engine.copy_with(recipe.copiers);
-        self.enrol(instance, &engine, None, Arc::<Engine>::downgrade(&engine));
+    /// The spec must be for types that are `Send` and `Sync`.
+    pub(super) fn new_engine(
+        &self,
+        instantiation: Instantiation,
+        spec: &EngineSpec,
+    ) -> Arc<Engine> {
+        let engine = Engine::shared(&spec.options, spec.types);
+        engine.copy_with(spec.copiers);
+        self.register(
+            instantiation,
+            &engine,
+            None,
+            Arc::<Engine>::downgrade(&engine),
+        );
         engine
     }
 
@@ -181,60 +192,67 @@ impl Site {
         cache: &'a Cache<Q::Stored, O::Value>,
         configure: Configure<Q::Stored, O::Value>,
     ) -> &'a Arc<Engine> {
-        let (engine, instance) = (cache.engine(), Instance::of::<Marker>());
-        if engine.owner.get() != Some(&instance.id) {
+        let (engine, instantiation) = (cache.engine(), Instantiation::of::<Marker>());
+        if engine.owner.get() != Some(&instantiation.id) {
             engine.copy_with([copy_key::<Q>, copy::<O::Value>]);
-            self.claim(instance, engine, &|| configure(Cache::builder()).options);
+            self.take_ownership(instantiation, engine, &|| {
+                configure(Cache::builder()).options
+            });
         }
         engine
     }
 
     #[cold]
-    fn claim(&self, instance: Instance, engine: &Arc<Engine>, options: &dyn Fn() -> Options) {
+    fn take_ownership(
+        &self,
+        instantiation: Instantiation,
+        engine: &Arc<Engine>,
+        options: &dyn Fn() -> Options,
+    ) {
         let owner = engine.owner.get_or_init(|| {
             let options = options();
             engine.adopt_options(&options);
-            self.enrol(
-                instance,
+            self.register(
+                instantiation,
                 engine,
                 options.name(),
                 Arc::<Engine>::downgrade(engine),
             );
-            instance.id
+            instantiation.id
         });
         assert!(
-            *owner == instance.id,
+            *owner == instantiation.id,
             "`{}` was given a `Cache` that already serves `{}`; each function, and each instantiation \
              of a generic one, needs its own",
-            instance.path(),
+            instantiation.path(),
             engine.name_or(|| "another function".into()),
         );
     }
 
     /// Lists a new cache in the registry.
-    pub(super) fn enrol(
+    pub(super) fn register(
         &self,
-        instance: Instance,
+        instantiation: Instantiation,
         engine: &Engine,
         name: Option<&str>,
         control: Weak<SharedControl>,
     ) -> FunctionCache {
         super::switch::read_environment();
-        let own_name = engine.name_or(|| name.map_or_else(|| instance.path(), String::from));
-        let mut instances = self.instances.get_or_init(Mutex::default).lock();
-        let position = instances
+        let own_name = engine.name_or(|| name.map_or_else(|| instantiation.path(), String::from));
+        let mut instantiations = self.instantiations.get_or_init(Mutex::default).lock();
+        let position = instantiations
             .caches
             .iter()
-            .position(|(id, _)| *id == instance.id);
+            .position(|(id, _)| *id == instantiation.id);
         let position = position.unwrap_or_else(|| {
             let cache =
-                FunctionCache::register(name.unwrap_or(own_name).into(), instances.capacity);
-            instances.caches.reserve_exact(1);
-            instances.caches.push((instance.id, cache));
-            instances.caches.len() - 1
+                FunctionCache::register(name.unwrap_or(own_name).into(), instantiations.capacity);
+            instantiations.caches.reserve_exact(1);
+            instantiations.caches.push((instantiation.id, cache));
+            instantiations.caches.len() - 1
         });
-        let cache = instances.caches[position].1.clone();
-        drop(instances);
+        let cache = instantiations.caches[position].1.clone();
+        drop(instantiations);
         cache.add(engine, control);
         engine.obey_switch();
         cache
@@ -242,58 +260,17 @@ impl Site {
 
     pub(super) fn caches(&self) -> impl Iterator<Item = FunctionCache> {
         let caches = self
-            .instances
+            .instantiations
             .get()
-            .map(|instances| instances.lock().caches.clone());
+            .map(|instantiations| instantiations.lock().caches.clone());
         caches.into_iter().flatten().map(|(_, cache)| cache)
     }
 
-    pub(super) fn invalidate_if(
-        &self,
-        predicate: &mut dyn FnMut(&dyn Any, &dyn Any) -> bool,
-    ) -> usize {
-        self.caches()
-            .map(|cache| cache.invalidate_if(predicate))
-            .sum()
-    }
-
-    pub fn clear(&self) {
-        clear_together(self.caches());
-    }
-
-    pub fn len(&self) -> usize {
-        self.caches().map(|cache| cache.len()).sum()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    pub fn set_capacity(&self, capacity: usize) {
-        self.instances.get_or_init(Mutex::default).lock().capacity = Some(capacity);
-        self.caches().for_each(|cache| cache.set_capacity(capacity));
-    }
-
-    pub fn purge_expired(&self) -> usize {
-        self.caches().map(|cache| cache.purge_expired()).sum()
-    }
-
-    /// Those of the instantiations whose keys have this type.
-    pub fn keys<K: 'static>(&self) -> Vec<K> {
-        let mut keys = Vec::new();
-        for cache in self.caches().flat_map(|function| function.controls()) {
-            cache.apply(Change::ListKeys(&mut keys));
-        }
-        keys.into_iter()
-            .filter_map(|key| Some(*key.downcast().ok()?))
-            .collect()
-    }
-
-    pub fn reset_stats(&self) {
-        self.caches().for_each(|cache| cache.reset_stats());
-    }
-
-    pub fn stats(&self) -> Stats {
-        self.caches().map(|cache| cache.stats()).sum()
+    /// Bounds the caches of instantiations that have yet to run.
+    pub(super) fn set_initial_capacity(&self, capacity: usize) {
+        self.instantiations
+            .get_or_init(Mutex::default)
+            .lock()
+            .capacity = Some(capacity);
     }
 }

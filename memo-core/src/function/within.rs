@@ -17,7 +17,7 @@ use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
 use pin_project_lite::pin_project;
 
-use super::site::{Configure, Instance, Recipe, Site};
+use super::site::{Configure, EngineSpec, Instantiation, Site};
 use crate::cache::engine::Engine;
 use crate::cache::outcome::SharedOutcome;
 use crate::key::address::Address;
@@ -26,26 +26,26 @@ use crate::raw::TypeKey;
 use crate::scoped::{Scoped, current_sandbox};
 use crate::thread_state::thread_state;
 
-pub type Reference = (Address, TypeId);
+pub type ReferenceId = (Address, TypeId);
 
 #[inline(always)]
-pub fn reference<T: ?Sized>(value: &T) -> Reference {
+pub fn reference<T: ?Sized>(value: &T) -> ReferenceId {
     (Address::of(value), typeid::of::<T>())
 }
 
-type Name = (Box<[Reference]>, Option<usize>);
+type ScopeKey = (Box<[ReferenceId]>, Option<usize>);
 
 /// The caches for one list of references, in one sandbox.
 struct Scope {
-    name: Name,
-    engines: Engines,
+    key: ScopeKey,
+    engines: EngineList,
 }
 
 /// A list that only grows, with an engine for each function that has been called.
 #[derive(Default)]
-struct Engines(OnceCell<Box<(TypeId, Arc<Engine>, Engines)>>);
+struct EngineList(OnceCell<Box<(TypeId, Arc<Engine>, EngineList)>>);
 
-impl Engines {
+impl EngineList {
     fn get(&self, function: TypeId, make: &dyn Fn() -> Arc<Engine>) -> &Arc<Engine> {
         let (id, engine, rest) = &**self
             .0
@@ -59,12 +59,12 @@ impl Engines {
 }
 
 /// The scopes of plain functions that are running, for the threads that they hand work to.
-static PUBLISHED: Lazy<Mutex<HashMap<Name, Arc<Scope>>>> = Lazy::new(Mutex::default);
+static PUBLISHED: Lazy<Mutex<HashMap<ScopeKey, Arc<Scope>>>> = Lazy::new(Mutex::default);
 
-type Entered = Vec<Arc<Scope>>;
+type EnteredScopes = Vec<Arc<Scope>>;
 
 thread_state! {
-    fn with(Entered) = Vec::new();
+    fn with(EnteredScopes) = Vec::new();
 }
 
 fn enter(scope: &Arc<Scope>) {
@@ -86,33 +86,33 @@ fn leave() {
     }));
 }
 
-/// A call's hold on a scope that its thread was not in.
-struct Hold {
+/// Keeps a scope for a call whose thread was not in it.
+struct ScopeGuard {
     scope: Arc<Scope>,
     is_entered: bool,
     is_publisher: bool,
 }
 
-impl Drop for Hold {
+impl Drop for ScopeGuard {
     fn drop(&mut self) {
         if self.is_entered {
             leave();
         }
         if self.is_publisher {
-            let _published = PUBLISHED.lock().remove(&self.scope.name);
+            let _published = PUBLISHED.lock().remove(&self.scope.key);
         }
     }
 }
 
-/// A nested future also gets a hold, since it may be polled after the call that made it.
+/// A nested future also gets a guard, since it may be polled after the call that made it.
 fn find(
-    references: &[Reference],
+    references: &[ReferenceId],
     is_async: bool,
     function: TypeId,
     make: &dyn Fn() -> Arc<Engine>,
-) -> (Arc<Engine>, Option<Box<Hold>>) {
+) -> (Arc<Engine>, Option<Box<ScopeGuard>>) {
     let sandbox = current_sandbox();
-    let is_wanted = |scope: &&Arc<Scope>| *scope.name.0 == *references && scope.name.1 == sandbox;
+    let is_wanted = |scope: &&Arc<Scope>| *scope.key.0 == *references && scope.key.1 == sandbox;
     let mut entered = None;
     let engine = with(|scopes| {
         let scope = scopes.iter().rev().find(is_wanted)?;
@@ -127,15 +127,15 @@ fn find(
     }
     let (is_new_here, mut is_publisher) = (entered.is_none(), false);
     let scope = entered.unwrap_or_else(|| {
-        let (name, mut published) = ((references.into(), sandbox), PUBLISHED.lock());
-        published.get(&name).cloned().unwrap_or_else(|| {
+        let (key, mut published) = ((references.into(), sandbox), PUBLISHED.lock());
+        published.get(&key).cloned().unwrap_or_else(|| {
             let scope = Arc::new(Scope {
-                name,
-                engines: Engines::default(),
+                key,
+                engines: EngineList::default(),
             });
             if !is_async {
                 is_publisher = true;
-                published.insert(scope.name.clone(), scope.clone());
+                published.insert(scope.key.clone(), scope.clone());
             }
             scope
         })
@@ -144,19 +144,19 @@ fn find(
     if is_entered {
         enter(&scope);
     }
-    let hold = Hold {
+    let guard = ScopeGuard {
         scope,
         is_entered,
         is_publisher,
     };
-    let engine = hold.scope.engines.get(function, make).clone();
-    (engine, (is_new_here || is_async).then(|| Box::new(hold)))
+    let engine = guard.scope.engines.get(function, make).clone();
+    (engine, (is_new_here || is_async).then(|| Box::new(guard)))
 }
 
 /// The function's cache for the references of one call. It lasts as long as that call.
 pub struct Within {
     engine: Arc<Engine>,
-    hold: Option<Box<Hold>>,
+    guard: Option<Box<ScopeGuard>>,
 }
 
 impl Deref for Within {
@@ -171,7 +171,7 @@ impl Deref for Within {
 impl Within {
     /// Lets the calls inside an async body find the scope.
     pub fn around<F>(&self, body: F) -> InScope<F> {
-        let scope = self.hold.as_ref().map(|hold| hold.scope.clone());
+        let scope = self.guard.as_ref().map(|guard| guard.scope.clone());
         InScope { body, scope }
     }
 }
@@ -189,9 +189,9 @@ impl<F: Future> Future for InScope<F> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let _hold = this.scope.clone().map(|scope| {
+        let _guard = this.scope.clone().map(|scope| {
             enter(&scope);
-            Hold {
+            ScopeGuard {
                 scope,
                 is_entered: true,
                 is_publisher: false,
@@ -211,17 +211,17 @@ impl Site {
         _: &O,
         configure: Configure<Q::Stored, O::Value>,
         heap: fn(&O::Value) -> usize,
-        (references, is_async): (&[Reference], bool),
+        (references, is_async): (&[ReferenceId], bool),
     ) -> Within {
-        let instance = Instance::of::<Marker>();
+        let instantiation = Instantiation::of::<Marker>();
         let make = || {
-            let recipe = self.statics.get(TypeKey::<Scoped<_>>::of::<Marker>());
+            let spec = self.statics.get(TypeKey::<Scoped<_>>::of::<Marker>());
             self.new_engine(
-                instance,
-                recipe.get_or_init(|| Recipe::new::<Q, _>(configure, heap).sharing_keys()),
+                instantiation,
+                spec.get_or_init(|| EngineSpec::new::<Q, _>(configure, heap).sharing_keys()),
             )
         };
-        let (engine, hold) = find(references, is_async, instance.id, &make);
-        Within { engine, hold }
+        let (engine, guard) = find(references, is_async, instantiation.id, &make);
+        Within { engine, guard }
     }
 }

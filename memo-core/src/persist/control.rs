@@ -23,7 +23,7 @@ use crate::cache::dependency::Sources;
 use crate::cache::engine::{Engine, Life, Recalled, Start};
 use crate::cache::expiry::nanos;
 use crate::cache::outcome::SharedOutcome;
-use crate::function::call as in_memory;
+use crate::function::handle::FunctionHandle;
 use crate::function::site::Site;
 use crate::key::query::Query;
 use crate::scoped::current_sandbox;
@@ -190,13 +190,13 @@ fn put<K, V>(
 
 pub async fn clear(function: &'static Function, site: &'static Site) -> Result<(), Error> {
     if current_sandbox().is_some() {
-        site.clear();
+        FunctionHandle(site).clear();
         return Ok(());
     }
     let cleared = unblock(move || {
         let _changing = function.changing();
         let (old, posted) = (function.catch_up(), function.post(Notice::Everything));
-        site.clear();
+        FunctionHandle(site).clear();
         posted.and(old)
     });
     // The new generation has made the old records unreachable, and this gives their room back.
@@ -221,7 +221,7 @@ pub async fn invalidate_if<K: 'static, V: 'static>(
         Some(predicate(&key, &(values.decode)(entry.value).ok()?))
     });
     let from_store = (from_store.await).inspect_err(|_| function.forget_dependents(None));
-    let from_memory = in_memory::invalidate_if(site, predicate);
+    let from_memory = FunctionHandle(site).invalidate_if(predicate);
     Ok(from_store?.max(from_memory))
 }
 
@@ -238,7 +238,7 @@ pub async fn invalidate_if_any<V: 'static>(
         Some(predicate(&*key, value.downcast_ref()?))
     });
     let from_store = (from_store.await).inspect_err(|_| function.forget_dependents(None));
-    let from_memory = in_memory::invalidate_if_any(site, predicate);
+    let from_memory = FunctionHandle(site).invalidate_if_any(predicate);
     Ok(from_store?.max(from_memory))
 }
 

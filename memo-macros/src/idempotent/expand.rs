@@ -15,39 +15,35 @@
 //! ```
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, format_ident, quote, quote_spanned};
+use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Expr, Ident, Stmt};
+use syn::{Expr, Ident};
 
-use super::function::{Argument, Function, Kind};
-use super::settings::{Retain, Safety, Settings};
+use super::binding::Binding;
+use super::plan::{CallPlan, Retain, Safety};
+use crate::function::{Mode, ParsedFunction};
 use crate::tokens::{blame, blamed_on, hidden};
 
-pub fn function(mut function: Function, settings: &Settings) -> TokenStream {
+pub fn function(function: &ParsedFunction, plan: &CallPlan) -> TokenStream {
     let name = hidden("call");
-    let (call, run) = (call(&function, settings), run(&name, &function, settings));
-    let mut body = quote!(let #name = #call; #run);
-    if let Kind::Boxed(_) = function.kind {
-        body = quote!(::std::boxed::Box::pin(async move { #body }));
-    }
-    function.item.block.stmts = vec![Stmt::Expr(Expr::Verbatim(body), None)];
-    function.item.into_token_stream()
+    let (call, run) = (call(function, plan), run(&name, function, plan));
+    function.with_body(quote!(let #name = #call; #run))
 }
 
-fn call(function: &Function, settings: &Settings) -> TokenStream {
-    let Settings { runtime, name, .. } = settings;
-    let (store, key) = (borrowed(&settings.store), borrowed(&settings.key));
-    let scope = settings.scope.iter().map(borrowed);
-    let tickets = settings.tickets.iter().map(borrowed);
-    let label = settings.label.iter().map(borrowed);
-    let fingerprint = fingerprint(function, settings);
-    let retain = settings.retain.as_ref().map(|retain| match retain {
+fn call(function: &ParsedFunction, plan: &CallPlan) -> TokenStream {
+    let CallPlan { runtime, name, .. } = plan;
+    let (store, key) = (borrowed(&plan.store), borrowed(&plan.key));
+    let scope = plan.scope.iter().map(borrowed);
+    let tickets = plan.tickets.iter().map(borrowed);
+    let label = plan.label.iter().map(borrowed);
+    let fingerprint = fingerprint(function, plan);
+    let retain = plan.retain.as_ref().map(|retain| match retain {
         Retain::For(span) => quote!(.retain(#span)),
         Retain::Forever => quote!(.retain_forever()),
     });
-    let (lease, max_wait) = (settings.lease.iter(), settings.max_wait.iter());
-    let rerun_unknown = settings.rerun_unknown.then(|| quote!(.rerun_unknown()));
+    let (lease, max_wait) = (plan.lease.iter(), plan.max_wait.iter());
+    let rerun_unknown = plan.rerun_unknown.then(|| quote!(.rerun_unknown()));
     quote! {
         #runtime::idempotency::Call::new(#store, #name, #key)
             #(.scope(#scope))*
@@ -62,53 +58,45 @@ fn borrowed(expr: &Expr) -> TokenStream {
     quote_spanned!(blame(expr.span())=> &(#expr))
 }
 
-fn fingerprint(function: &Function, settings: &Settings) -> TokenStream {
-    if let Some(value) = settings.fingerprint.as_ref().map(borrowed) {
+fn fingerprint(function: &ParsedFunction, plan: &CallPlan) -> TokenStream {
+    if let Some(value) = plan.fingerprint.as_ref().map(borrowed) {
         return quote!(.arguments(#value));
     }
-    let counts = |argument: &&Argument| !settings.left_out.contains(&argument.name);
-    let element = |Argument { name, cfgs, .. }: &Argument| {
+    let counts = |binding: &Binding| !plan.left_out.contains(&binding.name);
+    let element = |Binding { name, cfgs, .. }| {
         // An argument that a release no longer uses gets an underscore, and is still the same one.
         let text = name.unraw().to_string();
         let text = text.trim_start_matches('_');
         quote_spanned!(name.span()=> #(#cfgs)* (#text, &#name))
     };
-    let elements = function.arguments.iter().filter(counts).map(element);
+    let elements = Binding::all(&function.sig).filter(counts).map(element);
     quote!(.__arguments(&mut [#(#elements),*]))
 }
 
-fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
-    let (runtime, output) = (&settings.runtime, &function.output);
+fn run(call: &Ident, function: &ParsedFunction, plan: &CallPlan) -> TokenStream {
+    let (runtime, output) = (&plan.runtime, &function.output);
     let [run, held, result] = ["run", "transaction", "result"].map(hidden);
-    let statements = &function.item.block.stmts;
-    let body = match &function.kind {
-        Kind::Plain => quote!(#(#statements)*),
-        // It binds each argument anew, so one that only the options use would look unused.
-        Kind::Boxed(body) => quote! {
-            #[allow(unused_variables)]
-            let #result = #body;
-            #result.await
-        },
-        // Only a `return` ahead of the body tells `?` and coercions what an async block gives.
-        Kind::Async => quote! {
-            if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
-                return #result;
-            }
-            #(#statements)*
-        },
+    let (statements, declare_output) = (function.body.stream(), function.declare_output());
+    let body = match function.mode {
+        Mode::Sync => statements,
+        Mode::Async => quote!(#declare_output #statements),
+        // `#[async_trait]` binds each argument anew, so one that only the options use would look unused.
+        Mode::ReturnsFuture(_) => {
+            quote!(#declare_output #[allow(unused_variables)] { #statements })
+        }
     };
-    let is_async = !matches!(function.kind, Kind::Plain);
+    let is_async = function.is_async();
     let span = blame(output.span());
     let private = quote_spanned!(span=> #runtime::idempotency::__private);
     let no_output = quote_spanned!(span=> ::core::option::Option::None::<#output>);
-    let likeness = quote_spanned!(span=> #private::Probe::of(#no_output).equal().debug().serde());
-    let likeness = blamed_on(output, likeness);
-    let likeness = blamed_on(
+    let round_trip = quote_spanned!(span=> #private::Probe::of(#no_output).equal().debug().serde());
+    let round_trip = blamed_on(output, round_trip);
+    let round_trip = blamed_on(
         output,
-        quote_spanned!(span=> #private::comparable(#likeness)),
+        quote_spanned!(span=> #private::comparable(#round_trip)),
     );
-    let call = quote!(#call, #runtime::idempotency::__private::replayable(#likeness));
-    let replay = match &settings.on_replay {
+    let call = quote!(#call, #runtime::idempotency::__private::replayable(#round_trip));
+    let replay = match &plan.on_replay {
         Some(hook) => quote_spanned!(span=> #private::on_replay(#result, #hook)),
         None => quote!(#result),
     };
@@ -130,9 +118,9 @@ fn run(call: &Ident, function: &Function, settings: &Settings) -> TokenStream {
     let refusal = quote_spanned! {span=>
         ::core::result::Result::Err(#result) => #private::refuse(#no_output, #result),
     };
-    match &settings.safety {
+    match &plan.safety {
         Safety::RetryIf(retry_if) => {
-            let claim = match &settings.recover {
+            let claim = match &plan.recover {
                 Some(recover) => step(
                     "recover",
                     quote!(&mut ::std::string::String::new(), #recover),

@@ -8,8 +8,8 @@ use syn::{
 };
 
 use super::hints::Hints;
-use crate::options::Options;
-use crate::syntax::{bare, cfgs, subpatterns};
+use crate::options::GivenOptions;
+use crate::syntax::{cfgs, shared_reference, subpatterns};
 use crate::tokens::{hidden, may_mention};
 
 pub struct Argument {
@@ -43,7 +43,7 @@ impl Argument {
     pub fn new(
         position: usize,
         input: &mut FnArg,
-        options: &Options,
+        options: &GivenOptions,
         body: &TokenStream,
     ) -> Result<Self> {
         let parameter = match input {
@@ -92,11 +92,8 @@ impl Argument {
     }
 
     /// Decides what the runtime does about a shared reference.
-    pub fn classify(&mut self, options: &Options, hints: &Hints) -> Result<()> {
-        let reference = match bare(&self.ty) {
-            Type::Reference(reference) if reference.mutability.is_none() => Some(reference),
-            _ => None,
-        };
+    pub fn classify(&mut self, options: &GivenOptions, hints: &Hints) -> Result<()> {
+        let reference = shared_reference(&self.ty);
         let is_named = |within: &&Ident| {
             self.bindings
                 .iter()
@@ -132,7 +129,7 @@ impl Argument {
         Ok(())
     }
 
-    fn of_receiver(receiver: &Receiver, options: &Options) -> Self {
+    fn of_receiver(receiver: &Receiver, options: &GivenOptions) -> Self {
         let name = Ident::new("self", receiver.self_token.span);
         Self {
             label: "self".into(),
@@ -156,7 +153,12 @@ impl Argument {
     }
 
     /// Takes the parameter's own name, or gives it this argument's if it needs one.
-    fn name_the_whole(&mut self, parameter: &mut PatType, options: &Options, body: &TokenStream) {
+    fn name_the_whole(
+        &mut self,
+        parameter: &mut PatType,
+        options: &GivenOptions,
+        body: &TokenStream,
+    ) {
         let is_declared_again = options.has("batch") || options.has("background");
         let needed_whole =
             is_declared_again || options.has("handle") || !(self.skipped || options.has("key"));
@@ -192,13 +194,13 @@ impl Argument {
     }
 }
 
-fn is_skipped(options: &Options, name: &Ident) -> bool {
+fn is_skipped(options: &GivenOptions, name: &Ident) -> bool {
     let skips = options.names("skip");
     skips.iter().any(|skip| skip.unraw() == name.unraw())
 }
 
 /// The expressions that see the arguments.
-fn per_call(options: &Options) -> impl Iterator<Item = &Expr> {
+fn per_call(options: &GivenOptions) -> impl Iterator<Item = &Expr> {
     ["key", "bypass_if", "refresh_if", "cache", "tags"]
         .into_iter()
         .filter_map(|name| options.expr(name))

@@ -2,11 +2,11 @@
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote};
-use syn::{Error, GenericArgument, Result, Type};
+use syn::{Error, Result, Type};
 
-use super::function::Function;
-use crate::syntax::{bare, name_and_arguments};
-use crate::tokens::{blamed_on, flatten, with_static_lifetimes};
+use crate::function::ParsedFunction;
+use crate::syntax::{bare, wrapped_in};
+use crate::tokens::{blamed_on, flatten, has_word, with_static_lifetimes};
 
 /// Refuses a type that borrows and is sure to be kept.
 pub fn refuse(kept: &Type) -> Result<()> {
@@ -20,8 +20,8 @@ pub fn refuse(kept: &Type) -> Result<()> {
 }
 
 /// Refuses `Result<Help<'a>, E>`, whatever `Help` is.
-pub fn check_ok_type(function: &Function) -> Result<()> {
-    match ok_type(&function.output) {
+pub fn check_ok_type(function: &ParsedFunction) -> Result<()> {
+    match wrapped_in(&function.output, &["Result"]) {
         Some(value) if surely_borrows(value, function) => refuse(value),
         _ => Ok(()),
     }
@@ -29,7 +29,7 @@ pub fn check_ok_type(function: &Function) -> Result<()> {
 
 /// `Help<'a>` may be an alias of a `Result` whose error borrows, which only the compiler can tell.
 pub fn check_outcome(
-    function: &Function,
+    function: &ParsedFunction,
     outcome: TokenStream,
     private: &TokenStream,
 ) -> TokenStream {
@@ -40,27 +40,14 @@ pub fn check_outcome(
     quote!(#private::only_an_error_borrows(#outcome))
 }
 
-fn ok_type(output: &Type) -> Option<&Type> {
-    let Type::Path(path) = bare(output) else {
-        return None;
-    };
-    let (name, arguments) = name_and_arguments(&path.path);
-    match arguments.first() {
-        Some(GenericArgument::Type(value)) if name == "Result" => Some(value),
-        _ => None,
-    }
-}
-
 /// An associated type need not use its lifetime, and a bound may make that lifetime `'static`.
-fn surely_borrows(ty: &Type, function: &Function) -> bool {
+fn surely_borrows(ty: &Type, function: &ParsedFunction) -> bool {
     let generics = &function.sig.generics;
     let bounds = &generics.where_clause;
-    let has =
-        |code: TokenStream, word: &str| flatten(code).iter().any(|token| token.to_string() == word);
     matches!(bare(ty), Type::Path(_))
         && has_lifetime(ty)
-        && !["Self", "as"].iter().any(|word| has(quote!(#ty), word))
-        && !has(quote!(#generics #bounds), "static")
+        && !["Self", "as"].iter().any(|word| has_word(ty, word))
+        && !has_word(quote!(#generics #bounds), "static")
 }
 
 fn has_lifetime(ty: &Type) -> bool {

@@ -4,8 +4,8 @@ use quote::ToTokens;
 use syn::{Error, Result};
 
 use crate::duration;
-use crate::options::Form::{Flag, FlagOrNames, FlagOrValue, Names, Value};
-use crate::options::{Grammar, Options, Spec};
+use crate::options::OptionForm::{Flag, FlagOrNames, FlagOrValue, Names, Value};
+use crate::options::{GivenOptions, Grammar, Spec};
 
 const CAPACITY: &str = "write `capacity = 1000`";
 const SKIP: &str = "write `skip(argument)`";
@@ -163,7 +163,7 @@ pub fn evaluated_once() -> impl Iterator<Item = &'static str> {
         .chain(["error_ttl", "cache_if", "persist"])
 }
 
-pub fn check(options: &Options) -> Result<()> {
+pub fn check(options: &GivenOptions) -> Result<()> {
     let refuse = |name: &str, message: &str| refuse(options, name, message);
     for bound in ["capacity", "max_weight"] {
         options.refuse_together("unbounded", bound, "remove one")?;
@@ -260,7 +260,7 @@ pub fn check(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn refuse(options: &Options, name: &str, message: &str) -> Result<()> {
+fn refuse(options: &GivenOptions, name: &str, message: &str) -> Result<()> {
     match options.get(name) {
         Some(given) => Err(Error::new(given.name.span(), message)),
         None => Ok(()),
@@ -268,7 +268,7 @@ fn refuse(options: &Options, name: &str, message: &str) -> Result<()> {
 }
 
 /// The rules for batches and for refreshes.
-fn check_refreshing(options: &Options) -> Result<()> {
+fn check_refreshing(options: &GivenOptions) -> Result<()> {
     options.refuse_together(
         "background",
         "thread_local",

@@ -2,8 +2,8 @@
 
 use proc_macro2::{Delimiter, Ident, TokenStream, TokenTree};
 
-use super::function::Function;
-use crate::tokens::flatten;
+use crate::function::ParsedFunction;
+use crate::tokens::{flatten, has_word, is_punct, is_word};
 
 pub struct Hints {
     /// The names that the function passes on as they are, where it calls itself.
@@ -17,7 +17,7 @@ pub struct Hints {
 }
 
 impl Hints {
-    pub fn new(function: &Function) -> Self {
+    pub fn new(function: &ParsedFunction) -> Self {
         let tokens = flatten(function.body.stream());
         let word = |token: &TokenTree| match token {
             TokenTree::Ident(ident) => Some(ident.to_string()),
@@ -84,8 +84,6 @@ const SEQUENTIAL: &str = "all and_then any filter filter_map find find_map flat_
 /// Whether the function, or a closure that names it, goes to code that may run it on any thread.
 fn is_handed_over(tokens: TokenStream, name: &str, to_unknown_code: bool) -> bool {
     let tokens: Vec<_> = tokens.into_iter().collect();
-    let is_word =
-        |token: &TokenTree, word: &str| matches!(token, TokenTree::Ident(it) if it == word);
     let mut is_in_closure = false;
     tokens.iter().enumerate().any(|(at, token)| {
         let before = at.checked_sub(1).map(|at| &tokens[at]);
@@ -94,9 +92,7 @@ fn is_handed_over(tokens: TokenStream, name: &str, to_unknown_code: bool) -> boo
         is_in_closure = (is_in_closure && !is_punct(token, ';'))
             || (to_unknown_code && begins_expression && is_punct(token, '|'));
         match token {
-            TokenTree::Group(group) if is_in_closure => {
-                flatten(group.stream()).iter().any(|it| is_word(it, name))
-            }
+            TokenTree::Group(group) if is_in_closure => has_word(group.stream(), name),
             TokenTree::Group(group) => {
                 let is_sequential = |callee| SEQUENTIAL.split(' ').any(|it| is_word(callee, it));
                 is_handed_over(group.stream(), name, !before.is_some_and(is_sequential))
@@ -119,10 +115,6 @@ fn path_start(mut tokens: &[TokenTree]) -> Option<String> {
         (start, tokens) = (Some(segment.to_string()), rest);
     }
     start
-}
-
-fn is_punct(token: &TokenTree, wanted: char) -> bool {
-    matches!(token, TokenTree::Punct(punct) if punct.as_char() == wanted)
 }
 
 /// The arguments of a call whose name came just before these tokens.

@@ -1,18 +1,20 @@
 //! The key: which parts it has, and where each borrows.
 
-use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, GenericArgument, Lit, Result, Type};
 
 use super::argument::Argument;
-use crate::syntax::{bare, name_and_arguments, plain_name, ungrouped};
-use crate::tokens::{blamed_on, find_use, flatten, hidden};
+use crate::syntax::{
+    bare, name_and_arguments, plain_name, shared_reference, ungrouped, wrapped_in,
+};
+use crate::tokens::{blamed_on, find_use, has_word, hidden};
 
 /// The longest tuple that `std` and the runtime have impls for.
 const MAX_TUPLE: usize = 12;
 
 /// A key, or a part of one.
-pub struct Key {
+pub struct KeyPlan {
     /// Makes the runtime's `Query`.
     pub query: TokenStream,
     /// The owned form, if the macro can name it.
@@ -22,7 +24,7 @@ pub struct Key {
     cfg: Option<TokenStream>,
 }
 
-impl Key {
+impl KeyPlan {
     pub fn of_arguments<'a>(
         arguments: impl Iterator<Item = &'a Argument>,
         private: &TokenStream,
@@ -41,7 +43,7 @@ impl Key {
         let is_receiver = argument.name == "self";
         let (shape, stored) = shape_of(argument.item.as_ref().unwrap_or(&argument.ty), private).map_err(|problem| {
             let name = &argument.label;
-            let is_shared = matches!(bare(&argument.ty), Type::Reference(reference) if reference.mutability.is_none());
+            let is_shared = shared_reference(&argument.ty).is_some();
             let advice = if is_receiver {
                 "name what tells instances apart with `key = (self.id, ...)`, or give each a `Cache` with `cache = self.field`".to_owned()
             } else if is_shared {
@@ -240,21 +242,13 @@ fn parts_of(ty: &Type) -> Vec<&Type> {
         Type::Slice(slice) => vec![&slice.elem],
         Type::Array(array) => vec![&array.elem],
         Type::Tuple(tuple) => tuple.elems.iter().collect(),
-        Type::Path(path) => match name_and_arguments(&path.path) {
-            (name, arguments) if name == "Vec" || name == "Option" => match arguments[..] {
-                [GenericArgument::Type(item)] => vec![item],
-                _ => Vec::new(),
-            },
-            _ => Vec::new(),
-        },
-        _ => Vec::new(),
+        _ => wrapped_in(ty, &["Vec", "Option"]).into_iter().collect(),
     }
 }
 
 /// A path is compared by its bytes only where the runtime sees it, and not inside a tuple's `Eq`.
 fn has_path(ty: &Type) -> bool {
-    let is_path = |word: &TokenTree| ["Path", "PathBuf"].contains(&&*word.to_string());
-    flatten(ty).iter().any(is_path)
+    has_word(ty, "Path") || has_word(ty, "PathBuf")
 }
 
 /// Whether a value of the type holds a reference that is mutable or not `'static`, or a `Cow`.

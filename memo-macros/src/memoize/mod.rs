@@ -3,31 +3,29 @@
 use proc_macro2::TokenStream;
 use syn::Result;
 
-use function::Function;
-use plan::Plan;
+use self::plan::Plan;
+use crate::function::{ParsedFunction, Refusals};
 
 mod argument;
 mod background;
 mod batch;
 mod borrowing;
-mod call;
-mod function;
+mod expand;
 mod grammar;
-mod handle;
 mod hints;
 mod key;
-mod outcome;
 mod persist;
 mod plan;
-mod sources;
 mod storage;
+
+const REFUSALS: Refusals = Refusals {
+    attribute: "memoize",
+    const_fn: "a cache cannot be used at compile time; remove `const`",
+    opaque_future: "a future cannot be kept, but its output can; write this as an `async fn`",
+};
 
 pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let options = grammar::GRAMMAR.parse(options)?;
-    let function: Function = syn::parse2(item)?;
-    let plan = Plan::new(&options, function)?;
-    Ok(match &plan.handle {
-        Some(name) => handle::expand(&plan, name),
-        None => call::expand(&plan),
-    })
+    let function = ParsedFunction::parse(item, &REFUSALS)?;
+    Ok(expand::function(&Plan::new(&options, function)?))
 }

@@ -4,22 +4,21 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Error, Expr, ExprLit, Lit, Result};
 
-use super::call::locals;
-use super::plan::Plan;
-use crate::options::Options;
+use crate::options::GivenOptions;
 use crate::syntax::ungrouped;
-use crate::tokens::{blame, blamed_on, ends, flatten};
+use crate::tokens::{blame, ends, flatten};
 
 pub struct Persist {
     /// The runtime's module for it.
     pub path: TokenStream,
     /// Declares the function's static, and gives a reference to it.
     pub function: TokenStream,
-    option: Span,
+    /// Where the attribute says `persist`.
+    pub option: Span,
 }
 
 impl Persist {
-    pub fn new(options: &Options, private: &TokenStream) -> Result<Option<Self>> {
+    pub fn new(options: &GivenOptions, private: &TokenStream) -> Result<Option<Self>> {
         let Some(given) = options.get("persist") else {
             return Ok(None);
         };
@@ -74,46 +73,6 @@ impl Persist {
             function,
             option,
         }))
-    }
-
-    /// The serde impls of the key and the value. Their types are those of `key` and `value`.
-    pub fn serde(&self, plan: &Plan, key: TokenStream, value: TokenStream) -> TokenStream {
-        let path = &self.path;
-        let option = syn::Ident::new("persist", self.option);
-        let (key, value) = (
-            blamed_on(option, key),
-            blamed_on(&plan.function.output, value),
-        );
-        quote!((#path::storable(#key), #path::storable(#value)))
-    }
-
-    /// Statements that tell a running caller of this call, and declare a closure that gives the instance.
-    pub fn note_call(
-        &self,
-        plan: &Plan,
-        function: impl ToTokens,
-        marker: &TokenStream,
-    ) -> TokenStream {
-        let (path, find) = (&self.path, self.instance(plan, function, marker));
-        let [query, instance] = locals(["query", "instance"]);
-        quote!(let #instance = || #find; #path::note_call(#query, #instance);)
-    }
-
-    /// The running instantiation, where the engine and the query are in scope.
-    pub fn instance(
-        &self,
-        plan: &Plan,
-        function: impl ToTokens,
-        marker: &TokenStream,
-    ) -> TokenStream {
-        let path = &self.path;
-        let [engine, query, outcome] = locals(["engine", "query", "outcome"]);
-        let value = quote!(#path::value_of(&#outcome));
-        let serde = self.serde(plan, quote!(#path::key_of(#query)), value.clone());
-        let probe = quote!(#path::Probe::of(#value).equal().debug().serde());
-        let probe = blamed_on(&plan.function.output, probe);
-        let likeness = quote!(#path::comparable(#probe));
-        quote!(#path::instance(#function, #marker, #engine, #query, #serde, #likeness))
     }
 }
 

@@ -3,29 +3,29 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
 use syn::ext::IdentExt;
-use syn::{Error, GenericArgument, Result, Safety, Type};
+use syn::{Error, Result, Safety, Type};
 
 use super::argument::Argument;
-use super::batch::Batch;
-use super::function::{Function, Mode};
+use super::batch::BatchPlan;
 use super::grammar;
 use super::hints::Hints;
-use super::key::Key;
+use super::key::KeyPlan;
 use super::persist::{Persist, refuse_static_references};
 use super::storage::{Storage, storage};
 use super::{background, borrowing};
-use crate::options::{Options, nearest};
-use crate::syntax::{bare, name_and_arguments, plain_name, root};
+use crate::function::{Mode, ParsedFunction};
+use crate::options::{GivenOptions, nearest};
+use crate::syntax::{bare, plain_name, root, type_name, wrapped_in};
 use crate::tokens::{blame, find_use, has_impl_trait, may_mention};
 
 pub struct Plan<'a> {
-    pub options: &'a Options,
+    pub options: &'a GivenOptions,
     /// Its signature names each argument that is needed whole.
-    pub function: Function,
+    pub function: ParsedFunction,
     pub original: syn::Signature,
     pub arguments: Vec<Argument>,
-    pub key: Key,
-    pub batch: Option<Batch>,
+    pub key: KeyPlan,
+    pub batch: Option<BatchPlan>,
     pub storage: Storage,
     /// See [`Hints::recurses`].
     pub recurses: bool,
@@ -36,7 +36,7 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(options: &'a Options, mut function: Function) -> Result<Self> {
+    pub fn new(options: &'a GivenOptions, mut function: ParsedFunction) -> Result<Self> {
         grammar::check(options)?;
         let runtime = options.runtime()?;
         let private = quote!(#runtime::__private);
@@ -46,7 +46,7 @@ impl<'a> Plan<'a> {
             .map(|(position, input)| Argument::new(position, input, options, &body))
             .collect::<Result<Vec<_>>>()?;
         check_names(options, &arguments)?;
-        let mut batch = Batch::new(options, &mut arguments, &private)?;
+        let mut batch = BatchPlan::new(options, &mut arguments, &private)?;
         if batch.is_some() {
             super::batch::check_output(&function.output)?;
         }
@@ -89,21 +89,37 @@ impl<'a> Plan<'a> {
             private,
         })
     }
+
+    /// Binds the variables of those patterns that left the signature and that the expression uses.
+    pub fn pattern_copies(&self, expr: &syn::Expr) -> TokenStream {
+        let used = self
+            .arguments
+            .iter()
+            .filter(|argument| argument.bindings.iter().any(|name| may_mention(expr, name)));
+        used.filter_map(|argument| {
+            let (name, pattern) = (&argument.name, argument.pattern.as_ref()?);
+            Some(quote! {
+                #[allow(unused_variables, unused_mut)]
+                let #pattern = ::core::clone::Clone::clone(&#name);
+            })
+        })
+        .collect()
+    }
 }
 
 /// The key, and under `batch` the same without the item.
 fn keys(
-    options: &Options,
+    options: &GivenOptions,
     arguments: &[Argument],
     private: &TokenStream,
-) -> Result<(Key, Option<Key>)> {
+) -> Result<(KeyPlan, Option<KeyPlan>)> {
     let list = arguments.iter().find(|argument| argument.item.is_some());
     match (options.expr("key"), list) {
         (Some(key), Some(list)) => {
-            let [key, others] = Key::of_batch_option(key, list, arguments, private)?;
+            let [key, others] = KeyPlan::of_batch_option(key, list, arguments, private)?;
             return Ok((key, Some(others)));
         }
-        (Some(key), None) => return Ok((Key::of_option(key, arguments, private)?, None)),
+        (Some(key), None) => return Ok((KeyPlan::of_option(key, arguments, private)?, None)),
         (None, _) => {}
     }
     let cache_is_per_instance =
@@ -114,11 +130,11 @@ fn keys(
             || argument.name == "self" && cache_is_per_instance)
     });
     let others = keyed.clone().filter(|argument| argument.item.is_none());
-    let others = list.map(|_| Key::of_arguments(others, private));
-    Ok((Key::of_arguments(keyed, private)?, others.transpose()?))
+    let others = list.map(|_| KeyPlan::of_arguments(others, private));
+    Ok((KeyPlan::of_arguments(keyed, private)?, others.transpose()?))
 }
 
-fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
+fn check_names(options: &GivenOptions, arguments: &[Argument]) -> Result<()> {
     let bindings = || arguments.iter().flat_map(|argument| &argument.bindings);
     let names: Vec<_> = bindings()
         .map(|binding| binding.unraw().to_string())
@@ -154,23 +170,19 @@ fn check_names(options: &Options, arguments: &[Argument]) -> Result<()> {
 /// The part of a return type that its spelling shows to be kept. Any other name may be an alias of
 /// `Result`, whose error is free to borrow.
 fn surely_kept(output: &Type) -> Option<&Type> {
-    match bare(output) {
-        Type::Path(path) => match name_and_arguments(&path.path) {
-            (name, arguments) if name == "Result" => match arguments.first() {
-                Some(GenericArgument::Type(value)) => surely_kept(value),
-                _ => None,
-            },
-            (name, _) => ["Option", "Cow", "Vec"]
-                .contains(&name.as_str())
-                .then_some(output),
-        },
-        other => matches!(other, Type::Reference(_) | Type::Tuple(_)).then_some(output),
+    if let Some(value) = wrapped_in(output, &["Result"]) {
+        return surely_kept(value);
     }
+    let is_kept = match type_name(output) {
+        Some(name) => ["Option", "Cow", "Vec"].contains(&&*name),
+        None => matches!(bare(output), Type::Reference(_) | Type::Tuple(_)),
+    };
+    is_kept.then_some(output)
 }
 
 fn handle_name(
-    options: &Options,
-    function: &Function,
+    options: &GivenOptions,
+    function: &ParsedFunction,
     arguments: &[Argument],
 ) -> Result<Option<Ident>> {
     let Some(handle) = options.get("handle") else {

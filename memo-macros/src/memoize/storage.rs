@@ -2,13 +2,13 @@
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Error, Expr, Result, Type};
+use syn::{Error, Expr, Result};
 
 use super::argument::Argument;
 use super::hints::Hints;
 use crate::duration;
-use crate::options::Options;
-use crate::syntax::{bare, ungrouped};
+use crate::options::GivenOptions;
+use crate::syntax::{shared_reference, ungrouped};
 use crate::tokens::{blame, ends, hidden, may_mention};
 
 /// Whose cache it is.
@@ -27,7 +27,7 @@ pub enum Storage {
 }
 
 pub fn storage(
-    options: &Options,
+    options: &GivenOptions,
     arguments: &[Argument],
     hints: &Hints,
     runtime: &TokenStream,
@@ -113,8 +113,11 @@ pub fn storage(
     };
     if let Some(cache) = options.expr("cache") {
         let detach = arguments.iter().any(|argument| {
-            let shared = matches!(bare(&argument.ty), Type::Reference(reference) if reference.mutability.is_none());
-            !shared && argument.bindings.iter().any(|name| may_mention(cache, name))
+            shared_reference(&argument.ty).is_none()
+                && argument
+                    .bindings
+                    .iter()
+                    .any(|name| may_mention(cache, name))
         });
         return Ok(Storage::Given {
             cache: cache.clone(),

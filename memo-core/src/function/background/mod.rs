@@ -15,7 +15,7 @@ use crate::cache::engine::{Claim, Engine, Manner, RefreshFailure, Refreshes};
 use crate::cache::outcome::{Outcome, Status};
 use crate::key::query::Query;
 use crate::scoped::{current_sandbox, in_sandbox};
-pub use owned::{Kept, keep, keep_borrowed};
+pub use owned::{OwnedArgument, keep, keep_borrowed};
 use report::report;
 pub use report::{RefreshError, on_refresh_error};
 
@@ -69,11 +69,11 @@ impl Refresh {
         job: impl FnOnce() -> (R, Status) + Send + 'static,
     ) {
         let cache = Arc::as_ptr(&self.refreshes).addr();
-        let mut attempt = Attempt(Some(self));
+        let mut pending = PendingRefresh(Some(self));
         pool::submit(
             cache,
             Box::new(move || {
-                _ = attempt.step(|| Poll::Ready(succeeded(&outcome, job())));
+                _ = pending.step(|| Poll::Ready(succeeded(&outcome, job())));
             }),
         );
     }
@@ -84,13 +84,13 @@ impl Refresh {
         job: F,
         spawn: impl FnOnce(Refreshing<O, F>) -> T,
     ) {
-        let attempt = Attempt(Some(self));
-        // Outside its runtime, `tokio::spawn` panics. That drops the attempt, which reports it.
+        let pending = PendingRefresh(Some(self));
+        // Outside its runtime, `tokio::spawn` panics. That drops the refresh, which reports it.
         let _ = catch_unwind(AssertUnwindSafe(|| {
             drop(spawn(Refreshing {
                 job,
                 outcome,
-                attempt,
+                pending,
             }))
         }));
     }
@@ -101,9 +101,9 @@ fn succeeded<R>(outcome: &impl Outcome<R>, (result, status): (R, Status)) -> boo
 }
 
 /// A refresh that has been handed over, and must be reported unless it succeeds.
-struct Attempt(Option<Refresh>);
+struct PendingRefresh(Option<Refresh>);
 
-impl Attempt {
+impl PendingRefresh {
     /// `step` is ready with whether the job has succeeded.
     fn step(&mut self, step: impl FnOnce() -> Poll<bool>) -> Poll<()> {
         let Some(refresh) = &self.0 else {
@@ -133,7 +133,7 @@ impl Attempt {
     }
 }
 
-impl Drop for Attempt {
+impl Drop for PendingRefresh {
     fn drop(&mut self) {
         self.fail(RefreshFailure::Dropped);
     }
@@ -145,7 +145,7 @@ pin_project! {
         #[pin]
         job: F,
         outcome: O,
-        attempt: Attempt,
+        pending: PendingRefresh,
     }
 }
 
@@ -154,7 +154,7 @@ impl<R, O: Outcome<R>, F: Future<Output = (R, Status)>> Future for Refreshing<O,
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let this = self.project();
-        (this.attempt).step(|| {
+        (this.pending).step(|| {
             this.job
                 .poll(context)
                 .map(|done| succeeded(this.outcome, done))

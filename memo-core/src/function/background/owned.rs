@@ -23,22 +23,22 @@ impl<T: ToOwned<Owned: Clone + Send + 'static> + ?Sized> Keep for T {
 }
 
 /// `C` is a copy of the `T` that a reference led to.
-pub struct Kept<C, T: ?Sized>(C, PhantomData<fn(&T)>);
+pub struct OwnedArgument<C, T: ?Sized>(C, PhantomData<fn(&T)>);
 
-impl<C: Clone, T: ?Sized> Clone for Kept<C, T> {
+impl<C: Clone, T: ?Sized> Clone for OwnedArgument<C, T> {
     fn clone(&self) -> Self {
         Self(self.0.clone(), PhantomData)
     }
 }
 
-impl<C: Borrow<T>, T: ?Sized> Kept<C, T> {
-    pub fn lend(&self) -> &T {
+impl<C: Borrow<T>, T: ?Sized> OwnedArgument<C, T> {
+    pub fn get(&self) -> &T {
         self.0.borrow()
     }
 }
 
-pub fn keep_borrowed<T: Keep<Copy = C> + ?Sized, C>(argument: &T) -> Kept<C, T> {
-    Kept(argument.keep(), PhantomData)
+pub fn keep_borrowed<T: Keep<Copy = C> + ?Sized, C>(argument: &T) -> OwnedArgument<C, T> {
+    OwnedArgument(argument.keep(), PhantomData)
 }
 
 /// For an argument that is passed by value.

@@ -15,11 +15,11 @@ const MAX_QUEUED: usize = 1024;
 const LINGER: Duration = Duration::from_secs(10);
 
 /// It must not panic.
-pub type Job = Box<dyn FnOnce() + Send>;
+pub type RefreshJob = Box<dyn FnOnce() + Send>;
 
-struct Pool {
+struct RefreshPool {
     /// Each job with the address of its cache.
-    queue: VecDeque<(usize, Job)>,
+    queue: VecDeque<(usize, RefreshJob)>,
     /// The caches of the jobs that are running.
     running: Vec<usize>,
     threads: usize,
@@ -28,7 +28,7 @@ struct Pool {
     process: u32,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool {
+static POOL: Mutex<RefreshPool> = Mutex::new(RefreshPool {
     queue: VecDeque::new(),
     running: Vec::new(),
     threads: 0,
@@ -38,7 +38,7 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
 static QUEUED: Condvar = Condvar::new();
 
 /// Drops the job if the queue is full, or if there is no thread and none can be started.
-pub fn submit(cache: usize, job: Job) {
+pub fn submit(cache: usize, job: RefreshJob) {
     let _inherited;
     let mut pool = POOL.lock();
     let process = if cfg!(unix) { std::process::id() } else { 0 };
@@ -59,7 +59,7 @@ pub fn submit(cache: usize, job: Job) {
     }
 }
 
-impl Pool {
+impl RefreshPool {
     /// The place of the first job whose cache may have another thread.
     fn next(&self) -> Option<usize> {
         let threads_of = |cache| self.running.iter().filter(|&other| other == cache).count();

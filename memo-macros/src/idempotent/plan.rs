@@ -3,11 +3,12 @@
 use proc_macro2::{Span, TokenStream};
 use syn::{Error, Expr, Ident, LitStr, Result, Type, TypeReference};
 
-use super::function::Function;
+use super::binding::Binding;
 use crate::duration;
-use crate::options::Form::{Flag, Names, Value};
-use crate::options::{Grammar, Options, Spec};
-use crate::syntax::{plain_name, root, ungrouped};
+use crate::function::ParsedFunction;
+use crate::options::OptionForm::{Flag, Names, Value};
+use crate::options::{GivenOptions, Grammar, Spec};
+use crate::syntax::{bare, plain_name, root, ungrouped};
 
 const GRAMMAR: Grammar = Grammar {
     attribute: "idempotent",
@@ -40,7 +41,7 @@ const GRAMMAR: Grammar = Grammar {
     ],
 };
 
-pub struct Settings {
+pub struct CallPlan {
     pub runtime: TokenStream,
     pub name: LitStr,
     pub store: Expr,
@@ -72,8 +73,8 @@ pub enum Retain {
     Forever,
 }
 
-impl Settings {
-    pub fn parse(tokens: TokenStream, function: &Function) -> Result<Settings> {
+impl CallPlan {
+    pub fn parse(tokens: TokenStream, function: &ParsedFunction) -> Result<CallPlan> {
         let options = GRAMMAR.parse(tokens)?;
         let name = name(&options)?;
         let store = required(&options, "store", "to say where records are kept")?;
@@ -95,7 +96,7 @@ impl Settings {
         }
         let mut left_out = options.names("skip").to_vec();
         for name in &left_out {
-            function.argument(name)?;
+            Binding::find(&function.sig, name)?;
         }
         let tickets = options.expr("tickets");
         left_out.extend(tickets.into_iter().chain([store]).filter_map(root).cloned());
@@ -108,7 +109,7 @@ impl Settings {
             return Err(Error::new_spanned(lease, "a lease cannot be zero"));
         }
         let span = |name| options.expr(name).map(duration::expand).transpose();
-        Ok(Settings {
+        Ok(CallPlan {
             runtime: options.runtime()?,
             name,
             store: store.clone(),
@@ -132,7 +133,7 @@ impl Settings {
     }
 }
 
-fn required<'a>(options: &'a Options, name: &str, reason: &str) -> Result<&'a Expr> {
+fn required<'a>(options: &'a GivenOptions, name: &str, reason: &str) -> Result<&'a Expr> {
     options.expr(name).ok_or_else(|| missing(name, reason))
 }
 
@@ -141,7 +142,7 @@ fn missing(name: &str, reason: &str) -> Error {
     Error::new(Span::call_site(), message)
 }
 
-fn name(options: &Options) -> Result<LitStr> {
+fn name(options: &GivenOptions) -> Result<LitStr> {
     let reason = "so that renaming the function forgets no records";
     let name = options.string("name")?;
     let name = name.ok_or_else(|| missing("name", reason))?;
@@ -151,7 +152,7 @@ fn name(options: &Options) -> Result<LitStr> {
     }
 }
 
-fn safety(options: &Options, function: &Function) -> Result<Safety> {
+fn safety(options: &GivenOptions, function: &ParsedFunction) -> Result<Safety> {
     let Some(transaction) = options.expr("transaction") else {
         let reason = "to pick the errors which prove that nothing happened; \
                       if none does, write `retry_if = |_| false`";
@@ -169,11 +170,7 @@ fn safety(options: &Options, function: &Function) -> Result<Safety> {
         Error::new_spanned(transaction, message)
     };
     let name = plain_name(transaction).ok_or_else(misnamed)?;
-    let mut ty = function.argument(name)?.ty.as_ref();
-    while let Some(Type::Group(group)) = ty {
-        ty = Some(&group.elem);
-    }
-    match ty {
+    match Binding::find(&function.sig, name)?.ty.as_ref().map(bare) {
         Some(Type::Reference(ty)) => Ok(Safety::Transaction(name.clone(), ty.clone())),
         _ => Err(misnamed()),
     }

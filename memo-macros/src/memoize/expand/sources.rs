@@ -4,13 +4,12 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
-use syn::{Expr, GenericArgument, Signature, Token, Type, TypeParamBound, WherePredicate};
+use syn::{Expr, Signature, Token, Type, TypeParamBound, WherePredicate};
 
-use super::argument::Argument;
-use super::call::pattern_copies;
-use super::plan::Plan;
-use crate::syntax::{bare, name_and_arguments, ungrouped};
-use crate::tokens::{blame, ends, flatten, hidden};
+use crate::memoize::argument::Argument;
+use crate::memoize::plan::Plan;
+use crate::syntax::{bare, type_name, ungrouped, wrapped_in};
+use crate::tokens::{blame, ends, has_word, hidden};
 
 /// Statements that make the running call depend on them.
 pub fn declare(plan: &Plan) -> TokenStream {
@@ -21,7 +20,7 @@ pub fn declare(plan: &Plan) -> TokenStream {
 
 /// The same where the patterns of the signature have not been matched.
 pub fn declare_in_handle(plan: &Plan) -> Option<TokenStream> {
-    let copies = (plan.options.expr("tags")).map(|expr| pattern_copies(plan, expr));
+    let copies = (plan.options.expr("tags")).map(|expr| plan.pattern_copies(expr));
     let statements = declare(plan);
     (!statements.is_empty()).then(|| quote!({ #copies #statements }))
 }
@@ -55,8 +54,10 @@ fn paths(plan: &Plan) -> TokenStream {
     let declare = |argument: &Argument| {
         let (cfg, name) = (&argument.cfg, &argument.name);
         match generic_paths(&argument.ty, &plan.function.sig) {
-            Some(Paths::One) => quote!(#(#cfg)* #runtime::depends_on_file(&#name);),
-            Some(Paths::Many) => quote!(#(#cfg)* #name.iter().for_each(#runtime::depends_on_file);),
+            Some(PathCount::One) => quote!(#(#cfg)* #runtime::depends_on_file(&#name);),
+            Some(PathCount::Many) => {
+                quote!(#(#cfg)* #name.iter().for_each(#runtime::depends_on_file);)
+            }
             None => quote!(#(#cfg)* {
                 use #path::NotAPath as _;
                 #path::Argument(&#name).memo_depend_on_files();
@@ -70,37 +71,29 @@ fn paths(plan: &Plan) -> TokenStream {
         .collect()
 }
 
-enum Paths {
+enum PathCount {
     One,
     Many,
 }
 
 /// For a type that holds paths which are known only to be `AsRef<Path>`.
-fn generic_paths(ty: &Type, sig: &Signature) -> Option<Paths> {
-    let many = |item| matches!(generic_paths(item, sig), Some(Paths::One)).then_some(Paths::Many);
+fn generic_paths(ty: &Type, sig: &Signature) -> Option<PathCount> {
+    let many =
+        |item| matches!(generic_paths(item, sig), Some(PathCount::One)).then_some(PathCount::Many);
     match bare(ty) {
         Type::Reference(reference) => generic_paths(&reference.elem, sig),
         Type::Slice(slice) => many(&slice.elem),
         Type::Array(array) => many(&array.elem),
-        Type::ImplTrait(it) => is_path_bound(&it.bounds).then_some(Paths::One),
-        Type::Path(it) => match name_and_arguments(&it.path) {
-            (name, arguments) if name == "Vec" || name == "Option" => match arguments.first() {
-                Some(GenericArgument::Type(item)) => many(item),
-                _ => None,
-            },
-            (name, _) => is_path_parameter(&name, sig).then_some(Paths::One),
+        Type::ImplTrait(it) => is_path_bound(&it.bounds).then_some(PathCount::One),
+        _ => match wrapped_in(ty, &["Vec", "Option"]) {
+            Some(item) => many(item),
+            None => is_path_parameter(&type_name(ty)?, sig).then_some(PathCount::One),
         },
-        _ => None,
     }
 }
 
 fn is_path_bound(bounds: &Punctuated<TypeParamBound, Token![+]>) -> bool {
-    bounds.iter().any(|bound| {
-        let words = flatten(bound);
-        ["AsRef", "Path"]
-            .iter()
-            .all(|wanted| words.iter().any(|word| word.to_string() == *wanted))
-    })
+    (bounds.iter()).any(|bound| has_word(bound, "AsRef") && has_word(bound, "Path"))
 }
 
 fn is_path_parameter(name: &str, sig: &Signature) -> bool {

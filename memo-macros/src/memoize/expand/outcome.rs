@@ -4,13 +4,13 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::{GenericParam, Type, WherePredicate};
 
-use super::call::locals;
-use super::function::Function;
-use super::plan::Plan;
-use super::storage::Storage;
+use crate::function::ParsedFunction;
+use crate::memoize::borrowing;
+use crate::memoize::plan::Plan;
+use crate::memoize::storage::Storage;
 use crate::options::Given;
-use crate::syntax::{bare, name_and_arguments};
-use crate::tokens::{blamed_on, flatten, has_impl_trait};
+use crate::syntax::{bare, type_name};
+use crate::tokens::{blamed_on, flatten, has_impl_trait, has_word, locals};
 
 pub fn outcome_of(
     Plan {
@@ -35,7 +35,7 @@ pub fn outcome_of(
             #returns.memo_outcome()
         }),
     };
-    kind = super::borrowing::check_outcome(function, kind, private);
+    kind = borrowing::check_outcome(function, kind, private);
     let can_be_probed = can_be_probed(&function.output);
     let if_shareable = |method, kind| {
         quote!({
@@ -87,12 +87,9 @@ pub fn outcome_of(
 fn may_be_result(output: &Type) -> bool {
     const OTHERS: &str = "Option Vec String Arc Box HashMap BTreeMap bool char f32 f64 \
         u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize";
-    match bare(output) {
-        Type::Path(path) => {
-            let name = name_and_arguments(&path.path).0;
-            !OTHERS.split(' ').any(|other| other == name)
-        }
-        other => matches!(other, Type::Macro(_)),
+    match type_name(output) {
+        Some(name) => !OTHERS.split(' ').any(|other| other == name),
+        None => matches!(bare(output), Type::Macro(_)),
     }
 }
 
@@ -106,12 +103,7 @@ fn can_be_probed(output: &Type) -> bool {
 
 /// Whether the return type may name a type that borrows, such as a parameter that is not `'static`.
 /// The probe would pass it, and the function would then fail to compile.
-fn may_hide_a_lifetime(Function { sig, output, .. }: &Function) -> bool {
-    let says_static = |bounds: &dyn ToTokens| {
-        flatten(bounds)
-            .iter()
-            .any(|word| word.to_string() == "static")
-    };
+fn may_hide_a_lifetime(ParsedFunction { sig, output, .. }: &ParsedFunction) -> bool {
     let clauses = || {
         sig.generics
             .where_clause
@@ -123,11 +115,11 @@ fn may_hide_a_lifetime(Function { sig, output, .. }: &Function) -> bool {
             return false;
         };
         let declared = sig.generics.params.iter().find_map(|parameter| match parameter {
-            GenericParam::Type(it) if it.ident == *name => Some(says_static(&it.bounds)),
+            GenericParam::Type(it) if it.ident == *name => Some(has_word(&it.bounds, "static")),
             _ => None,
         });
         let is_static_by_clause = clauses().any(|clause| {
-            matches!(clause, WherePredicate::Type(it) if *name == it.bounded_ty.to_token_stream().to_string() && says_static(&it.bounds))
+            matches!(clause, WherePredicate::Type(it) if *name == it.bounded_ty.to_token_stream().to_string() && has_word(&it.bounds, "static"))
         });
         // The parameters of an `impl` are out of sight, and most have one letter.
         let may_be_parameter = name == "Self" || name.to_string().len() == 1;
