@@ -86,7 +86,7 @@ pub mod __private {
     pub use crate::function::background::{OwnedArgument, claim, claim_items, keep, keep_borrowed};
     pub use crate::function::call::*;
     pub use crate::function::checks::*;
-    pub use crate::function::handle::{FunctionHandle, KeyHandle, key_handle};
+    pub use crate::function::handle::{FunctionHandle, KeyHandle, with_key_handle};
     pub use crate::function::instantiations::OtherInstantiations;
     pub use crate::function::returns::*;
     pub use crate::function::site::Site;

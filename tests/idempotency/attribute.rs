@@ -90,6 +90,28 @@ async fn async_methods_can_be_spawned() {
     assert_eq!(bank.capture(1, (21, ())).await, refused(Error::Mismatch));
 }
 
+#[tokio::test]
+async fn a_function_may_return_its_future() {
+    type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+    #[idempotent(name = "boxed", store = bank.store, key = id, retry_if = Failure::is_declined)]
+    fn boxed(bank: &Bank, id: u64) -> BoxFuture<'_, Result<u32, Failure>> {
+        Box::pin(async move { Ok(bank.ledger.charge()) })
+    }
+
+    #[idempotent(name = "opaque", store = bank.store, key = id, retry_if = Failure::is_declined)]
+    #[allow(clippy::manual_async_fn, reason = "this shape is under test")]
+    fn opaque(bank: &Bank, id: u64) -> impl Future<Output = Result<u32, Failure>> + Send {
+        async move { Ok(boxed(bank, id).await? + bank.ledger.charge()) }
+    }
+
+    let bank = Bank::new();
+    for _ in 0..2 {
+        assert_eq!(boxed(&bank, 1).await, Ok(1));
+        assert_eq!(opaque(&bank, 1).await, Ok(3));
+    }
+}
+
 #[test]
 fn patterns_generics_and_sets_are_fingerprinted() {
     static STORE: LazyLock<Store> = LazyLock::new(|| Place::memory().open());

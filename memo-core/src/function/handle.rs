@@ -2,7 +2,6 @@
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::any::Any;
-use std::marker::PhantomData;
 
 use super::local::Local;
 use super::registry::clear_together;
@@ -91,34 +90,33 @@ pub trait KeyHandle<V> {
     fn invalidate(&self) -> bool;
 }
 
-pub struct QueryHandle<'a, Q, V> {
+struct QueryHandle<'a, Q> {
     engine: &'a Engine,
     query: &'a Q,
     /// What a new value depends on.
     sources: &'a dyn Fn() -> Sources,
     /// Under `thread_local`, the engine's link to the other threads.
     local: Option<&'a Local>,
-    value: PhantomData<V>,
 }
 
-/// The outcome is here for its type.
-pub fn key_handle<'a, R, Q: Query, O: Outcome<R>>(
-    engine: &'a Engine,
-    query: &'a Q,
+/// The outcome is here for its type. Its bounds were checked before, so a mistake is not reported again.
+pub fn with_key_handle<R, Q: Query, O: Outcome<R>, T>(
+    engine: &Engine,
+    query: &Q,
     _: &O,
-    sources: &'a dyn Fn() -> Sources,
-    local: Option<&'a Local>,
-) -> QueryHandle<'a, Q, O::Value> {
-    QueryHandle {
+    sources: &dyn Fn() -> Sources,
+    local: Option<&Local>,
+    operation: impl FnOnce(&dyn KeyHandle<O::Value>) -> T,
+) -> T {
+    operation(&QueryHandle {
         engine,
         query,
         sources,
         local,
-        value: PhantomData,
-    }
+    })
 }
 
-impl<Q: Query, V> QueryHandle<'_, Q, V> {
+impl<Q: Query> QueryHandle<'_, Q> {
     fn invalidate_on_other_threads(&self) {
         if let Some(local) = self.local {
             local.invalidate_on_other_threads(self.query);
@@ -126,7 +124,7 @@ impl<Q: Query, V> QueryHandle<'_, Q, V> {
     }
 }
 
-impl<Q: Query, V: Clone + 'static> KeyHandle<V> for QueryHandle<'_, Q, V> {
+impl<Q: Query, V: Clone + 'static> KeyHandle<V> for QueryHandle<'_, Q> {
     fn peek(&self) -> Option<V> {
         self.engine.peek(self.query)
     }

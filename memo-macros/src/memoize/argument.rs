@@ -12,7 +12,7 @@ use crate::options::GivenOptions;
 use crate::syntax::{cfgs, shared_reference, subpatterns};
 use crate::tokens::{hidden, may_mention};
 
-pub struct Argument {
+pub struct ArgumentPlan {
     /// The variable that holds the whole argument, unless `pattern` stays in the signature.
     pub name: Ident,
     /// What messages call it.
@@ -38,7 +38,7 @@ pub struct Argument {
     pub item: Option<Type>,
 }
 
-impl Argument {
+impl ArgumentPlan {
     /// Rewrites the parameter if it has no name for the whole value.
     pub fn new(
         position: usize,

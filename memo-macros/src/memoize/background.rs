@@ -2,7 +2,7 @@
 
 use syn::{Error, Result, Type};
 
-use super::argument::Argument;
+use super::argument::ArgumentPlan;
 use super::key::borrows;
 use crate::function::ParsedFunction;
 use crate::options::GivenOptions;
@@ -29,7 +29,7 @@ pub fn capture(ty: &Type) -> Option<Capture> {
 pub fn check(
     options: &GivenOptions,
     function: &ParsedFunction,
-    arguments: &[Argument],
+    arguments: &[ArgumentPlan],
 ) -> Result<()> {
     let Some(given) = options.get("background") else {
         return Ok(());
@@ -51,7 +51,7 @@ pub fn check(
         .find(|argument| capture(&argument.ty).is_none())
     {
         None => Ok(()),
-        Some(Argument { written, label, .. }) => Err(Error::new_spanned(
+        Some(ArgumentPlan { written, label, .. }) => Err(Error::new_spanned(
             written,
             format!(
                 "`background` cannot keep a copy of `{label}` for a refresh that outlives the call; pass an owned value, or a plain `&` reference to one that is `Clone`"

@@ -4,7 +4,7 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Error, GenericArgument, Result, Type};
 
-use super::argument::Argument;
+use super::argument::ArgumentPlan;
 use super::key::{KeyPlan, borrows};
 use crate::options::GivenOptions;
 use crate::syntax::{
@@ -27,13 +27,13 @@ impl BatchPlan {
     /// Tells the argument that it is the list.
     pub fn new(
         options: &GivenOptions,
-        arguments: &mut [Argument],
+        arguments: &mut [ArgumentPlan],
         private: &TokenStream,
     ) -> Result<Option<Self>> {
         let Some(given) = options.expr("batch") else {
             return Ok(None);
         };
-        let is_named = |argument: &&mut Argument| plain_name(given) == Some(&argument.name);
+        let is_named = |argument: &&mut ArgumentPlan| plain_name(given) == Some(&argument.name);
         let Some(argument) = arguments.iter_mut().find(is_named) else {
             let message =
                 "write the name of the argument that lists the items, as in `batch = ids`";

@@ -4,7 +4,7 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, GenericArgument, Lit, Result, Type};
 
-use super::argument::Argument;
+use super::argument::ArgumentPlan;
 use crate::syntax::{
     bare, name_and_arguments, plain_name, shared_reference, ungrouped, wrapped_in,
 };
@@ -26,7 +26,7 @@ pub struct KeyPlan {
 
 impl KeyPlan {
     pub fn of_arguments<'a>(
-        arguments: impl Iterator<Item = &'a Argument>,
+        arguments: impl Iterator<Item = &'a ArgumentPlan>,
         private: &TokenStream,
     ) -> Result<Self> {
         let mut parts = arguments
@@ -39,7 +39,7 @@ impl KeyPlan {
         })
     }
 
-    fn of_argument(argument: &Argument, private: &TokenStream) -> Result<Self> {
+    fn of_argument(argument: &ArgumentPlan, private: &TokenStream) -> Result<Self> {
         let is_receiver = argument.name == "self";
         let (shape, stored) = shape_of(argument.item.as_ref().unwrap_or(&argument.ty), private).map_err(|problem| {
             let name = &argument.label;
@@ -74,7 +74,11 @@ impl KeyPlan {
         })
     }
 
-    pub fn of_option(expr: &Expr, arguments: &[Argument], private: &TokenStream) -> Result<Self> {
+    pub fn of_option(
+        expr: &Expr,
+        arguments: &[ArgumentPlan],
+        private: &TokenStream,
+    ) -> Result<Self> {
         match ungrouped(expr) {
             Expr::Closure(_) => Err(Error::new_spanned(
                 expr,
@@ -91,8 +95,8 @@ impl KeyPlan {
     /// The key of an item under `key = ...`, and the same without the item.
     pub fn of_batch_option(
         expr: &Expr,
-        list: &Argument,
-        arguments: &[Argument],
+        list: &ArgumentPlan,
+        arguments: &[ArgumentPlan],
         private: &TokenStream,
     ) -> Result<[Self; 2]> {
         let is_list = |part: &Expr| plain_name(part) == Some(&list.name);
@@ -122,7 +126,7 @@ impl KeyPlan {
 
     fn of_expression(
         expr: &Expr,
-        arguments: &[Argument],
+        arguments: &[ArgumentPlan],
         private: &TokenStream,
         count: &mut usize,
     ) -> Self {

@@ -5,7 +5,7 @@ use quote::quote;
 use syn::ext::IdentExt;
 use syn::{Error, Result, Safety, Type};
 
-use super::argument::Argument;
+use super::argument::ArgumentPlan;
 use super::batch::BatchPlan;
 use super::grammar;
 use super::hints::Hints;
@@ -16,14 +16,14 @@ use super::{background, borrowing};
 use crate::function::{Mode, ParsedFunction};
 use crate::options::{GivenOptions, nearest};
 use crate::syntax::{bare, plain_name, root, type_name, wrapped_in};
-use crate::tokens::{blame, find_use, has_impl_trait, may_mention};
+use crate::tokens::{blame, find_use, has_impl_trait, locals, may_mention};
 
 pub struct Plan<'a> {
     pub options: &'a GivenOptions,
     /// Its signature names each argument that is needed whole.
     pub function: ParsedFunction,
     pub original: syn::Signature,
-    pub arguments: Vec<Argument>,
+    pub arguments: Vec<ArgumentPlan>,
     pub key: KeyPlan,
     pub batch: Option<BatchPlan>,
     pub storage: Storage,
@@ -43,7 +43,7 @@ impl<'a> Plan<'a> {
         let original = function.sig.clone();
         let body = function.body.stream();
         let mut arguments = (function.sig.inputs.iter_mut().enumerate())
-            .map(|(position, input)| Argument::new(position, input, options, &body))
+            .map(|(position, input)| ArgumentPlan::new(position, input, options, &body))
             .collect::<Result<Vec<_>>>()?;
         check_names(options, &arguments)?;
         let mut batch = BatchPlan::new(options, &mut arguments, &private)?;
@@ -90,6 +90,14 @@ impl<'a> Plan<'a> {
         })
     }
 
+    /// A statement that evaluates the option's condition, and the variable that it declares.
+    pub fn condition(&self, option: &str) -> Option<(TokenStream, Ident)> {
+        let condition = self.options.expr(option)?;
+        let (copies, [holds]) = (self.pattern_copies(condition), locals(["holds"]));
+        let declare = quote!(let #holds: ::core::primitive::bool = { #copies #condition };);
+        Some((declare, holds))
+    }
+
     /// Binds the variables of those patterns that left the signature and that the expression uses.
     pub fn pattern_copies(&self, expr: &syn::Expr) -> TokenStream {
         let used = self
@@ -110,7 +118,7 @@ impl<'a> Plan<'a> {
 /// The key, and under `batch` the same without the item.
 fn keys(
     options: &GivenOptions,
-    arguments: &[Argument],
+    arguments: &[ArgumentPlan],
     private: &TokenStream,
 ) -> Result<(KeyPlan, Option<KeyPlan>)> {
     let list = arguments.iter().find(|argument| argument.item.is_some());
@@ -134,7 +142,7 @@ fn keys(
     Ok((KeyPlan::of_arguments(keyed, private)?, others.transpose()?))
 }
 
-fn check_names(options: &GivenOptions, arguments: &[Argument]) -> Result<()> {
+fn check_names(options: &GivenOptions, arguments: &[ArgumentPlan]) -> Result<()> {
     let bindings = || arguments.iter().flat_map(|argument| &argument.bindings);
     let names: Vec<_> = bindings()
         .map(|binding| binding.unraw().to_string())
@@ -183,12 +191,12 @@ fn surely_kept(output: &Type) -> Option<&Type> {
 fn handle_name(
     options: &GivenOptions,
     function: &ParsedFunction,
-    arguments: &[Argument],
+    arguments: &[ArgumentPlan],
 ) -> Result<Option<Ident>> {
     let Some(handle) = options.get("handle") else {
         return Ok(None);
     };
-    let uses = |option, argument: &Argument| {
+    let uses = |option, argument: &ArgumentPlan| {
         options.expr(option).is_some_and(|expr| {
             argument
                 .bindings

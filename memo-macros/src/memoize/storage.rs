@@ -4,7 +4,7 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Error, Expr, Result};
 
-use super::argument::Argument;
+use super::argument::ArgumentPlan;
 use super::hints::Hints;
 use crate::duration;
 use crate::options::GivenOptions;
@@ -28,7 +28,7 @@ pub enum Storage {
 
 pub fn storage(
     options: &GivenOptions,
-    arguments: &[Argument],
+    arguments: &[ArgumentPlan],
     hints: &Hints,
     runtime: &TokenStream,
 ) -> Result<Storage> {

@@ -16,7 +16,7 @@ use quote::quote;
 use super::engine::{Locator, with_engine};
 use super::single::CallKind;
 use super::{batch, persist};
-use crate::memoize::argument::Argument;
+use crate::memoize::argument::ArgumentPlan;
 use crate::memoize::background::{Capture, capture};
 use crate::memoize::batch::BatchPlan;
 use crate::memoize::plan::Plan;
@@ -128,8 +128,8 @@ fn copies(
         private, arguments, ..
     }: &Plan,
 ) -> (TokenStream, TokenStream) {
-    let both = |(position, argument): (usize, &Argument)| {
-        let Argument {
+    let both = |(position, argument): (usize, &ArgumentPlan)| {
+        let ArgumentPlan {
             cfg, name, written, ..
         } = argument;
         let (kept, given) = (

@@ -23,7 +23,7 @@ use super::body::{Body, closure_or_future};
 use super::engine::{Locator, with_computed_key, with_engine};
 use super::single::CallKind;
 use super::{persist, sources};
-use crate::memoize::argument::Argument;
+use crate::memoize::argument::ArgumentPlan;
 use crate::memoize::batch::BatchPlan;
 use crate::memoize::plan::Plan;
 use crate::syntax::{bare, shared_reference};
@@ -162,8 +162,8 @@ pub fn call(
 /// The body may run more than once, so each run gets its own arguments.
 fn arguments_for_a_run(plan: &Plan, batch: &BatchPlan, missing: &Ident) -> TokenStream {
     let private = &plan.private;
-    let declare = |argument: &Argument| {
-        let Argument { cfg, name, .. } = argument;
+    let declare = |argument: &ArgumentPlan| {
+        let ArgumentPlan { cfg, name, .. } = argument;
         let mutability = argument.is_mut.then(|| quote!(mut));
         let value = match bare(&argument.ty) {
             _ if argument.item.is_some() => return batch.bind(missing, argument.is_mut),
@@ -182,7 +182,7 @@ fn arguments_for_a_run(plan: &Plan, batch: &BatchPlan, missing: &Ident) -> Token
 
 fn run_of(plan: &Plan, Body { before, inside }: &Body) -> TokenStream {
     // A receiver cannot be declared again, so unless it can be copied, each run borrows it.
-    let is_moved = |argument: &Argument| {
+    let is_moved = |argument: &ArgumentPlan| {
         argument.name == "self"
             && may_mention(inside, &argument.name)
             && shared_reference(&argument.ty).is_none()

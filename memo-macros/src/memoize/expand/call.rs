@@ -9,7 +9,7 @@ use super::single::{self, CallKind};
 use super::{background, batch};
 use crate::memoize::batch::BatchPlan;
 use crate::memoize::plan::Plan;
-use crate::tokens::{hidden, locals};
+use crate::tokens::locals;
 
 pub fn expand(plan: &Plan, locator: &Locator, kind: CallKind, body: &Body) -> TokenStream {
     let options = plan.options;
@@ -27,10 +27,9 @@ pub fn expand(plan: &Plan, locator: &Locator, kind: CallKind, body: &Body) -> To
     };
     let renew = (kind != CallKind::Refresh).then_some(("refresh_if", quote!(Renew)));
     for (option, chosen) in renew.into_iter().chain([("bypass_if", quote!(Bypass))]) {
-        if let Some(condition) = options.expr(option) {
-            let (copies, holds) = (plan.pattern_copies(condition), hidden("__memo_holds"));
+        if let Some((declare, holds)) = plan.condition(option) {
             choice = quote!({
-                let #holds: ::core::primitive::bool = { #copies #condition };
+                #declare
                 if #holds { #private::Manner::#chosen } else { #choice }
             });
         }

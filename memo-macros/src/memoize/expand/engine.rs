@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 
 use super::outcome::outcome_of;
-use crate::memoize::argument::Argument;
+use crate::memoize::argument::ArgumentPlan;
 use crate::memoize::key::KeyPlan;
 use crate::memoize::plan::Plan;
 use crate::memoize::storage::Storage;
@@ -89,7 +89,7 @@ pub fn with_engine(
         Storage::Within(configure) => {
             let within = plan.arguments.iter().filter(|argument| argument.is_within);
             let references = within
-                .map(|Argument { cfg, name, .. }| quote!(#(#cfg)* #private::reference(#name)));
+                .map(|ArgumentPlan { cfg, name, .. }| quote!(#(#cfg)* #private::reference(#name)));
             let is_async = plan.function.is_async();
             quote!(#private::Site::within(#site, #common, #configure, #heap, (&[#(#references),*], #is_async)))
         }

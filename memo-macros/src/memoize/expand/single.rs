@@ -104,17 +104,13 @@ pub fn call(
             }
         },
     };
-    let unless_bypassed =
-        |lookup: TokenStream| match plan.options.expr("bypass_if").filter(|_| !has_manner) {
-            None => lookup,
-            Some(condition) => {
-                let (copies, bypass) = (plan.pattern_copies(condition), hidden("__memo_bypass"));
-                quote!({
-                    let #bypass: ::core::primitive::bool = { #copies #condition };
-                    if #bypass { #slow::Start::Miss(#slow::Miss::bypass()) } else { #lookup }
-                })
-            }
-        };
+    let unless_bypassed = |lookup| match plan.condition("bypass_if").filter(|_| !has_manner) {
+        None => lookup,
+        Some((declare, holds)) => quote!({
+            #declare
+            if #holds { #slow::Start::Miss(#slow::Miss::bypass()) } else { #lookup }
+        }),
+    };
     // Even a call that leaves the cache alone brings its references for the calls inside it.
     let is_within = matches!(plan.storage, Storage::Within(_));
     let (mut setup, lookup) = match is_within {

@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
 use syn::{Expr, Signature, Token, Type, TypeParamBound, WherePredicate};
 
-use crate::memoize::argument::Argument;
+use crate::memoize::argument::ArgumentPlan;
 use crate::memoize::plan::Plan;
 use crate::syntax::{bare, type_name, ungrouped, wrapped_in};
 use crate::tokens::{blame, ends, has_word, hidden};
@@ -44,14 +44,14 @@ fn paths(plan: &Plan) -> TokenStream {
         return TokenStream::new();
     };
     let untracked = plan.options.names("untracked");
-    let is_tracked = |argument: &&Argument| {
+    let is_tracked = |argument: &&ArgumentPlan| {
         let name = &argument.name;
         !argument.skipped
             && argument.bindings == [name.clone()]
             && !untracked.iter().any(|other| other.unraw() == name.unraw())
     };
     let (path, runtime) = (&persist.path, &plan.runtime);
-    let declare = |argument: &Argument| {
+    let declare = |argument: &ArgumentPlan| {
         let (cfg, name) = (&argument.cfg, &argument.name);
         match generic_paths(&argument.ty, &plan.function.sig) {
             Some(PathCount::One) => quote!(#(#cfg)* #runtime::depends_on_file(&#name);),

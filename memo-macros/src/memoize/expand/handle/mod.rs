@@ -26,7 +26,7 @@ use syn::{Meta, Signature};
 use self::signatures::HandlePlan;
 use super::single::CallKind;
 use crate::function::ParsedFunction;
-use crate::memoize::argument::Argument;
+use crate::memoize::argument::ArgumentPlan;
 use crate::memoize::plan::Plan;
 use crate::tokens::{group, may_mention};
 
@@ -94,14 +94,14 @@ fn uncached(
         token
     });
     // An argument may be there for one of these options alone.
-    let is_for_an_option = |argument: &&Argument| {
+    let is_for_an_option = |argument: &&ArgumentPlan| {
         let mut conditions = ["refresh_if", "tags"]
             .into_iter()
             .filter_map(|option| options.expr(option));
         argument.pattern.is_none() && conditions.any(|expr| may_mention(expr, &argument.name))
     };
     let uses = (arguments.iter().filter(is_for_an_option))
-        .map(|Argument { cfg, name, .. }| quote!(#(#cfg)* let _ = &#name;));
+        .map(|ArgumentPlan { cfg, name, .. }| quote!(#(#cfg)* let _ = &#name;));
     let statements = function.body.stream();
     let body = group(
         Delimiter::Brace,

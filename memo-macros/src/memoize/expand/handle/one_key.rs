@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! fn __memo_with_key<T>(id: u64, operation: impl FnOnce(&dyn KeyHandle<f64>) -> T) -> T {
-//!     operation(&key_handle(engine, query, &outcome, SOURCES, None))
+//!     with_key_handle(engine, query, &outcome, SOURCES, None, operation)
 //! }
 //! fn peek(id: u64) -> Option<f64> { get_fee::__memo_with_key(id, |key| key.peek()) }
 //! ```
@@ -13,7 +13,7 @@ use syn::{FnArg, parse_quote};
 
 use super::instantiations::{Gives, in_every_instantiation};
 use super::signatures::{HandlePlan, forward};
-use crate::memoize::argument::Argument;
+use crate::memoize::argument::ArgumentPlan;
 use crate::memoize::batch::BatchPlan;
 use crate::memoize::expand::engine::with_engine;
 use crate::memoize::expand::{persist, sources};
@@ -100,15 +100,14 @@ pub fn controls(handle: &HandlePlan) -> TokenStream {
 }
 
 /// The private function that makes the key. It cannot return it, since a key may borrow temporaries.
-fn with_key(handle: &HandlePlan, inputs: &[FnArg], arguments: &[&Argument]) -> TokenStream {
+fn with_key(handle: &HandlePlan, inputs: &[FnArg], arguments: &[&ArgumentPlan]) -> TokenStream {
     let HandlePlan {
         plan,
         value_type,
         locator,
         ..
     } = handle;
-    let [engine, query, outcome, operation, result] =
-        locals(["engine", "query", "outcome", "operation", "result"]);
+    let [engine, query, outcome, operation] = locals(["engine", "query", "outcome", "operation"]);
     let (private, sources) = (&plan.private, sources_of_a_value(plan));
     let local = match plan.storage {
         Storage::PerThread(_) => quote!(::core::option::Option::Some(&#engine)),
@@ -119,8 +118,7 @@ fn with_key(handle: &HandlePlan, inputs: &[FnArg], arguments: &[&Argument]) -> T
         .map(|it| persist::note_call(plan, it, &locator.persisted, &locator.marker));
     let action = quote! {
         #note_call
-        let #result = #operation(&#private::key_handle(&#engine, #query, &#outcome, &|| #sources, #local));
-        #result
+        #private::with_key_handle(&#engine, #query, &#outcome, &|| #sources, #local, #operation)
     };
     let (borrow, (setup, action)) = (borrow(arguments), with_engine(plan, locator, &action));
     let mut generics = handle.sig.generics.clone();
@@ -135,10 +133,10 @@ fn with_key(handle: &HandlePlan, inputs: &[FnArg], arguments: &[&Argument]) -> T
 }
 
 /// A query takes a batch's item by reference. With `key = ...`, other arguments may have no other use.
-fn borrow(arguments: &[&Argument]) -> TokenStream {
-    let borrow = |Argument {
+fn borrow(arguments: &[&ArgumentPlan]) -> TokenStream {
+    let borrow = |ArgumentPlan {
                       cfg, name, item, ..
-                  }: &Argument| match item {
+                  }: &ArgumentPlan| match item {
         Some(_) => quote!(let #name = &#name;),
         None => quote!(#(#cfg)* let _ = &#name;),
     };

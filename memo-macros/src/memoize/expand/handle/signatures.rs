@@ -4,7 +4,7 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::{FnArg, GenericParam, Pat, Signature};
 
-use crate::memoize::argument::Argument;
+use crate::memoize::argument::ArgumentPlan;
 use crate::memoize::expand::engine::{Locator, new_site};
 use crate::memoize::plan::Plan;
 use crate::syntax::type_name;
@@ -38,7 +38,7 @@ impl<'a> HandlePlan<'a> {
     }
 
     /// The function's parameters, with one item in place of a batch's list.
-    pub fn inputs_for_one_key(&self) -> impl Iterator<Item = (FnArg, &Argument)> {
+    pub fn inputs_for_one_key(&self) -> impl Iterator<Item = (FnArg, &ArgumentPlan)> {
         let inputs = self.sig.inputs.iter().cloned().zip(&self.plan.arguments);
         inputs.map(|(mut input, argument)| {
             if let (FnArg::Typed(parameter), Some(item)) = (&mut input, &argument.item) {
@@ -97,8 +97,8 @@ impl<'a> HandlePlan<'a> {
 }
 
 /// The arguments of a call that passes these on.
-pub fn forward<'a>(arguments: impl IntoIterator<Item = &'a Argument>) -> TokenStream {
-    let pass = |Argument { cfg, name, .. }: &Argument| quote!(#(#cfg)* #name,);
+pub fn forward<'a>(arguments: impl IntoIterator<Item = &'a ArgumentPlan>) -> TokenStream {
+    let pass = |ArgumentPlan { cfg, name, .. }: &ArgumentPlan| quote!(#(#cfg)* #name,);
     arguments.into_iter().map(pass).collect()
 }
 
