@@ -6,7 +6,10 @@ mod lock;
 #[path = "../../../memo-core/src/raw/lock_state.rs"]
 mod lock_state;
 #[path = "../../../memo-core/src/raw/reader.rs"]
-#[expect(clippy::new_without_default, reason = "`ThreadSlot` is public only here")]
+#[expect(
+    clippy::new_without_default,
+    reason = "`ThreadSlot` is public only here"
+)]
 mod reader;
 
 pub use lock::{Intent, Lock};

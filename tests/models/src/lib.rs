@@ -31,4 +31,4 @@ mod tier;
 
 pub use cache::{Builder, Cache, Cause, Policy, Stats, Status};
 pub use key::Key;
-pub use nested::nested_call;
+pub use nested::{nested_call, unlinked};

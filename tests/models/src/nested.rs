@@ -1,7 +1,8 @@
-//! A call as a function that names itself makes it: the engine's side of that is private.
+//! Calls from inside a run, whose side in the engine is private.
 
 use crate::Cache;
 use crate::cache::engine::{Start, run};
+use crate::cache::load::stack::Tracking;
 use crate::cache::outcome::Plain;
 use crate::key::query::{Part, Shaped};
 use crate::key::shape::Whole;
@@ -13,4 +14,10 @@ pub fn nested_call(cache: &Cache<u32, u32>, key: u32, body: impl FnOnce() -> u32
         Ok(value) | Err(Start::Done((value, _))) => value,
         Err(Start::Miss(ref mut miss)) => run::<true, _, _>(miss, &Plain, body).0,
     }
+}
+
+/// Reads that the enclosing run gets no link to, as if another thread made them for it.
+pub fn unlinked<T>(read: impl FnOnce() -> T) -> T {
+    let _elsewhere = Tracking::of_load((0, 0));
+    read()
 }

@@ -14,7 +14,7 @@ mod paths;
 mod slab;
 
 pub(crate) use paths::spell_paths_alike;
-pub(crate) use slab::{Filled, Head, Destination, Slab, SlotMut, wrong_type};
+pub(crate) use slab::{Destination, Filled, Head, Slab, SlotMut, wrong_type};
 
 thread_local! {
     static HOLDS_A_LOCK: Cell<bool> = const { Cell::new(false) };

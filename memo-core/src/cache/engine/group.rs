@@ -15,7 +15,7 @@ use crate::cache::counts::Counts;
 use crate::cache::dependency::registry::ANY;
 use crate::cache::dependency::{Node, Sources, Target, invalidate, renew_group};
 use crate::cache::expiry::NEVER;
-use crate::cache::load::stack::{self};
+use crate::cache::load::stack;
 use crate::cache::table::Mark;
 
 /// Chains outlast the eviction of their entries, so a cache with this many nodes stops making them longer.

@@ -1,6 +1,6 @@
 //! A source changes and the cache is told, while calls that read the source are under way.
 
-use memo_models::Cache;
+use memo_models::{Cache, unlinked};
 use memo_shim::check;
 
 use crate::support::{KINDS, Numbers, Shared, check_each_kind, race};
@@ -82,7 +82,8 @@ fn a_value_derived_from_one_that_is_being_cleared_is_not_stored() {
                     false => builder.build(),
                 };
                 cache.insert(base, "old");
-                let derive = || cache.peek(&base).unwrap_or("new");
+                // A link would beat the run too, and hide a fault in the pause.
+                let derive = || unlinked(|| cache.peek(&base)).unwrap_or("new");
                 race(&[&|| cache.clear(), &|| {
                     _ = cache.get_or_insert_with(&derived, derive)
                 }]);

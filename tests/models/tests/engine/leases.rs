@@ -1,6 +1,6 @@
 //! The real lock, while threads take records, exit and pass them on.
 
-use memo_models::leased::{Intent, ThreadSlot, Lock};
+use memo_models::leased::{Intent, Lock, ThreadSlot};
 use memo_shim::check;
 
 use crate::support::{Shared, race};

@@ -5,14 +5,18 @@ use memo_shim::check;
 
 use crate::support::{Numbers, race};
 
+fn earn_room(cache: &Numbers) {
+    for key in 101..200 {
+        nested_call(cache, key, || cache.get(&(key - 1)).unwrap_or(0));
+    }
+}
+
 /// Calls `inner` in a recursion that has earned room, and whose runs are quick: time stands still here.
 fn inside_a_recursion(cache: &Numbers, inner: impl FnOnce()) {
     // A shard that has never been used cannot show that a key is absent.
     (0..200).for_each(|key| _ = cache.invalidate(&key));
     cache.get_or_insert_with(&100, || {
-        for key in 101..200 {
-            nested_call(cache, key, || cache.get(&(key - 1)).unwrap_or(0));
-        }
+        earn_room(cache);
         inner();
         0
     });
@@ -32,10 +36,12 @@ fn a_change_beats_a_nested_run() {
             inside_a_recursion(cache, || {
                 nested_call(cache, 0, || {
                     change(cache);
-                    0
+                    // The change took the recursion's room, and the run's slot goes to another key.
+                    earn_room(cache);
+                    7
                 });
             });
-            assert_eq!(cache.peek(&0), None);
+            assert!((0..200).all(|key| cache.peek(&key) != Some(7)));
         });
     }
 }
