@@ -90,12 +90,16 @@ pub fn one(handle: &HandlePlan) -> Option<TokenStream> {
         &generics.where_clause,
         batch.bind_one(list),
     );
-    let awaited = asyncness.map(|_| quote!(.await));
+    let mut call = quote!(#ident::<#(#parameters),*>(#forwarded));
+    if asyncness.is_some() {
+        // A batch's future is large, and each task that asks for one item would copy it.
+        call = quote!(::std::boxed::Box::pin(#call).await);
+    }
     Some(quote! {
         /// Calls the function for one item. Its value is `None` if the body leaves it out.
         #vis #asyncness fn one #generics(#(#inputs),*) -> #result::One #bounds {
             #hit #bind
-            #result::into_one(#ident::<#(#parameters),*>(#forwarded) #awaited)
+            #result::into_one(#call)
         }
     })
 }

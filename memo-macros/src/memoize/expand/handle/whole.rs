@@ -103,7 +103,7 @@ fn invalidate_if(handle: &HandlePlan, cache: &TokenStream) -> TokenStream {
         #[deprecated = "this key comes as `&dyn Any`, and a downcast to the wrong type removes nothing; state its type in the attribute, as in `key = name.to_lowercase() as String`"]
     });
     quote! {
-        /// Forgets the values that the predicate picks, and all runs in progress. Counts the values.
+        /// Forgets the values that the predicate picks, and counts them, as `Cache::invalidate_if` does.
         #warning #change fn invalidate_if #generics(
             #predicate: impl ::core::ops::FnMut(&#key_type, &#value_type) -> ::core::primitive::bool
         ) -> #count #bounds { #body }
