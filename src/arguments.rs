@@ -6,6 +6,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use memo_core::store::{Kind, State};
 
+/// The exit code after any error. `status` has two more.
+pub const FAILED: u8 = 2;
+
 pub const STATES: [State; 3] = [State::Running, State::Done, State::Unknown];
 const EFFECTS: [Kind; 3] = [Kind::Call, Kind::Request, Kind::Step];
 
@@ -40,7 +43,7 @@ pub struct Options {
 
 #[derive(Subcommand)]
 pub enum Verb {
-    /// Count the records by kind and state; exits with 1 if an outcome is unknown
+    /// Count the records by kind and state; exits with 1 if an outcome is unknown, or else with 3 if the store is not durable
     Status,
     /// List, show and resolve the records of calls, requests and job steps
     #[command(subcommand)]
@@ -63,10 +66,10 @@ pub enum Verb {
     /// Print PostgreSQL's tables and grants, for a migration tool
     Schema {
         /// Where the tables go [default: the first schema on the search path]
-        #[arg(long, value_name = "NAME")]
+        #[arg(long, value_name = "NAME", value_parser = not_a_url)]
         schema: Option<String>,
         /// The role that the program connects as
-        #[arg(long, value_name = "NAME")]
+        #[arg(long, value_name = "NAME", value_parser = not_a_url)]
         role: Option<String>,
     },
 }
@@ -100,7 +103,7 @@ pub struct Filter {
     #[arg(long, allow_hyphen_values = true)]
     pub key: Option<String>,
     #[command(flatten)]
-    pub place: Place,
+    pub qualifiers: Qualifiers,
     /// Only those that started at least this long ago, such as 5m or "1h 30m"
     #[arg(long, value_name = "AGE", value_parser = age)]
     pub older_than: Option<Duration>,
@@ -119,11 +122,11 @@ pub struct Address {
     /// The caller's key, or the id of a step
     pub key: String,
     #[command(flatten)]
-    pub place: Place,
+    pub qualifiers: Qualifiers,
 }
 
 #[derive(Args)]
-pub struct Place {
+pub struct Qualifiers {
     /// Whose key it is, or "" for nobody's; for a step, the key of its job
     #[arg(long, allow_hyphen_values = true)]
     pub scope: Option<String>,
@@ -187,24 +190,42 @@ pub enum CacheVerb {
 }
 
 impl Arguments {
-    /// Exits after a mistake. The message would repeat a misplaced URL, with its password.
+    /// Exits after a mistake.
     pub fn read() -> Arguments {
         Arguments::try_parse().unwrap_or_else(|error| {
             if !error.use_stderr() {
                 error.exit();
             }
-            let mut message = error.to_string();
-            for argument in std::env::args_os() {
-                let argument = argument.to_string_lossy();
-                if let Some((_, address)) = argument.split_once("://")
-                    && !address.is_empty()
-                {
-                    message = message.replace(&format!("://{address}"), "://...");
+            eprint!("{}", hide_urls(error.to_string()));
+            std::process::exit(FAILED.into())
+        })
+    }
+}
+
+/// Cuts each URL among the arguments short where `message` repeats it. One that was typed in the
+/// wrong place has the store's password in it.
+pub fn hide_urls(mut message: String) -> String {
+    for argument in std::env::args_os() {
+        let argument = argument.to_string_lossy();
+        if let Some(start) = argument.find("://") {
+            let address = &argument[start..];
+            let quoted = format!("{address:?}");
+            let escaped = address.escape_debug().to_string();
+            for spelling in [&quoted[1..quoted.len() - 1], &escaped, address] {
+                if spelling != "://" {
+                    message = message.replace(spelling, "://...");
                 }
             }
-            eprint!("{message}");
-            std::process::exit(crate::FAILED.into())
-        })
+        }
+    }
+    message
+}
+
+/// For a name that goes into the output as it is.
+fn not_a_url(text: &str) -> Result<String, &'static str> {
+    match text.contains("://") {
+        true => Err("a store's URL goes after --store"),
+        false => Ok(text.into()),
     }
 }
 

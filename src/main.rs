@@ -16,12 +16,9 @@ use std::process::ExitCode;
 
 use memo_core::store::Store;
 
-use self::arguments::{Arguments, Options, Verb};
+use self::arguments::{Arguments, FAILED, Options, Verb, hide_urls};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-/// As for a mistake in the arguments. One is left for `status`.
-const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
     let Arguments { options, verb } = Arguments::read();
@@ -31,7 +28,7 @@ fn main() -> ExitCode {
         if error.downcast_ref().is_some_and(is_closed) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("memo: {}", output::escape(&error.to_string()));
+        eprintln!("memo: {}", output::escape(&hide_urls(error.to_string())));
         FAILED.into()
     })
 }

@@ -3,7 +3,7 @@
 use memo_core::store::{Kind, Record, Records, State, Store};
 use serde_json::Value;
 
-use crate::arguments::{Address, Filter, Options, Place, RecordsVerb};
+use crate::arguments::{Address, Filter, Options, Qualifiers, RecordsVerb};
 use crate::output::{self, Cell, PAGE, Row, plain};
 use crate::{Result, value};
 
@@ -41,7 +41,7 @@ pub fn each(records: &Records) -> impl Iterator<Item = Result<Record>> + use<> {
 }
 
 fn list(options: &Options, store: &Store, filter: &Filter) -> Result {
-    let mut records = filter.place.records(store);
+    let mut records = filter.qualifiers.records(store);
     if let Some(name) = &filter.name {
         records = records.name(name);
     }
@@ -50,7 +50,7 @@ fn list(options: &Options, store: &Store, filter: &Filter) -> Result {
     }
     let records = records.older_than(filter.older_than.unwrap_or_default());
     let is_wanted = |record: &Record| {
-        filter.place.holds(record)
+        filter.qualifiers.holds(record)
             && filter
                 .key
                 .as_ref()
@@ -63,7 +63,7 @@ fn list(options: &Options, store: &Store, filter: &Filter) -> Result {
     options.list(rows.take(filter.limit.unwrap_or(usize::MAX)))
 }
 
-impl Place {
+impl Qualifiers {
     fn records(&self, store: &Store) -> Records {
         self.kind.into_iter().fold(store.records(), Records::kind)
     }
@@ -75,16 +75,26 @@ impl Place {
 }
 
 /// A step, or a record whose scope was not given, has to be searched for.
-fn find(store: &Store, Address { name, key, place }: &Address) -> Result<Record> {
-    let records = place.records(store).name(name);
-    let scope = place.scope.as_deref().filter(|scope| !scope.is_empty());
+fn find(
+    store: &Store,
+    Address {
+        name,
+        key,
+        qualifiers,
+    }: &Address,
+) -> Result<Record> {
+    let records = qualifiers.records(store).name(name);
+    let scope = qualifiers
+        .scope
+        .as_deref()
+        .filter(|scope| !scope.is_empty());
     if let Some(record) = records.get(name, scope, key)? {
         return Ok(record);
     }
     let (_bar, mut found) = (output::progress("searching"), None::<Record>);
     for record in each(&records) {
         let record = record?;
-        if record.id().key() != key || !place.holds(&record) {
+        if record.id().key() != key || !qualifiers.holds(&record) {
             continue;
         }
         if let Some(other) = found.filter(|other| other.id() != record.id()) {

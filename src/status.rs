@@ -10,6 +10,10 @@ use crate::arguments::{Options, STATES};
 use crate::output::{self, Object, Row, plain};
 use crate::{Result, records};
 
+/// The exit codes. An unknown outcome goes first, since somebody is waiting for it.
+const HAS_UNKNOWN: u8 = 1;
+const NOT_DURABLE: u8 = 3;
+
 pub fn run(options: &Options) -> Result<ExitCode> {
     let store = options.open()?;
     let bar = output::progress("counting");
@@ -19,6 +23,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         verdict => verdict.err().map(|error| error.to_string()),
     };
     drop(bar);
+    let code = match (summary.unknown(), &risk) {
+        (1.., _) => HAS_UNKNOWN.into(),
+        (0, Some(_)) => NOT_DURABLE.into(),
+        (0, None) => ExitCode::SUCCESS,
+    };
     let text = match options.json {
         true => as_json(&summary, risk)?.into(),
         false => as_tables(&summary, risk)?,
@@ -26,7 +35,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     // The exit code must tell, even if nobody reads this.
     match io::stdout().write_all(&text) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(u8::from(summary.unknown() > 0).into()),
+        _ => Ok(code),
     }
 }
 

@@ -8,6 +8,7 @@ use memo_core::http::Recorded;
 use memo_core::store::{Error, Kind, Record};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 pub fn of(record: &Record) -> Result<Option<Value>, Error> {
@@ -33,11 +34,16 @@ fn response_as_json(recorded: Recorded) -> Value {
     })
 }
 
-/// What an operator gives as a result.
+/// What an operator gives as a result. `Value` alone would round an integer past 64 bits.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Given {
-    Value(Value),
+    Unsigned(u128),
+    Signed(i128),
+    Float(f64),
+    Scalar(Value),
+    Array(Vec<Given>),
+    Object(BTreeMap<String, Given>),
     Response(Box<Recorded>),
 }
 
@@ -46,27 +52,48 @@ pub enum Given {
     deny_unknown_fields,
     expecting = "an object with a status, and perhaps headers and a body"
 )]
-struct GivenResponse {
+struct GivenResponse<'a> {
     status: u16,
     #[serde(default)]
     headers: BTreeMap<String, String>,
-    #[serde(default)]
-    body: Value,
+    #[serde(borrow, default)]
+    body: Option<&'a RawValue>,
 }
 
 pub fn parse(json: &str, is_response: bool) -> crate::Result<Given> {
-    let value = serde_json::from_str(json).map_err(|error| {
+    // This also bounds its depth.
+    serde_json::from_str::<Value>(json).map_err(|error| {
         format!(r#"--done takes JSON, in which text needs quotes, as in '"paid"': {error}"#)
     })?;
     if !is_response {
-        return Ok(Given::Value(value));
+        return exact(serde_json::from_str(json)?);
     }
-    let response = response(value).map_err(|error| format!("--done is not a response: {error}"))?;
+    let response = response(json).map_err(|error| format!("--done is not a response: {error}"))?;
     Ok(Given::Response(Box::new(response)))
 }
 
-fn response(value: Value) -> crate::Result<Recorded> {
-    let given: GivenResponse = serde_json::from_value(value)?;
+fn exact(json: &RawValue) -> crate::Result<Given> {
+    let text = json.get();
+    let too_large = |_| format!("--done has the integer {text}, which does not fit in 128 bits");
+    Ok(match text.as_bytes()[0] {
+        b'[' => {
+            let items: Vec<&RawValue> = serde_json::from_str(text)?;
+            Given::Array(items.into_iter().map(exact).collect::<Result<_, _>>()?)
+        }
+        b'{' => {
+            let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
+            let field = |(name, value)| exact(value).map(|value| (name, value));
+            Given::Object(fields.into_iter().map(field).collect::<Result<_, _>>()?)
+        }
+        b'-' | b'0'..=b'9' if text.contains(['.', 'e', 'E']) => Given::Float(text.parse()?),
+        b'-' => Given::Signed(text.parse().map_err(too_large)?),
+        b'0'..=b'9' => Given::Unsigned(text.parse().map_err(too_large)?),
+        _ => Given::Scalar(serde_json::from_str(text)?),
+    })
+}
+
+fn response(json: &str) -> crate::Result<Recorded> {
+    let given: GivenResponse = serde_json::from_str(json)?;
     let mut head = Response::builder().status(given.status);
     for (name, value) in given.headers {
         // One that was copied from another response would cut this one short.
@@ -74,17 +101,17 @@ fn response(value: Value) -> crate::Result<Recorded> {
             head = head.header(name, value);
         }
     }
-    let body = match given.body {
-        Value::Null => String::new(),
-        Value::String(text) => text,
-        json => {
+    let body = match given.body.map(RawValue::get) {
+        None => String::new(),
+        Some(text) if text.starts_with('"') => serde_json::from_str(text)?,
+        Some(json) => {
             if head
                 .headers_ref()
                 .is_some_and(|given| !given.contains_key("content-type"))
             {
                 head = head.header("content-type", "application/json");
             }
-            json.to_string()
+            json.into()
         }
     };
     Ok(head.body(body)?.into())

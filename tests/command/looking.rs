@@ -146,6 +146,76 @@ fn mistakes_are_named_and_passwords_are_not() {
 }
 
 #[test]
+fn a_url_in_the_wrong_place_is_not_repeated() {
+    let place = Place::sqlite();
+    place.open();
+    for url in [
+        "postgres://ann:hunter2@localhost/shop",
+        "redis://:a\"b'c\\\thunter2@localhost",
+        "postgres://localhost/shop?password=hunter2",
+    ] {
+        for (line, code) in [
+            ("records show URL a", 2),
+            ("records show pay URL", 2),
+            ("records resolve URL a --not-done", 2),
+            ("records forget URL a", 2),
+            ("jobs abandon URL a", 2),
+            ("cache clear URL", 2),
+            ("cache invalidate-tag URL", 2),
+            ("cache invalidate-tag URL --yes", 0),
+            ("schema --role URL", 2),
+        ] {
+            let ran = memo(&place, &line.replace("URL", url));
+            let shown = format!("{}{}", ran.out, ran.err);
+            assert_eq!(ran.code, code, "{ran:?}");
+            assert!(
+                shown.contains("://...") && !shown.contains("hunter2"),
+                "{ran:?}"
+            );
+        }
+    }
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn status_exits_with_three_if_the_store_is_not_durable() {
+    let server = server::Server::start(&["postgres"]);
+    let place = Place::at(&server.url);
+    let store = place.open();
+    memo(&place, "status").succeeds();
+    crate::support::postgres::sql(&server.url, "ALTER SYSTEM SET fsync = off");
+    crate::support::postgres::sql(&server.url, "SELECT pg_reload_conf()::text");
+    eventually(|| store.check_durability().is_err());
+    let status = memo(&place, "status");
+    assert!(
+        status.code == 3 && status.out.contains("fsync is off"),
+        "{status:?}"
+    );
+    Ledger::default().time_out(call(&store, "a")).unwrap_err();
+    assert_eq!(memo(&place, "status").code, 1);
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn a_role_that_may_only_select_can_look() {
+    let server = server::Server::start(&["postgres"]);
+    let place = Place::at(&server.url);
+    Ledger::default()
+        .time_out(call(&place.open(), "a"))
+        .unwrap_err();
+    let setup = "CREATE ROLE reader LOGIN; GRANT SELECT ON memo_records TO reader";
+    crate::support::postgres::sql(&server.url, setup);
+    let url = crate::support::postgres::as_role(&place.url(), "reader");
+    let as_reader = |line: &str| run(&url, &line.split(' ').collect::<Vec<_>>(), "");
+    assert_eq!(as_reader("status --json").json()["unknown"], 1);
+    assert_eq!(as_reader("records list --json").column("key"), ["a"]);
+    for line in ["records show pay a", "jobs", "locks", "cache"] {
+        as_reader(line).succeeds();
+    }
+    as_reader("records forget pay a --yes").fails_with("permission denied");
+}
+
+#[test]
 fn looking_creates_no_file() {
     let place = Place::sqlite();
     memo(&place, "status").fails_with("no such file");

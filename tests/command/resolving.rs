@@ -1,5 +1,7 @@
 //! The verbs that change a store.
 
+use std::collections::BTreeMap;
+
 use axum::http::{Request, StatusCode};
 use memo_core::http::{Body, IdempotencyLayer};
 use memo_core::idempotency::Recovery;
@@ -167,7 +169,8 @@ async fn a_request_is_shown_and_resolved_as_a_response() {
     );
 
     memo(&place, "records resolve api a --done 7 --yes").fails_with("an object with a status");
-    let paid = json!({"status": 201, "headers": {"Location": "/7"}, "body": {"id": 7}});
+    let receipt = r#"{"wei":18446744073709551617,"id":7}"#;
+    let paid = format!(r#"{{"status":201,"headers":{{"Location":"/7"}},"body":{receipt}}}"#);
     memo(
         &place,
         &format!("records resolve api a --done {paid} --yes"),
@@ -179,5 +182,23 @@ async fn a_request_is_shown_and_resolved_as_a_response() {
         (201, &"/7".parse().unwrap())
     );
     assert_eq!(head.headers["content-type"], "application/json");
-    assert_eq!(axum::body::to_bytes(body, 99).await.unwrap(), r#"{"id":7}"#);
+    assert_eq!(axum::body::to_bytes(body, 99).await.unwrap(), receipt);
+}
+
+#[test]
+fn numbers_are_resolved_exactly_or_refused() {
+    type Numbers = (u128, Vec<i128>, BTreeMap<String, u128>, f64, u8);
+    let place = Place::sqlite();
+    let store = place.open();
+    let pay = || call(&store, "a").run(|_| false, || Err::<Numbers, _>(Failure::TimedOut));
+    pay().unwrap_err();
+    let resolve = |json: &str| memo(&place, &format!("records resolve pay a -y --done {json}"));
+    resolve(&format!("[{}0]", u128::MAX)).fails_with("128 bits");
+    resolve(&"[".repeat(50_000)).fails_with("JSON");
+    assert_eq!(state(&store, "a"), Some(State::Unknown));
+
+    let (max, min, wei, rate) = (u128::MAX, i128::MIN, (1 << 64) + 1, 0.9856906946328695);
+    resolve(&format!(r#"[{max},[{min},-1],{{"wei":{wei}}},{rate},7]"#)).succeeds();
+    let fields = BTreeMap::from([("wei".into(), wei)]);
+    assert_eq!(pay(), Ok((max, vec![min, -1], fields, rate, 7)));
 }
