@@ -1,9 +1,9 @@
 //! `memo cache`.
 
-use memo_core::store::Persisted;
+use memo_core::Persisted;
 
 use crate::Result;
-use crate::arguments::{CacheVerb, Options};
+use crate::arguments::{CacheVerb, Options, hide_urls};
 use crate::output::{self, Row, plain};
 
 pub fn run(options: &Options, verb: Option<CacheVerb>) -> Result {
@@ -18,7 +18,7 @@ pub fn run(options: &Options, verb: Option<CacheVerb>) -> Result {
             options.list(functions()?.iter().map(row))
         }
         CacheVerb::InvalidateTag { tag } => {
-            let mut row = vec![("tag", plain(tag.as_str()))];
+            let mut row = vec![("tag", plain(hide_urls(tag.clone())))];
             options.confirm(
                 &row,
                 "Invalidate it? Its results will be computed again when they are needed.",

@@ -66,7 +66,7 @@ pub use memo_macros::idempotent;
 #[doc = include_str!("memoize.md")]
 pub use memo_macros::memoize;
 #[cfg(feature = "store")]
-pub use persist::{PersistError, on_error};
+pub use persist::{PersistError, Persisted, on_error};
 #[cfg(feature = "sqlite")]
 pub use persist::{cache_file, clear_cache_file};
 pub use tags::{TagError, invalidate_tag, invalidate_tag_async};

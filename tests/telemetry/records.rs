@@ -129,6 +129,7 @@ fn a_stores_latency_and_errors_are_measured() {
     let store = Store::open(&url).unwrap();
     let value = measure(|| {
         assert_eq!(pay(&store, 1, 5, Ok(1)), Some(1));
+        store.check_durability().unwrap();
         let other = rusqlite::Connection::open(&file).unwrap();
         other.execute("DROP TABLE memo_records", []).unwrap();
         assert_eq!(pay(&store, 2, 5, Ok(1)), None);
@@ -140,6 +141,7 @@ fn a_stores_latency_and_errors_are_measured() {
     };
     assert_eq!(of("duration_seconds", "insert"), 2.0);
     assert_eq!(of("duration_seconds", "replace"), 1.0);
+    assert_eq!(of("duration_seconds", "check_durability"), 1.0);
     assert_eq!(of("errors_total", "insert error=Other"), 1.0);
     assert_eq!(
         value("memo_outcomes_total kind=call name=pay outcome=store_error"),

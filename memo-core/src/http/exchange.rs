@@ -14,11 +14,11 @@ use super::layer::Settings;
 use super::problem::Problem;
 use super::recording::Run;
 use super::runs::{Admission, ToTheEnd, is_in_first_poll};
-use super::{Body, IdempotencyKey, Outcome, recorded};
+use super::{Body, IdempotencyKey, Outcome, fingerprint, recorded};
 use crate::idempotency::Error;
 use crate::idempotency::terms::require_answer;
 use crate::store::backend::{RecordId, Stored};
-use crate::store::lease::{AlsoMatches, Attempt, Ending, Lease};
+use crate::store::lease::{Attempt, Ending, Lease};
 use crate::store::telemetry::{self, Span};
 use crate::store::{EventKind, Kind, State, codec};
 
@@ -61,7 +61,7 @@ where
     let run = match decide(&settings, &mut head, &mut body, &mut gathered, search).await {
         Err(problem) => {
             telemetry::count_by_name(Kind::Request, &settings.name, problem.outcome());
-            return Ok(problem.into_response(&settings, if_refused));
+            return Ok(problem.into_response(settings.documentation.as_ref(), if_refused));
         }
         Ok(Decision::Replay(response)) => {
             telemetry::count_by_name(Kind::Request, &settings.name, "replayed");
@@ -90,7 +90,7 @@ where
 }
 
 async fn decide(
-    settings: &Arc<Settings>,
+    settings: &Settings,
     head: &mut Parts,
     body: &mut Body,
     gathered: &mut Gathered,
@@ -103,7 +103,7 @@ async fn decide(
     }
     let key = match search.unwrap_or_else(|| settings.key.find(head, gathered.bytes()))? {
         None if !settings.requires_key => return Ok(Decision::PassOn),
-        key => key.ok_or(Problem::MissingKey)?,
+        key => key.ok_or_else(|| Problem::MissingKey(settings.key.to_string()))?,
     };
     let id = record_id(settings, head, &key)?;
     if !key_is_in_body {
@@ -111,7 +111,7 @@ async fn decide(
     }
     let owner = settings.store.new_owner().map_err(Error::Store)?;
     let attempt = Attempt {
-        also_matches: AlsoMatches::EitherHalf,
+        also_matches: |attempt, stored| fingerprint::share_a_half(&attempt.fingerprint, stored),
         retain: settings.retain,
         ..Attempt::new(id, owner, settings.lease)
     };
@@ -132,12 +132,16 @@ async fn decide(
             return Err(error.into());
         }
     }
-    let Some(admission) = Admission::new(settings) else {
+    let Some(admission) = Admission::new(&settings.runs) else {
         lease.write(Ending::Released).await;
         return Err(Problem::Overloaded);
     };
     head.extensions.insert(IdempotencyKey(key));
-    Ok(Decision::Run(Run { lease, admission }))
+    Ok(Decision::Run(Run {
+        lease,
+        _admission: admission,
+        max_response_bytes: settings.max_response_bytes,
+    }))
 }
 
 /// Gives the attempt its fingerprint, and takes the key or returns the record that is in the way.
@@ -197,9 +201,10 @@ async fn read_request(
     body: &mut Body,
     into: &mut Gathered,
 ) -> Result<(), Problem> {
-    match poll_fn(|cx| into.poll_read(cx, body, settings.max_request_bytes)).await {
+    let limit = settings.max_request_bytes;
+    match poll_fn(|cx| into.poll_read(cx, body, limit)).await {
         Stop::Ended => Ok(()),
-        Stop::TooLarge(_) => Err(Problem::BodyTooLarge),
+        Stop::TooLarge(_) => Err(Problem::BodyTooLarge { limit }),
         Stop::Failed(_) => Err(Problem::BodyBroken),
     }
 }

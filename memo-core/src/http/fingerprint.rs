@@ -40,6 +40,10 @@ impl Fingerprint {
     }
 }
 
+pub(super) fn share_a_half(one: &Digest, other: &Digest) -> bool {
+    one[..8] == other[..8] || one[8..] == other[8..]
+}
+
 pub(super) fn standard(request: &Parts, body: &[u8]) -> Result<Fingerprint, Error> {
     let bytes = Blob(twox_hash::XxHash3_128::oneshot(body).to_be_bytes());
     Ok(Fingerprint {

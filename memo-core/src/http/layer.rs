@@ -79,7 +79,7 @@ pub(super) struct Settings {
     pub terms: Terms,
     /// The address of the API's own documentation, and a `Link` to it.
     pub documentation: Option<(String, HeaderValue)>,
-    pub runs: Runs,
+    pub runs: Arc<Runs>,
 }
 
 impl IdempotencyLayer {

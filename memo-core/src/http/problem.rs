@@ -4,16 +4,18 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, LINK, RETRY_AFTER};
 use axum::http::{HeaderValue, Response, StatusCode};
 use axum::response::IntoResponse;
 
-use super::layer::Settings;
 use super::{Body, Outcome};
 use crate::idempotency::Error;
 
 /// Why the handler was not run.
 pub(super) enum Problem {
-    MissingKey,
+    /// With where it was looked for.
+    MissingKey(String),
     InvalidKey(String),
     NoIdentity(String),
-    BodyTooLarge,
+    BodyTooLarge {
+        limit: usize,
+    },
     BodyBroken,
     Overloaded,
     Refused(Error),
@@ -46,24 +48,25 @@ impl Problem {
     }
 
     #[cold]
-    pub(super) fn into_response(self, settings: &Settings, outcome: Outcome) -> Response<Body> {
+    pub(super) fn into_response(
+        self,
+        documentation: Option<&(String, HeaderValue)>,
+        outcome: Outcome,
+    ) -> Response<Body> {
         let description = match self {
-            Problem::MissingKey => (400, "key_missing", format!("{} is missing", settings.key)),
+            Problem::MissingKey(source) => (400, "key_missing", format!("{source} is missing")),
             Problem::InvalidKey(cause) => (400, "key_invalid", cause),
             Problem::NoIdentity(cause) => (400, "caller_unknown", cause),
             Problem::BodyBroken => (400, "body_broken", "the body could not be read".into()),
-            Problem::BodyTooLarge => {
-                let limit = settings.max_request_bytes;
-                (
-                    413,
-                    "body_too_large",
-                    format!("the body is larger than {limit} bytes"),
-                )
-            }
+            Problem::BodyTooLarge { limit } => (
+                413,
+                "body_too_large",
+                format!("the body is larger than {limit} bytes"),
+            ),
             Problem::Overloaded => (503, "overloaded", "too many requests are running".into()),
             Problem::Refused(error) => describe(error),
         };
-        respond(description, settings.documentation.as_ref(), outcome)
+        respond(description, documentation, outcome)
     }
 }
 

@@ -13,13 +13,14 @@ use super::outcome::grpc_status;
 use super::runs::{self, Admission};
 use super::{Body, Outcome, recorded};
 use crate::store::lease::{Ending, Lease};
-use crate::store::{Error, ErrorKind};
+use crate::store::{Error, ErrorKind, State};
 
 /// A handler that holds its key.
 pub(super) struct Run {
     // Dropped first, so that a drain which sees no runs finds this one's ending in the backlog.
     pub lease: Lease,
-    pub admission: Admission,
+    pub _admission: Admission,
+    pub max_response_bytes: usize,
 }
 
 /// A response's body, and as much of it as has been read.
@@ -46,7 +47,7 @@ impl Run {
             status: head.status,
             body,
             gathered: Gathered::default(),
-            limit: self.admission.0.max_response_bytes,
+            limit: self.max_response_bytes,
         };
         let progress = poll_fn(|cx| Poll::Ready(reading.poll(cx))).await;
         let (stop, body) = match progress {
@@ -135,7 +136,12 @@ impl Reading {
                     Some(status) => format!("the handler answered the gRPC status {status:?}"),
                     None => format!("the handler answered {}", self.status),
                 };
-                Ending::unknown_with(value.unwrap_or_default(), cause)
+                // Repeats get this response until the record is resolved.
+                Ending::Recorded {
+                    state: State::Unknown,
+                    value: value.unwrap_or_default(),
+                    note: cause,
+                }
             }
             _ => Ending::done(value),
         }

@@ -10,7 +10,6 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-use super::layer::Settings;
 use crate::store::background::{block_on, within};
 use crate::store::{Error, ErrorKind};
 
@@ -22,15 +21,15 @@ pub(super) struct Runs {
 }
 
 /// One run's place in the count.
-pub(super) struct Admission(pub Arc<Settings>);
+pub(super) struct Admission(Arc<Runs>);
 
 impl Runs {
-    pub(super) fn new(limit: usize) -> Runs {
-        Runs {
+    pub(super) fn new(limit: usize) -> Arc<Runs> {
+        Arc::new(Runs {
             limit,
             count: AtomicUsize::new(0),
             none_left: Notify::new(),
-        }
+        })
     }
 
     pub(super) fn count(&self) -> usize {
@@ -53,18 +52,18 @@ impl Runs {
 }
 
 impl Admission {
-    pub(super) fn new(settings: &Arc<Settings>) -> Option<Admission> {
-        let Runs { limit, count, .. } = &settings.runs;
+    pub(super) fn new(runs: &Arc<Runs>) -> Option<Admission> {
+        let Runs { limit, count, .. } = &**runs;
         let add = |count| (count < *limit).then(|| count + 1);
         count.fetch_update(SeqCst, SeqCst, add).ok()?;
-        Some(Admission(Arc::clone(settings)))
+        Some(Admission(Arc::clone(runs)))
     }
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        if self.0.runs.count.fetch_sub(1, SeqCst) == 1 {
-            self.0.runs.none_left.notify_waiters();
+        if self.0.count.fetch_sub(1, SeqCst) == 1 {
+            self.0.none_left.notify_waiters();
         }
     }
 }

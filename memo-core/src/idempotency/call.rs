@@ -4,15 +4,12 @@ use std::fmt::{self, Debug, Display};
 use std::time::Duration;
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::run::Run;
 use super::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, lease_millis};
 use super::{CallKey, Error, Tickets};
 use crate::store::backend::{RecordId, millis, note};
-use crate::store::codec::Likeness;
 use crate::store::codec::fingerprint::{self, Argument, Digests};
-use crate::store::lease::{AlsoMatches, Attempt};
+use crate::store::lease::Attempt;
 use crate::store::{self, Kind, Store};
 
 /// What [`#[idempotent]`](super::idempotent) does, by hand.
@@ -142,56 +139,13 @@ impl Call {
         self
     }
 
-    /// Runs `body` unless the key has been used, and otherwise gives the first result.
-    ///
-    /// `retry_if` picks the errors which prove that nothing happened; they free the key. Any other
-    /// error, or a panic, leaves the outcome unknown, with the error's `Debug` text as the cause.
-    ///
-    /// A result's `Debug` text shows whether serde gives it back unchanged. If not, it is left out,
-    /// and repeats get [`Error::ResultUnavailable`].
-    #[inline]
-    pub fn run<T, E>(
-        self,
-        retry_if: impl FnOnce(&E) -> bool,
-        body: impl FnOnce() -> Result<T, E>,
-    ) -> Result<T, E>
-    where
-        T: Serialize + DeserializeOwned + Debug,
-        E: From<Error> + Debug,
-    {
-        let mut run = Run::new(self, Likeness::BY_DEBUG);
-        match run.claim()? {
-            Some(value) => Ok(value),
-            None => run.finish(retry_if, body),
-        }
-    }
-
-    /// [`Call::run`] for an async body, on any runtime. Dropping the future while the body runs
-    /// leaves the outcome unknown; before that it frees the key, and after it the result is kept.
-    pub async fn run_async<T, E, F>(
-        self,
-        retry_if: impl FnOnce(&E) -> bool,
-        body: impl FnOnce() -> F,
-    ) -> Result<T, E>
-    where
-        F: Future<Output = Result<T, E>>,
-        T: Serialize + DeserializeOwned + Debug,
-        E: From<Error> + Debug,
-    {
-        let mut run = Run::new(self, Likeness::BY_DEBUG);
-        match run.claim_async().await? {
-            Some(value) => Ok(value),
-            None => run.finish_async(retry_if, body).await,
-        }
-    }
-
     #[inline(always)]
     fn fingerprint(self, digests: Result<Digests, store::Error>) -> Call {
         self.change(|attempt| {
             let digests = digests.map_err(Error::invalid_call)?;
             attempt.fingerprint = digests.current;
-            attempt.also_matches =
-                AlsoMatches::Old(std::array::from_fn(|at| digests.of_format_1[at]));
+            attempt.alias = std::array::from_fn(|at| digests.of_format_1[at]);
+            attempt.also_matches = |attempt, stored| stored.starts_with(&attempt.alias);
             Ok(())
         })
     }

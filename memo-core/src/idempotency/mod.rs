@@ -5,6 +5,7 @@ mod call;
 mod error;
 mod job;
 mod key;
+mod recovering;
 mod recovery;
 mod replayable;
 mod run;
@@ -17,7 +18,8 @@ pub use self::call::Call;
 pub use self::error::Error;
 pub use self::job::Job;
 pub use self::key::CallKey;
-pub use self::recovery::{Recovering, Recovery};
+pub use self::recovering::Recovering;
+pub use self::recovery::Recovery;
 pub use self::tickets::Tickets;
 #[cfg(feature = "postgres")]
 pub use self::transaction::postgres::Transaction;

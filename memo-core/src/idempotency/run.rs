@@ -5,13 +5,62 @@
 use std::fmt::Debug;
 use std::marker::PhantomData;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::replayable::Codec;
 use super::terms::{Terms, count_refusal, ending, replay};
 use super::{Call, Error, Recovery};
 use crate::store::backend::{RecordId, Stored};
 use crate::store::background::block_on;
+use crate::store::codec::Likeness;
 use crate::store::lease::Lease;
 use crate::store::telemetry::Span;
+
+impl Call {
+    /// Runs `body` unless the key has been used, and otherwise gives the first result.
+    ///
+    /// `retry_if` picks the errors which prove that nothing happened; they free the key. Any other
+    /// error, or a panic, leaves the outcome unknown, with the error's `Debug` text as the cause.
+    ///
+    /// A result's `Debug` text shows whether serde gives it back unchanged. If not, it is left out,
+    /// and repeats get [`Error::ResultUnavailable`].
+    #[inline]
+    pub fn run<T, E>(
+        self,
+        retry_if: impl FnOnce(&E) -> bool,
+        body: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned + Debug,
+        E: From<Error> + Debug,
+    {
+        let mut run = Run::new(self, Likeness::BY_DEBUG);
+        match run.claim()? {
+            Some(value) => Ok(value),
+            None => run.finish(retry_if, body),
+        }
+    }
+
+    /// [`Call::run`] for an async body, on any runtime. Dropping the future while the body runs
+    /// leaves the outcome unknown; before that it frees the key, and after it the result is kept.
+    pub async fn run_async<T, E, F>(
+        self,
+        retry_if: impl FnOnce(&E) -> bool,
+        body: impl FnOnce() -> F,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        T: Serialize + DeserializeOwned + Debug,
+        E: From<Error> + Debug,
+    {
+        let mut run = Run::new(self, Likeness::BY_DEBUG);
+        match run.claim_async().await? {
+            Some(value) => Ok(value),
+            None => run.finish_async(retry_if, body).await,
+        }
+    }
+}
 
 pub struct Run<T, C> {
     /// `None` for a call without a key.

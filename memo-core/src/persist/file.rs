@@ -15,7 +15,7 @@ use super::identity::digest;
 use super::source::Source;
 use super::watch;
 use crate::store::fork::PerProcess;
-use crate::store::{Error, ErrorKind, Store, quota};
+use crate::store::{Error, ErrorKind, Store};
 
 const DATABASE: &str = "results.db";
 const LOG: &str = "results.db-wal";
@@ -255,7 +255,7 @@ fn max_bytes() -> Result<u64, Error> {
     const VARIABLE: &str = "MEMO_CACHE_MAX_MIB";
     let text = env::var_os(VARIABLE).unwrap_or_default();
     match text.to_string_lossy().trim() {
-        "" => Ok(quota::DEFAULT_BYTES),
+        "" => Ok(super::quota::DEFAULT_BYTES),
         text => match text.parse::<std::num::NonZeroU32>() {
             Ok(mebibytes) => Ok(u64::from(mebibytes.get()) << 20),
             Err(_) => Err(Error::new(

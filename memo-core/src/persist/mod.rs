@@ -24,6 +24,7 @@ mod manifest;
 mod markers;
 mod paths;
 mod program;
+mod quota;
 mod read_ahead;
 mod report;
 mod shelf;

@@ -1,6 +1,7 @@
 //! Opening a store.
 
 use std::fmt;
+#[cfg(feature = "postgres")]
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,12 +9,45 @@ use parking_lot::Mutex;
 
 use super::backend::Backend;
 use super::background::block_on;
+use super::event::{self, EventHook};
+use super::extensions::Extensions;
 use super::location::{Location, Place};
 use super::memory::Memory;
 #[cfg(feature = "postgres")]
 use super::postgres::{Postgres, Schema};
-use super::quota::Quota;
-use super::{Error, ErrorKind, Event, Handle, Shared, Store, event, fork, id};
+use super::shared::Shared;
+use super::{Error, ErrorKind, Event, Store, fork, id};
+
+impl Store {
+    /// Opens a store and creates its tables if it has none.
+    ///
+    /// | URL | feature |
+    /// |---|---|
+    /// | `memory://` | `store` |
+    /// | `sqlite://PATH` | `sqlite` |
+    /// | `postgres://user:password@host/database` | `postgres` |
+    /// | `redis://host`, or `rediss://host` for TLS; also a sentinel or a cluster's node | `redis` |
+    ///
+    /// Any of them takes `?namespace=NAME`; see [`Builder`] for that and the other settings.
+    ///
+    /// # Errors
+    ///
+    /// The URL is malformed, its feature is off, the server cannot be reached, or the file is not a
+    /// database.
+    pub fn open(url: impl AsRef<str>) -> Result<Store, Error> {
+        Store::builder().open(url)
+    }
+
+    /// [`Store::open`] without blocking the thread.
+    pub async fn open_async(url: impl AsRef<str>) -> Result<Store, Error> {
+        Store::builder().open_async(url).await
+    }
+
+    /// Starts a store with settings, an existing pool or a backend of your own.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
 
 /// The settings of a [`Store`].
 ///
@@ -32,8 +66,8 @@ pub struct Builder {
     namespace: Option<String>,
     assume_durable: bool,
     must_exist: bool,
-    on_event: Option<event::Hook>,
-    max_result_bytes: Option<u64>,
+    on_event: Option<EventHook>,
+    extensions: Extensions,
     in_process: bool,
 }
 
@@ -53,17 +87,10 @@ impl Builder {
         self
     }
 
-    /// Makes [`open`](Self::open) fail where it would create a file or a table, for a program that only
+    /// Makes opening fail where it would create a file or a table, for a program that only
     /// looks. On PostgreSQL, a role that may only read is then enough.
     pub fn must_exist(mut self) -> Builder {
         self.must_exist = true;
-        self
-    }
-
-    /// Bounds the results that functions with `persist` keep in this namespace. The default is
-    /// 1 GiB, or a quarter of a smaller store. No other record counts, and none is evicted.
-    pub fn max_result_bytes(mut self, bytes: u64) -> Builder {
-        self.max_result_bytes = Some(bytes);
         self
     }
 
@@ -99,39 +126,46 @@ impl Builder {
     /// exhausted pool cannot lose them.
     #[cfg(feature = "postgres")]
     pub async fn postgres_pool(self, pool: sqlx::PgPool) -> Result<Store, Error> {
-        let backend = async { Ok(Postgres::on_pool(pool).await?.into()) };
+        let may_create = !self.must_exist;
+        let backend = async { Ok(Postgres::on_pool(pool, may_create).await?.into()) };
         self.build("a PostgreSQL pool".into(), backend).await
     }
 
     /// Keeps records in a [`Backend`] of your own.
     pub fn backend<B: Backend>(self, backend: B) -> Result<Store, Error> {
-        let label = std::any::type_name::<B>().into();
-        block_on(self.build(label, async { Ok(boxed(backend)) }))
+        self.open_with(std::any::type_name::<B>().into(), || Ok(backend))
     }
 
-    /// Opens a file that holds memoized results alone, and never grows past `max_bytes`.
-    #[cfg(feature = "sqlite")]
-    pub(crate) fn cache_file(self, path: &std::path::Path, max_bytes: u64) -> Result<Store, Error> {
-        let backend = async { Ok(boxed(super::sqlite::Sqlite::open_cache(path, max_bytes)?)) };
-        let builder = self.max_result_bytes(max_bytes);
-        block_on(builder.build(format!("sqlite://{}", path.display()), backend))
+    /// Opens a store on the backend that `open` gives, and calls it `label` in messages.
+    pub(crate) fn open_with<B: Backend>(
+        self,
+        label: String,
+        open: impl FnOnce() -> Result<B, Error>,
+    ) -> Result<Store, Error> {
+        block_on(self.build(label, async { open().map(boxed) }))
+    }
+
+    /// Sets what [`Store::extension`] gives for this type.
+    pub(crate) fn extension(mut self, value: impl Send + Sync + 'static) -> Builder {
+        self.extensions.insert(value);
+        self
     }
 
     async fn build(
         self,
         label: String,
-        backend: impl Future<Output = Result<Opened, Error>>,
+        backend: impl Future<Output = Result<Connected, Error>>,
     ) -> Result<Store, Error> {
         let namespace = self.namespace.unwrap_or_else(|| "default".into());
         id::NAMESPACE.check(namespace.len())?;
         let cannot_open = |error: Error| error.context(format_args!("cannot open {label}"));
         fork::watch();
-        let opened = backend.await.map_err(cannot_open)?;
+        let connected = backend.await.map_err(cannot_open)?;
         let shared = Shared {
-            quota: Quota::new(self.max_result_bytes, &*opened.backend),
-            backend: opened.backend,
+            extensions: self.extensions,
+            backend: connected.backend,
             #[cfg(feature = "postgres")]
-            postgres_schema: opened.postgres_schema,
+            postgres_schema: connected.postgres_schema,
             generation: fork::generation(),
             label: label.into(),
             #[cfg(feature = "metrics")]
@@ -142,7 +176,7 @@ impl Builder {
             backlog: Default::default(),
             next_purge: Mutex::new(Instant::now()),
         };
-        Ok(Store(Arc::new(Handle(Arc::new(shared)))))
+        Ok(Store::new(shared))
     }
 }
 
@@ -151,13 +185,12 @@ impl fmt::Debug for Builder {
         f.debug_struct("Builder")
             .field("namespace", &self.namespace)
             .field("assume_durable", &self.assume_durable)
-            .field("max_result_bytes", &self.max_result_bytes)
             .finish_non_exhaustive()
     }
 }
 
 #[allow(unused_variables, reason = "what is used depends on the features")]
-async fn connect(place: Place, assume_durable: bool, may_create: bool) -> Result<Opened, Error> {
+async fn connect(place: Place, assume_durable: bool, may_create: bool) -> Result<Connected, Error> {
     match place {
         Place::Memory => Ok(boxed(Memory::default())),
         #[cfg(feature = "sqlite")]
@@ -177,14 +210,14 @@ async fn connect(place: Place, assume_durable: bool, may_create: bool) -> Result
     }
 }
 
-struct Opened {
+struct Connected {
     backend: Box<dyn Backend>,
     #[cfg(feature = "postgres")]
     postgres_schema: Arc<Schema>,
 }
 
-fn boxed(backend: impl Backend) -> Opened {
-    Opened {
+fn boxed(backend: impl Backend) -> Connected {
+    Connected {
         backend: Box::new(backend),
         #[cfg(feature = "postgres")]
         postgres_schema: Arc::default(),
@@ -192,9 +225,9 @@ fn boxed(backend: impl Backend) -> Opened {
 }
 
 #[cfg(feature = "postgres")]
-impl From<Postgres> for Opened {
-    fn from(postgres: Postgres) -> Opened {
-        Opened {
+impl From<Postgres> for Connected {
+    fn from(postgres: Postgres) -> Connected {
+        Connected {
             postgres_schema: Arc::clone(&postgres.schema),
             backend: Box::new(postgres),
         }

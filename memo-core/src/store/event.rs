@@ -1,13 +1,10 @@
 //! What an operator should hear about.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
 use super::backend::RecordId;
-use super::{Shared, background, telemetry};
 
-pub(super) type Hook = Box<dyn Fn(&Event) + Send + Sync>;
+pub(super) type EventHook = Box<dyn Fn(&Event) + Send + Sync>;
 
 /// Something that happened to a record and may need a person; see
 /// [`Builder::on_event`](super::Builder::on_event).
@@ -51,24 +48,4 @@ impl fmt::Display for Event {
 
 pub(super) fn print_to_stderr(event: &Event) {
     eprintln!("memo: {event}");
-}
-
-impl Shared {
-    pub(super) fn report(self: &Arc<Self>, kind: EventKind, id: &RecordId, cause: impl ToString) {
-        telemetry::count_event(id, kind);
-        let event = Event {
-            kind,
-            id: id.clone(),
-            cause: cause.to_string(),
-        };
-        let shared = Arc::clone(self);
-        // A hook's panic must not take the place of a call's result.
-        let call_hook = move || drop(catch_unwind(AssertUnwindSafe(|| (shared.on_event)(&event))));
-        if background::is_current_thread() {
-            // A slow hook would hold up every lease renewal.
-            tokio::task::spawn_blocking(call_hook);
-        } else {
-            call_hook();
-        }
-    }
 }

@@ -62,6 +62,20 @@ fn a_missing_grant_is_named() {
     Store::open(&url).unwrap();
 }
 
+#[tokio::test]
+async fn a_pool_that_may_only_select_opens_a_store_that_must_exist() {
+    let (server, url) = server_with_role();
+    let pool = sqlx::PgPool::connect(&url).await.unwrap();
+    let look = || Store::builder().must_exist().postgres_pool(pool.clone());
+    let error = look().await.unwrap_err().to_string();
+    assert!(error.contains("no table memo_records"), "{error}");
+
+    use_everything(&Store::open(&server.url).unwrap(), "a");
+    sql(&server.url, "GRANT SELECT ON memo_records TO app");
+    assert!(refusal(&url).contains("must_exist"));
+    assert!(look().await.unwrap().records().count_async().await.unwrap() > 0);
+}
+
 #[test]
 fn names_in_the_migration_are_text() {
     let server = Server::start(&["postgres"]);

@@ -18,7 +18,7 @@ use sqlx_core::transaction::{
 };
 
 use crate::idempotency::Error;
-use crate::store::postgres::statements::failure;
+use crate::store::postgres::failure;
 
 /// A level above the caller's on the connection that `C` holds: a savepoint, or a transaction if the
 /// caller has none. Dropping it queues its rollback ahead of whatever the caller sends next.

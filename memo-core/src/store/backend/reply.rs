@@ -7,20 +7,20 @@ use tokio::sync::oneshot;
 
 use crate::store::background::{in_time, spawn};
 #[cfg(feature = "metrics")]
-use crate::store::telemetry::Timer;
+use crate::store::telemetry::OperationTimer;
 use crate::store::{Error, ErrorKind};
 
 /// The answer to a backend operation, now or later. The operation goes on if this is dropped.
 #[derive(Debug)]
 #[must_use]
 pub struct Reply<T> {
-    answer: Answer<T>,
+    state: ReplyState<T>,
     #[cfg(feature = "metrics")]
-    timer: Option<Timer>,
+    timer: Option<OperationTimer>,
 }
 
 #[derive(Debug)]
-enum Answer<T> {
+enum ReplyState<T> {
     Now(Option<Result<T, Error>>),
     Later(oneshot::Receiver<Result<T, Error>>),
 }
@@ -29,7 +29,7 @@ impl<T> Reply<T> {
     /// An answer that is known already.
     #[inline]
     pub fn ready(answer: Result<T, Error>) -> Reply<T> {
-        Reply::new(Answer::Now(Some(answer)))
+        Reply::new(ReplyState::Now(Some(answer)))
     }
 
     /// Runs `operation` on the stores' own Tokio runtime, where it must not block. After five
@@ -45,20 +45,20 @@ impl<T> Reply<T> {
 
     pub(in crate::store) fn channel() -> (oneshot::Sender<Result<T, Error>>, Reply<T>) {
         let (sender, receiver) = oneshot::channel();
-        (sender, Reply::new(Answer::Later(receiver)))
+        (sender, Reply::new(ReplyState::Later(receiver)))
     }
 
     #[inline]
-    fn new(answer: Answer<T>) -> Reply<T> {
+    fn new(state: ReplyState<T>) -> Reply<T> {
         Reply {
-            answer,
+            state,
             #[cfg(feature = "metrics")]
             timer: None,
         }
     }
 
     #[cfg(feature = "metrics")]
-    pub(in crate::store) fn timed(mut self, timer: Timer) -> Reply<T> {
+    pub(in crate::store) fn timed(mut self, timer: OperationTimer) -> Reply<T> {
         self.timer = Some(timer);
         self
     }
@@ -71,9 +71,9 @@ impl<T> Future for Reply<T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let answer = match &mut self.answer {
-            Answer::Now(answer) => answer.take(),
-            Answer::Later(receiver) => ready!(Pin::new(receiver).poll(cx)).ok(),
+        let answer = match &mut self.state {
+            ReplyState::Now(answer) => answer.take(),
+            ReplyState::Later(receiver) => ready!(Pin::new(receiver).poll(cx)).ok(),
         };
         let panicked = || Err(Error::new(ErrorKind::NoReply, "the backend panicked"));
         let answer = answer.unwrap_or_else(panicked);

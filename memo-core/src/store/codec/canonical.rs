@@ -12,9 +12,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use twox_hash::XxHash3_128;
 
+use super::fault::Fault;
+use super::format::{is_one_of, tag};
 use super::ser::{Container, Encoder, Items, Output, Written, check_size};
 use super::window::{Verdict, Window};
-use super::{Fault, is_one_of, tag};
 
 /// Up to this much is kept, which can spare a second pass.
 const HASH_AFTER_BYTES: usize = 5 << 18;

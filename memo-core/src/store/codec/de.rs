@@ -5,8 +5,27 @@ use std::mem;
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, Deserialize, DeserializeSeed, IgnoredAny, Visitor};
 
-use super::loss::Signs;
-use super::{Fault, descend, tag};
+use super::fault::Fault;
+use super::format::{descend, tag};
+
+/// What a decoder noticed of the way in which a type read its value.
+#[derive(Default)]
+pub(super) struct Signs<'a> {
+    /// The encoded names of the fields, other than `None`, that a struct passed over.
+    pub ignored: Vec<&'a [u8]>,
+    /// Some struct has a field that the value lacked.
+    pub has_unfilled: bool,
+    /// Serde read part of the value from a copy, where nothing is seen.
+    pub has_unseen: bool,
+}
+
+impl Signs<'_> {
+    /// With no field left to fill, one that was passed over has simply been removed.
+    #[inline]
+    pub(super) fn call_for_check(&self) -> bool {
+        self.has_unseen || self.has_unfilled && !self.ignored.is_empty()
+    }
+}
 
 pub(super) struct Decoder<'de> {
     rest: &'de [u8],

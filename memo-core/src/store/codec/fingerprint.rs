@@ -8,8 +8,8 @@ use std::cell::Cell;
 use serde::Serialize;
 
 use super::canonical::{Canonical, Form};
+use super::format::tag;
 use super::ser::{Encoder, Output, Written};
-use super::tag;
 use crate::store::{Error, ErrorKind};
 
 pub(crate) type Digest = [u8; 16];

@@ -12,7 +12,7 @@ use std::ops::Deref;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::is_one_of;
+use super::format::is_one_of;
 use crate::store::{Error, ErrorKind};
 
 /// What a type offers for comparing its values, beside serde.

@@ -5,27 +5,11 @@
 
 use std::hash::BuildHasher;
 
-use super::de::Decoder;
-use super::{Fault, tag};
+use serde::Deserialize;
 
-/// What a decoder noticed of the way in which a type read its value.
-#[derive(Default)]
-pub(super) struct Signs<'a> {
-    /// The encoded names of the fields, other than `None`, that a struct passed over.
-    pub ignored: Vec<&'a [u8]>,
-    /// Some struct has a field that the value lacked.
-    pub has_unfilled: bool,
-    /// Serde read part of the value from a copy, where nothing is seen.
-    pub has_unseen: bool,
-}
-
-impl Signs<'_> {
-    /// With no field left to fill, one that was passed over has simply been removed.
-    #[inline]
-    pub(super) fn call_for_check(&self) -> bool {
-        self.has_unseen || self.has_unfilled && !self.ignored.is_empty()
-    }
-}
+use super::de::{Decoder, Signs};
+use super::fault::Fault;
+use super::format::tag;
 
 /// An entry of a map or struct, other than `None`.
 struct Field<'a> {
@@ -52,7 +36,7 @@ pub(super) fn check(stored: &[u8], again: &[u8], signs: &Signs<'_>) -> Result<()
         Some(name) => Err(Fault::new(format_args!(
             "it has a field {:?} that the type now lacks; keep the field, or if it was renamed, \
              give it a serde alias",
-            super::decode_own::<&str>(name).unwrap_or_default()
+            <&str>::deserialize(&mut Decoder::new(name)).unwrap_or_default()
         ))),
     }
 }

@@ -4,7 +4,8 @@
 
 use serde::ser::{self, Serialize};
 
-use super::{Fault, MAX_VALUE_BYTES, descend, tag};
+use super::fault::Fault;
+use super::format::{MAX_VALUE_BYTES, descend, tag};
 
 pub(super) type Written = Result<(), Fault>;
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::store::backend::{Draft, Expect, RecordId, Reply, Stored, note};
+use crate::store::shared::Shared;
 use crate::store::telemetry::{self, Measured};
-use crate::store::{Error, EventKind, Owner, Shared, State, Store};
+use crate::store::{Error, EventKind, Owner, State, Store};
 
 /// One try at owning a record. Spans are in milliseconds.
 #[derive(Clone)]
@@ -14,7 +15,11 @@ pub(crate) struct Attempt {
     pub id: RecordId,
     pub owner: Owner,
     pub fingerprint: [u8; 16],
-    pub also_matches: AlsoMatches,
+    /// How another fingerprint of the same call begins, for `also_matches` to use. Only two are ever
+    /// compared, so this much is ample, and more would make every attempt slower to move.
+    pub alias: [u8; 6],
+    /// Whether a fingerprint other than its own is of the same call.
+    pub also_matches: fn(&Attempt, &[u8; 16]) -> bool,
     pub lease: i64,
     pub retain: Option<i64>,
     /// How each of its notes begins; see [`note::label`].
@@ -24,18 +29,6 @@ pub(crate) struct Attempt {
     /// The unknown record that this attempt takes over. A release puts it back, since a run that
     /// did nothing says nothing about the one before it.
     pub displaced: Option<Box<Stored>>,
-}
-
-/// The fingerprints beside its own that make a record one of the same call.
-#[derive(Clone, Copy)]
-pub(crate) enum AlsoMatches {
-    Nothing,
-    /// Any that begins like the one that format 1 has for the same arguments. Only two digests are
-    /// ever compared, so this much is ample, and more would make every attempt slower to move.
-    Old([u8; 6]),
-    /// Any that shares a half with it. Each half is a digest of its own.
-    #[cfg(feature = "tower")]
-    EitherHalf,
 }
 
 /// How an attempt ended.
@@ -67,13 +60,6 @@ impl Ending {
         Ending::noted(State::Unknown, &cause)
     }
 
-    /// Unknown, with an answer that repeats get until the record is resolved.
-    #[cfg(feature = "tower")]
-    pub(crate) fn unknown_with(value: Vec<u8>, note: String) -> Ending {
-        let state = State::Unknown;
-        Ending::Recorded { state, value, note }
-    }
-
     /// Done on the word of an operator or of `recover`, which `remark` names.
     pub(crate) fn done_by(remark: &str, value: Vec<u8>) -> Ending {
         let (state, note) = (State::Done, remark.into());
@@ -94,7 +80,8 @@ impl Attempt {
             id,
             owner,
             fingerprint: [0; 16],
-            also_matches: AlsoMatches::Nothing,
+            alias: [0; 6],
+            also_matches: |_, _| false,
             lease,
             retain: None,
             label: String::new(),
@@ -106,14 +93,7 @@ impl Attempt {
     /// Whether the record is of a call with the same arguments.
     #[inline]
     pub(crate) fn matches(&self, record: &Stored) -> bool {
-        let (ours, theirs) = (&self.fingerprint, &record.fingerprint);
-        ours == theirs
-            || match self.also_matches {
-                AlsoMatches::Nothing => false,
-                AlsoMatches::Old(old) => theirs.starts_with(&old),
-                #[cfg(feature = "tower")]
-                AlsoMatches::EitherHalf => ours[..8] == theirs[..8] || ours[8..] == theirs[8..],
-            }
+        self.fingerprint == record.fingerprint || (self.also_matches)(self, &record.fingerprint)
     }
 
     #[inline]

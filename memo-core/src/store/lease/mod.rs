@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-pub(crate) use self::attempt::{AlsoMatches, Attempt, Ending};
+pub(crate) use self::attempt::{Attempt, Ending};
 use self::writes::{keep_renewing, repeat_ending, write_ending};
 use super::backend::{Expect, Insertion, LONGEST_SPAN, Reply, Stored};
 use super::background::{self, Retries};

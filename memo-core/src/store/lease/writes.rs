@@ -8,7 +8,8 @@ use tokio::sync::watch;
 
 use super::{Attempt, Ending};
 use crate::store::backend::Insertion;
-use crate::store::{Error, ErrorKind, EventKind, Shared, background};
+use crate::store::shared::Shared;
+use crate::store::{Error, ErrorKind, EventKind, background};
 
 /// How long the backlog repeats a write.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60 * 60);

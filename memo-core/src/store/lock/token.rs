@@ -7,7 +7,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{attempt, id, remove, renew, require_held};
+use super::record::{attempt, id, remove, renew, require_held};
 use crate::store::backend::random_bytes;
 use crate::store::background::block_on;
 use crate::store::lease::Attempt;

@@ -11,8 +11,8 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, PgConnection};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::failure::failure;
 use super::session::Protocol;
-use super::statements::failure;
 use crate::store::background::connect_in_time;
 use crate::store::{Error, ErrorKind};
 

@@ -1,12 +1,13 @@
 //! The backend behind `postgres://`.
 
 mod connections;
+mod failure;
 mod pool;
 mod queue;
 mod schema;
 mod session;
 mod source;
-pub(crate) mod statements;
+mod statements;
 pub(crate) mod transaction;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use sqlx::{ConnectOptions, PgPool};
 use url::Url;
 
 use self::connections::Connections;
+pub(crate) use self::failure::failure;
 use self::pool::Pool;
 use self::queue::Queue;
 pub(crate) use self::schema::Schema;
@@ -62,10 +64,10 @@ impl Postgres {
         Reply::spawn(Postgres::new(own(MAX_CONNECTIONS), own(1), may_create)).await
     }
 
-    pub(super) async fn on_pool(pool: PgPool) -> Result<Postgres, Error> {
+    pub(super) async fn on_pool(pool: PgPool, may_create: bool) -> Result<Postgres, Error> {
         let pool = Arc::new(Reply::spawn(Pool::new(pool)).await?);
         let calls = Source::Pool(Arc::clone(&pool));
-        Reply::spawn(Postgres::new(calls, Source::Reserve(pool), true)).await
+        Reply::spawn(Postgres::new(calls, Source::Reserve(pool), may_create)).await
     }
 
     async fn new(calls: Source, renewals: Source, may_create: bool) -> Result<Postgres, Error> {

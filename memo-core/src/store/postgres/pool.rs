@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use sqlx::pool::PoolConnection;
 use sqlx::{PgPool, Postgres};
 
+use super::failure::failure;
 use super::session::Protocol;
-use super::statements::failure;
 use crate::store::background::{connect_in_time, within};
 use crate::store::{Error, ErrorKind};
 

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::source::Source;
+use super::statements::{Answers, Target};
 use super::{Schema, Session};
-use crate::store::backend::{Expect, OwnedDraft, RecordId, Reply};
+use crate::store::backend::{OwnedDraft, Reply};
 use crate::store::background;
 use crate::store::{Error, ErrorKind};
 
@@ -20,27 +21,8 @@ const MAX_WRITES_PER_STATEMENT: usize = 128;
 const MAX_BYTES_PER_STATEMENT: usize = 256 << 10;
 const MAX_WAIT: Duration = Duration::from_secs(4);
 
-/// An answer for each write, or the error that stopped them all.
-pub(super) type Answers<T> = Result<Vec<Result<T, Error>>, Error>;
 type Running<'a, T> = Pin<Box<dyn Future<Output = Answers<T>> + Send + 'a>>;
 type Statement<K, T> = for<'a> fn(Session<'a>, &'a [(K, OwnedDraft)]) -> Running<'a, T>;
-
-/// Says which record a write is for.
-pub(super) trait Target: Send + Sync + 'static {
-    fn id(&self) -> &RecordId;
-}
-
-impl Target for RecordId {
-    fn id(&self) -> &RecordId {
-        self
-    }
-}
-
-impl Target for (RecordId, Expect) {
-    fn id(&self) -> &RecordId {
-        &self.0
-    }
-}
 
 /// Writes of one sort, each with a [`Target`] `K` and an answer `T`.
 pub(super) struct Queue<K, T> {

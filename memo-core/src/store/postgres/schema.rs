@@ -6,7 +6,7 @@
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use super::statements::{column, failure};
+use super::failure::{column, failure};
 use crate::store::{Error, ErrorKind};
 
 // The lock's number spells "memo". Without it, two who create the tables at once could both fail,
@@ -271,7 +271,8 @@ impl Candidate {
         }
         let message = format_args!(
             "this role may not use the database's store; have its owner run {} \
-             or set search_path to a schema for a store of its own",
+             or set search_path to a schema for a store of its own; \
+             a program that only reads can open it with must_exist",
             grants.join(" ")
         );
         Err(Error::new(ErrorKind::Other, message))

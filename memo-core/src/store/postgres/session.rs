@@ -10,7 +10,7 @@ use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{Arguments, AssertSqlSafe, Connection, Encode, PgConnection, Postgres, Row, Type};
 
 use super::Schema;
-use super::statements::failure;
+use super::failure::failure;
 use crate::store::{Error, ErrorKind};
 
 /// How statements travel on a connection.

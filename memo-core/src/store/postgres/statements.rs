@@ -1,15 +1,34 @@
 //! The backend's operations in PostgreSQL's SQL, for the store's connections and a caller's alike.
 
-use sqlx::Row;
 use sqlx::postgres::PgRow;
 
 use super::Session;
-use super::queue::{Answers, Target};
+use super::failure::column;
 use super::session::Statement;
 use crate::store::backend::{
     self, Batch, Draft, Expect, Insertion, OwnedDraft, RecordId, Scan, Stored,
 };
 use crate::store::{Error, ErrorKind, Owner};
+
+/// An answer for each write, or the error that stopped them all.
+pub(super) type Answers<T> = Result<Vec<Result<T, Error>>, Error>;
+
+/// Says which record a write is for.
+pub(super) trait Target: Send + Sync + 'static {
+    fn id(&self) -> &RecordId;
+}
+
+impl Target for RecordId {
+    fn id(&self) -> &RecordId {
+        self
+    }
+}
+
+impl Target for (RecordId, Expect) {
+    fn id(&self) -> &RecordId {
+        &self.0
+    }
+}
 
 /// Joins pieces of SQL. A record of a newer format never counts as `expired`.
 ///
@@ -336,43 +355,4 @@ fn read(row: &PgRow) -> Result<Stored, Error> {
         read_at: column(row, 8)?,
         value: column(row, 9)?,
     })
-}
-
-pub(super) fn column<'r, T>(row: &'r PgRow, index: usize) -> Result<T, Error>
-where
-    T: sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>,
-{
-    row.try_get(index).map_err(backend::damaged)
-}
-
-pub(crate) fn failure(error: sqlx::Error) -> Error {
-    let Some(refusal) = error.as_database_error() else {
-        let kind = match error {
-            sqlx::Error::Io(_) | sqlx::Error::Protocol(_) => ErrorKind::NoReply,
-            sqlx::Error::PoolTimedOut => ErrorKind::Busy,
-            _ => ErrorKind::Other,
-        };
-        return Error::new(kind, error).context("PostgreSQL");
-    };
-    Error::from_sqlstate(refusal.code().as_deref(), refusal.message())
-}
-
-impl Error {
-    /// Makes an error from PostgreSQL's five-character code, if the driver has one, for a
-    /// [`Transaction`](crate::idempotency::Transaction) of your own.
-    pub fn from_sqlstate(code: Option<&str>, message: impl std::fmt::Display) -> Error {
-        let kind = match code.unwrap_or_default() {
-            // Serialization failure or deadlock.
-            "40001" | "40P01" => ErrorKind::Conflict,
-            // Lock timeout or statement timeout.
-            "55P03" | "57014" => ErrorKind::Busy,
-            "53100" => ErrorKind::Full,
-            // Starting up, too many connections, or read-only since a failover.
-            "57P03" | "53300" | "25006" => ErrorKind::Unreachable,
-            // The session was ended, perhaps just after its commit.
-            code if code.starts_with("57P") || code.starts_with("08") => ErrorKind::NoReply,
-            _ => ErrorKind::Other,
-        };
-        Error::new(kind, message).context("PostgreSQL")
-    }
 }

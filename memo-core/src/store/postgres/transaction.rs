@@ -3,7 +3,8 @@
 //! Each answers with one `bytea`, so that a driver need know nothing of their columns. A row is packed
 //! into it by `record_send`: the number of fields, and then each one's type, length and bytes.
 
-use super::statements::{column, replacement, sql, with_draft};
+use super::failure::column;
+use super::statements::{replacement, sql, with_draft};
 use super::{Schema, Session, Statement};
 use crate::store::backend::{self, Draft, Expect, Insertion, RecordId, Stored, damaged};
 use crate::store::{Error, ErrorKind, Owner};

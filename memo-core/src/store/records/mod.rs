@@ -1,14 +1,18 @@
 //! The operator's view: count, list and resolve records.
 
+mod filter;
 mod pages;
 mod record;
 mod summary;
+#[cfg(feature = "metrics")]
+mod watch;
 
 use std::fmt::Display;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use self::filter::{EFFECTS, Filter};
 pub use self::pages::Pages;
 use self::pages::SCAN_SIZE;
 pub use self::record::Record;
@@ -19,9 +23,6 @@ use super::background::block_on;
 use super::id::Kind;
 use super::lease::{Attempt, Ending};
 use super::{Error, ErrorKind, Owner, State, Store, codec};
-
-/// The kinds that stand for an effect, and so have an outcome to resolve.
-const EFFECTS: [Kind; 3] = [Kind::Call, Kind::Request, Kind::Step];
 
 /// The records of idempotent calls, HTTP requests and job steps in a store, with filters for
 /// counting and listing them.
@@ -50,64 +51,63 @@ const EFFECTS: [Kind; 3] = [Kind::Call, Kind::Request, Kind::Step];
 #[must_use]
 pub struct Records {
     store: Store,
-    kinds: Vec<Kind>,
-    name: Option<String>,
-    /// The steps of one job, in place of the kinds and the name.
-    group: Option<Vec<u8>>,
-    states: Vec<State>,
-    older_than: Duration,
+    filter: Filter,
+}
+
+impl Store {
+    /// The records of idempotent calls, HTTP requests and job steps, to count, list and resolve.
+    pub fn records(&self) -> Records {
+        let (store, filter) = (self.clone(), Filter::default());
+        Records { store, filter }
+    }
+
+    /// Starts the gauges of unknown records. A store that holds only memoized results has none.
+    #[inline]
+    pub(crate) fn watch_unknown_records(&self) {
+        #[cfg(feature = "metrics")]
+        watch::start(self.shared());
+    }
 }
 
 impl Records {
-    pub(super) fn new(store: Store) -> Records {
-        Records {
-            store,
-            kinds: EFFECTS.into(),
-            name: None,
-            group: None,
-            states: vec![State::Running, State::Done, State::Unknown],
-            older_than: Duration::ZERO,
-        }
-    }
-
     pub(crate) fn in_group(mut self, group: Vec<u8>) -> Records {
-        self.group = Some(group);
+        self.filter.group = Some(group);
         self.kind(Kind::Step)
     }
 
     /// Only records of this kind, which may be one that is not listed otherwise.
     pub fn kind(mut self, kind: Kind) -> Records {
-        self.kinds = vec![kind];
+        self.filter.kinds = vec![kind];
         self
     }
 
     /// Only the records of the function, layer or job with this name.
     pub fn name(mut self, name: impl Into<String>) -> Records {
-        self.name = Some(name.into());
+        self.filter.name = Some(name.into());
         self
     }
 
     /// Only records in this state.
     pub fn state(mut self, state: State) -> Records {
-        self.states = vec![state];
+        self.filter.states = vec![state];
         self
     }
 
     pub(crate) fn unfinished(mut self) -> Records {
-        self.states = vec![State::Running, State::Unknown];
+        self.filter.states = vec![State::Running, State::Unknown];
         self
     }
 
     /// Only calls that started at least this long ago.
     pub fn older_than(mut self, age: Duration) -> Records {
-        self.older_than = age;
+        self.filter.older_than = age;
         self
     }
 
     /// Lists the records that pass the filters, at most `size` to a page. Records may be resolved
     /// along the way. Redis may list a record twice if its database shrinks meanwhile.
     pub fn pages(&self, size: usize) -> Pages {
-        Pages::new(self.clone(), size)
+        Pages::new(self.store.clone(), self.filter.clone(), size)
     }
 
     /// Counts the records that pass the filters, by going through them.
@@ -144,11 +144,11 @@ impl Records {
         scope: Option<&str>,
         key: impl Display,
     ) -> Result<Option<Record>, Error> {
-        if let Some(group) = &self.group {
+        if let Some(group) = &self.filter.group {
             let record = self.read(RecordId::in_group(group, key)?).await?;
             return Ok(record.filter(|Record { id, .. }| (id.name(), id.scope()) == (name, scope)));
         }
-        for &kind in self.kinds.iter().filter(|&&kind| kind != Kind::Step) {
+        for &kind in self.filter.kinds.iter().filter(|&&kind| kind != Kind::Step) {
             let mut id = RecordId::new(self.store.namespace(), kind, name, &key)?;
             scope.map_or(Ok(()), |scope| id.set_scope(scope))?;
             if let Some(record) = self.read(id).await? {
@@ -270,10 +270,6 @@ impl Records {
             None => backend.remove(id, expect).await?,
         };
         require_applied(is_applied, id)
-    }
-
-    fn admits(&self, record: &Record) -> bool {
-        self.states.contains(&record.state()) && record.age() >= self.older_than
     }
 }
 

@@ -2,18 +2,20 @@
 
 use std::collections::VecDeque;
 
-use super::{Record, Records};
+use super::Record;
+use super::filter::Filter;
 use crate::store::backend::Scan;
 use crate::store::background::{Retries, block_on};
-use crate::store::{Error, State, id};
+use crate::store::{Error, State, Store, id};
 
 pub(super) const SCAN_SIZE: usize = 1000;
 
-/// Records a page at a time, in no particular order; see [`Records::pages`].
+/// Records a page at a time, in no particular order; see [`Records::pages`](super::Records::pages).
 #[derive(Debug)]
 #[must_use]
 pub struct Pages {
-    records: Records,
+    store: Store,
+    filter: Filter,
     size: usize,
     found: VecDeque<Record>,
     cursor: Option<Vec<u8>>,
@@ -22,9 +24,10 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub(super) fn new(records: Records, size: usize) -> Pages {
+    pub(super) fn new(store: Store, filter: Filter, size: usize) -> Pages {
         Pages {
-            records,
+            store,
+            filter,
             size: size.max(1),
             found: VecDeque::new(),
             cursor: None,
@@ -46,19 +49,16 @@ impl Pages {
     }
 
     async fn scan(&mut self) -> Result<(), Error> {
-        let Records {
-            store,
-            kinds,
-            name,
-            group,
-            ..
-        } = &self.records;
+        let store = &self.store;
+        let Filter {
+            kinds, name, group, ..
+        } = &self.filter;
         let scan = Scan {
             prefix: match group {
                 Some(group) => group.clone(),
                 None => id::prefix(store.namespace(), kinds[self.kinds_done], name.as_deref())?,
             },
-            unfinished_only: !self.records.states.contains(&State::Done),
+            unfinished_only: !self.filter.states.contains(&State::Done),
             cursor: self.cursor.clone(),
             size: SCAN_SIZE,
         };
@@ -66,7 +66,7 @@ impl Pages {
         let records = batch.records.into_iter();
         let records = records.map(|(id, stored)| Record { id, stored });
         self.found
-            .extend(records.filter(|record| self.records.admits(record)));
+            .extend(records.filter(|record| self.filter.admits(record)));
         self.kinds_done += usize::from(batch.next.is_none());
         self.is_exhausted = self.kinds_done == kinds.len();
         self.cursor = batch.next;

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
+use super::Record;
+use super::filter::EFFECTS;
 use super::pages::SCAN_SIZE;
-use super::{EFFECTS, Record};
 use crate::store::backend::Scan;
 use crate::store::background::{Retries, block_on};
-use crate::store::{Error, ErrorKind, Kind, Shared, State, Store, id};
+use crate::store::shared::Shared;
+use crate::store::{Error, ErrorKind, Kind, State, Store, id};
 
 /// How many records a store has of each kind and state; see [`Store::summary`].
 #[derive(Clone, Debug, Default)]
@@ -43,7 +45,7 @@ impl Store {
             None => Summary::by_scan(shared, false).await?,
         };
         #[cfg(feature = "metrics")]
-        crate::store::telemetry::unknown::publish(shared, &summary);
+        summary.publish(shared);
         Ok(summary)
     }
 }
@@ -81,7 +83,16 @@ impl Summary {
         self.oldest_unknown.as_ref()
     }
 
-    pub(in crate::store) async fn of_unfinished(shared: &Shared) -> Result<Summary, Error> {
+    #[cfg(feature = "metrics")]
+    pub(super) fn publish(&self, shared: &Shared) {
+        let oldest = self.oldest_unknown().map(Record::age).unwrap_or_default();
+        let Shared {
+            label, namespace, ..
+        } = shared;
+        crate::store::telemetry::set_unknown(label, namespace, self.unknown(), oldest);
+    }
+
+    pub(super) async fn of_unfinished(shared: &Shared) -> Result<Summary, Error> {
         Summary::by_scan(shared, true).await
     }
 

@@ -15,7 +15,7 @@ use super::backend::{
 };
 use super::{Error, ErrorKind, Kind, background};
 
-pub(super) struct Sqlite {
+pub(crate) struct Sqlite {
     durable: Writer,
     /// For what a cache can afford to lose.
     quick: Writer,
@@ -43,7 +43,7 @@ impl Sqlite {
     }
 
     /// Blocks while it opens a file for memoized results alone.
-    pub(super) fn open_cache(path: &Path, max_bytes: u64) -> Result<Sqlite, Error> {
+    pub(crate) fn open_cache(path: &Path, max_bytes: u64) -> Result<Sqlite, Error> {
         let sqlite = Sqlite {
             durable: Writer::new(Link::new(
                 path,

@@ -3,11 +3,11 @@
 
 mod measured;
 #[cfg(feature = "metrics")]
-pub(super) mod unknown;
+mod timer;
 
 pub(crate) use self::measured::Measured;
 #[cfg(feature = "metrics")]
-pub(super) use self::measured::Timer;
+pub(super) use self::timer::OperationTimer;
 use super::backend::RecordId;
 use super::{EventKind, Kind};
 
@@ -54,6 +54,27 @@ pub(super) fn count_event(id: &RecordId, event: EventKind) {
     .increment(1);
     #[cfg(feature = "tracing")]
     tracing::warn!(target: "memo_core", kind, name, event, "a record may need attention");
+}
+
+#[cfg(feature = "metrics")]
+pub(super) fn set_unknown(store: &str, namespace: &str, count: u64, oldest: std::time::Duration) {
+    let labels = [
+        ("store", store.to_owned()),
+        ("namespace", namespace.to_owned()),
+    ];
+    metrics::gauge!(
+        description: "Records whose outcome is unknown",
+        target: "memo_core",
+        "memo_unknown_records", &labels
+    )
+    .set(count as f64);
+    metrics::gauge!(
+        description: "How long ago the oldest call with an unknown outcome started",
+        unit: metrics::Unit::Seconds,
+        target: "memo_core",
+        "memo_oldest_unknown_age_seconds", &labels
+    )
+    .set(oldest);
 }
 
 /// Surrounds one run of a body.
