@@ -106,7 +106,28 @@ impl Subject<'_> {
                 break;
             }
         }
-        if let Some(count) = answer(self.backend.count(&scan.prefix)).filter(|_| !unfinished_only) {
+        if unfinished_only {
+            return ids;
+        }
+        let mut counted = BTreeSet::new();
+        loop {
+            let (batch, done) = answer(self.backend.scan_for_counts(&scan));
+            let is_done = |id| {
+                self.get(id)
+                    .is_some_and(|record| record.state == State::Done)
+            };
+            assert!(
+                done.iter().all(is_done),
+                "only a record that is done may go unread"
+            );
+            counted.extend(batch.records.into_iter().map(|(id, _)| id).chain(done));
+            scan.cursor = batch.next;
+            if scan.cursor.is_none() {
+                assert_eq!(counted, ids, "a scan for counts must agree with a scan");
+                break;
+            }
+        }
+        if let Some(count) = answer(self.backend.count(&scan.prefix)) {
             assert_eq!(count, ids.len() as u64, "a count must agree with a scan");
         }
         ids

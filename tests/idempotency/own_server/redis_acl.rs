@@ -1,6 +1,6 @@
 //! A Redis user who is limited to some keys and commands.
 
-use memo_core::store::{ErrorKind, Store};
+use memo_core::store::{ErrorKind, Kind, State, Store};
 
 use super::redis::send;
 use super::use_everything;
@@ -76,5 +76,25 @@ fn a_command_that_a_script_may_not_run_is_named() {
         let (store, ledger) = (Store::open(as_app(&server.url)).unwrap(), Ledger::default());
         let error = store_error(ledger.pay(call(&store, "a"))).to_string();
         assert!(error.to_uppercase().contains(command), "{error}");
+    }
+}
+
+#[test]
+fn records_are_counted_by_a_script_or_without_one() {
+    let server = Server::start(&["redis"]);
+    let (store, ledger) = (Store::open(&server.url).unwrap(), Ledger::default());
+    for key in 0..100 {
+        match key % 10 {
+            0 => drop(ledger.time_out(call(&store, key))),
+            _ => drop(ledger.pay(call(&store, key))),
+        }
+    }
+    for rule in ["+@all", "+@all -@scripting"] {
+        send(&server, &format!("ACL SETUSER app on >secret ~* {rule}"));
+        let store = Store::open(as_app(&server.url)).unwrap();
+        let summary = store.summary().unwrap();
+        let done = summary.count(Kind::Call, State::Done);
+        assert_eq!((done, summary.unknown()), (90, 10), "{rule}");
+        assert_eq!(store.records().state(State::Unknown).count(), Ok(10));
     }
 }

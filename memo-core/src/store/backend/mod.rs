@@ -76,6 +76,13 @@ pub trait Backend: Send + Sync + 'static {
     /// Reads some of the records that `scan` asks for, in any order, with their values left empty.
     fn scan(&self, scan: &Scan) -> Reply<Batch>;
 
+    /// [`scan`](Self::scan) for a caller who only counts. Override it if it is cheaper to leave records
+    /// that are done out of the batch, and give their ids beside it.
+    fn scan_for_counts(&self, scan: &Scan) -> Reply<(Batch, Vec<RecordId>)> {
+        let batch = self.scan(scan);
+        Reply::spawn(async { Ok((batch.await?, Vec::new())) })
+    }
+
     /// Frees up to `limit` expired records and says how many. A backend that frees them by itself
     /// answers 0.
     fn purge(&self, limit: usize) -> Reply<usize>;

@@ -6,7 +6,8 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::exact as fingerprint;
-use super::{Blob, decode, encode, tag};
+use super::format::tag;
+use super::{Blob, decode, encode};
 
 /// A float that is equal to another by its bits.
 macro_rules! by_bits {

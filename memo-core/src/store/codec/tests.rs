@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::exact as fingerprint;
-use super::{decode, decode_own, encode, tag};
+use super::format::tag;
+use super::{decode, decode_own, encode};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 enum Tree {

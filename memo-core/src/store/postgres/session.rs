@@ -89,17 +89,16 @@ impl Session<'_> {
         }
     }
 
-    /// Runs a query for the first few ids of a range. The planner takes a range that has grown since
-    /// its last statistics for a small one, and would read and sort all of it for each batch.
-    pub(super) async fn run_in_index_order(
+    /// Runs a statement under `SET LOCAL` settings, which end with it.
+    pub(super) async fn run_with(
         &mut self,
+        settings: &str,
         statement: Statement<'_>,
     ) -> Result<Vec<PgRow>, Error> {
-        const SETTING: &str = "SET LOCAL enable_sort = off;";
         if self.protocol == Protocol::Text {
-            return self.run_as_text(SETTING, statement).await;
+            return self.run_as_text(settings, statement).await;
         }
-        let begin = AssertSqlSafe(format!("BEGIN; {SETTING}"));
+        let begin = AssertSqlSafe(format!("BEGIN; {settings}"));
         let mut transaction = self.connection.begin_with(begin).await.map_err(failure)?;
         let rows = run_prepared(&mut transaction, self.schema, statement).await?;
         transaction.commit().await.map_err(failure)?;

@@ -66,6 +66,14 @@ macro_rules! sql {
 
 pub(super) use sql;
 
+/// For the first few ids of a range. The planner takes a range that has grown since its last
+/// statistics for a small one, and would read and sort all of it for each batch.
+const IN_INDEX_ORDER: &str = "SET LOCAL enable_sort = off;";
+/// For all of a range, whose size decides the plan. Until the table is vacuumed, going by the index
+/// reads a page for each row.
+const PLANNED_FOR_RANGE: &str = "SET LOCAL plan_cache_mode = force_custom_plan;
+    SET LOCAL enable_seqscan = on; SET LOCAL jit = off;";
+
 /// A replay only reads. A rival that commits after this statement began is seen by the next one.
 async fn insert(
     session: &mut Session<'_>,
@@ -231,13 +239,13 @@ pub(super) async fn scan(session: &mut Session<'_>, scan: &Scan) -> Result<Batch
     let (after, before) = scan.range();
     let statement = Statement::new(sql).bind(after).bind(&*before);
     let rows = session
-        .run_in_index_order(statement.bind(scan.size as i64))
+        .run_with(IN_INDEX_ORDER, statement.bind(scan.size as i64))
         .await?;
     let record = |row| Ok((RecordId::from_bytes(column(row, 10)?), read(row)?));
     Ok(scan.batch(rows.iter().map(record).collect::<Result<_, Error>>()?))
 }
 
-/// The first count can use an index alone, and the second finds only what is waiting to be purged.
+/// The first count looks only at ids, and the second finds only what is waiting to be purged.
 pub(super) async fn count(session: &mut Session<'_>, prefix: &[u8]) -> Result<Option<u64>, Error> {
     const SQL: &str = sql!(
         "SELECT (SELECT count(*) FROM {schema}memo_records WHERE id > $1 AND id < $2)
@@ -245,7 +253,10 @@ pub(super) async fn count(session: &mut Session<'_>, prefix: &[u8]) -> Result<Op
     );
     let end = backend::end_of_prefix(prefix);
     let rows = session
-        .run(Statement::new(SQL).bind(prefix).bind(&*end))
+        .run_with(
+            PLANNED_FOR_RANGE,
+            Statement::new(SQL).bind(prefix).bind(&*end),
+        )
         .await?;
     column(&rows[0], 0).map(|count: i64| Some(count.unsigned_abs()))
 }
@@ -285,7 +296,7 @@ pub(super) async fn clear(
     let end = backend::end_of_prefix(group);
     let statement = Statement::new(SQL).bind(group).bind(&*end);
     let removed = session
-        .run_in_index_order(statement.bind(limit as i64))
+        .run_with(IN_INDEX_ORDER, statement.bind(limit as i64))
         .await?;
     Ok(removed.len())
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Record;
 use super::filter::EFFECTS;
 use super::pages::SCAN_SIZE;
-use crate::store::backend::Scan;
+use crate::store::backend::{RecordId, Scan};
 use crate::store::background::{Retries, block_on};
 use crate::store::shared::Shared;
 use crate::store::{Error, ErrorKind, Kind, State, Store, id};
@@ -105,7 +105,10 @@ impl Summary {
             size: SCAN_SIZE,
         };
         loop {
-            let batch = Retries::run(|| shared.backend().scan(&scan)).await?;
+            let (batch, done) = Retries::run(|| shared.backend().scan_for_counts(&scan)).await?;
+            for kind in done.iter().filter_map(RecordId::kind) {
+                summary.counts.entry(kind).or_default()[State::Done as usize] += 1;
+            }
             for (id, stored) in batch.records {
                 summary.add(Record { id, stored });
             }
@@ -134,7 +137,8 @@ impl Summary {
     fn with_totals(mut self, totals: Vec<(Kind, u64)>) -> Summary {
         for (kind, total) in totals {
             let counts = self.counts.entry(kind).or_default();
-            counts[State::Done as usize] = total.saturating_sub(counts.iter().sum());
+            let unfinished = counts[State::Running as usize] + counts[State::Unknown as usize];
+            counts[State::Done as usize] = total.saturating_sub(unfinished);
         }
         self
     }

@@ -14,10 +14,12 @@ use redis::{Cmd, ToRedisArgs, Value};
 
 use super::record::{self, parse};
 use super::replication::Written;
-use super::scan::Page;
 use super::script::LIST_STEP;
 use super::server::{Link, Server};
 use crate::store::{Error, background};
+
+/// Redis's cursor, and some keys.
+pub(super) type Page = (Vec<u8>, Vec<Vec<u8>>);
 
 /// The field of the index that is not a key; see `list_step.lua`.
 const COUNT: &[u8] = b"count";

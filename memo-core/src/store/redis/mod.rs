@@ -186,6 +186,11 @@ impl Backend for Redis {
         Reply::spawn(async move { scan::scan(&server, &scan).await })
     }
 
+    fn scan_for_counts(&self, scan: &Scan) -> Reply<(Batch, Vec<RecordId>)> {
+        let (server, scan) = (Arc::clone(&self.server), scan.clone());
+        Reply::spawn(async move { scan::for_counts(&server, &scan).await })
+    }
+
     fn check_durability(&self) -> Reply<()> {
         self.start(async move |_, link| {
             for shard in &link.shards {

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use super::group::{self, Group};
+use super::group::{self, Group, Page};
 use super::keys::pattern;
 use super::record::{self, Extent, parse};
+use super::script::NOT_DONE;
 use super::server::{Link, Server};
 use crate::store::Error;
-use crate::store::backend::{Batch, Scan};
+use crate::store::backend::{Batch, RecordId, Scan};
 use crate::store::id::group_of;
 
-/// Redis's cursor, and some keys.
-pub(super) type Page = (Vec<u8>, Vec<Vec<u8>>);
 /// Some keys, and the cursor of the next batch.
-type Keys = (Vec<Vec<u8>>, Option<Vec<u8>>);
+type KeyBatch = (Vec<Key>, Option<Vec<u8>>);
+type Key = Vec<u8>;
 
 const START: &[u8] = b"0";
 /// Begins a cursor into a group's index.
@@ -21,40 +21,82 @@ const IN_INDEX: &[u8] = b"index ";
 
 pub(super) async fn scan(server: &Arc<Server>, scan: &Scan) -> Result<Batch, Error> {
     let link = server.link().await?;
+    let (mut keys, next) = list(server, &link, scan).await?;
+    if scan.unfinished_only {
+        // In a cluster, a job's steps are spread over all primaries, and a script sees only one.
+        if group_of(&scan.prefix).is_none() {
+            split_off_done(&link, &mut keys).await?;
+        }
+        keys = link
+            .connection
+            .select(keys, |state| !record::is_done(state))
+            .await?;
+    }
+    read_heads(server, &link, (keys, next)).await
+}
+
+pub(super) async fn for_counts(
+    server: &Arc<Server>,
+    scan: &Scan,
+) -> Result<(Batch, Vec<RecordId>), Error> {
+    let link = server.link().await?;
+    let (mut keys, next) = list(server, &link, scan).await?;
+    let done = split_off_done(&link, &mut keys).await?;
+    let done = done.iter().map(|key| server.keys.id_of(key)).collect();
+    Ok((read_heads(server, &link, (keys, next)).await?, done))
+}
+
+/// Takes out keys of records that are done, with one script in place of a command for each key. It may
+/// leave some in.
+async fn split_off_done(link: &Link, keys: &mut Vec<Key>) -> Result<Vec<Key>, Error> {
+    let Some(first) = keys.first() else {
+        return Ok(Vec::new());
+    };
+    let mut request = NOT_DONE.call(&[first]);
+    request.arg(&*keys);
+    let positions: Vec<usize> = match link.connection.query(first, request).await {
+        // A user who may only read may be refused scripts.
+        Err(error) if !error.is_transient() => return Ok(Vec::new()),
+        answer => answer?,
+    };
+    let mut done = std::mem::take(keys);
+    keys.extend(positions.into_iter().rev().map(|at| done.swap_remove(at)));
+    Ok(done)
+}
+
+async fn read_heads(server: &Server, link: &Link, (keys, next): KeyBatch) -> Result<Batch, Error> {
+    let heads = link.connection.records(&keys, Extent::Head).await?;
+    let record = |(key, head): (&Key, Option<_>)| Some((server.keys.id_of(key), head?));
+    let records = keys.iter().zip(heads).filter_map(record).collect();
+    Ok(Batch { records, next })
+}
+
+async fn list(server: &Arc<Server>, link: &Arc<Link>, scan: &Scan) -> Result<KeyBatch, Error> {
     let start = server.keys.record(&scan.prefix);
     let (mut keys, next) = match group_of(&scan.prefix) {
         Some(group)
-            if group::cleared(server, &link)
+            if group::cleared(server, link)
                 .await?
                 .iter()
                 .any(|c| c == group) =>
         {
             (Vec::new(), None)
         }
-        Some(group) => in_group(Group::new(server, &link, group), scan).await?,
-        None => on_primaries(&link, &start, scan).await?,
+        Some(group) => in_group(Group::new(server, link, group), scan).await?,
+        None => on_primaries(link, &start, scan).await?,
     };
     keys.retain(|key| key.starts_with(&start));
     let may_be_cleared = |key: &Vec<u8>| server.keys.id_of(key).group().is_some();
     if group_of(&scan.prefix).is_none() && keys.iter().any(may_be_cleared) {
-        for group in group::cleared(server, &link).await? {
+        for group in group::cleared(server, link).await? {
             let start = server.keys.record(&group);
             keys.retain(|key| !key.starts_with(&start));
         }
     }
-    if scan.unfinished_only {
-        keys = (link
-            .connection
-            .select(keys, |state| !record::is_done(state)))
-        .await?;
-    }
-    let heads = link.connection.records(&keys, Extent::Head).await?;
-    let record = |(key, head): (&Vec<u8>, Option<_>)| Some((server.keys.id_of(key), head?));
-    let records = keys.iter().zip(heads).filter_map(record).collect();
-    Ok(Batch { records, next })
+    Ok((keys, next))
 }
 
-async fn in_group(group: Group, scan: &Scan) -> Result<Keys, Error> {
+async fn in_group(group: Group, scan: &Scan) -> Result<KeyBatch, Error> {
     let cursor = match &scan.cursor {
         Some(cursor) => cursor.clone(),
         None if scan.unfinished_only && group.is_indexed().await? => [IN_INDEX, START].concat(),
@@ -68,7 +110,7 @@ async fn in_group(group: Group, scan: &Scan) -> Result<Keys, Error> {
 }
 
 /// A cursor is a primary's first slot, its id and its own cursor, which no other server can use.
-async fn on_primaries(link: &Link, start: &[u8], scan: &Scan) -> Result<Keys, Error> {
+async fn on_primaries(link: &Link, start: &[u8], scan: &Scan) -> Result<KeyBatch, Error> {
     let cursor = String::from_utf8_lossy(scan.cursor.as_deref().unwrap_or_default());
     let mut parts = cursor.split(' ');
     let slot = parts.next().and_then(|slot| slot.parse().ok()).unwrap_or(0);

@@ -8,6 +8,8 @@ pub(super) static RECORD: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("record.lua")));
 pub(super) static LIST_STEP: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("list_step.lua")));
+pub(super) static NOT_DONE: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("not_done.lua")));
 
 pub(super) struct Script {
     source: &'static str,
@@ -20,8 +22,8 @@ impl Script {
         Script { source, hash }
     }
 
-    pub(super) fn all() -> [&'static Script; 2] {
-        [&RECORD, &LIST_STEP]
+    pub(super) fn all() -> [&'static Script; 3] {
+        [&RECORD, &LIST_STEP, &NOT_DONE]
     }
 
     pub(super) fn call(&self, keys: &[&[u8]]) -> Cmd {

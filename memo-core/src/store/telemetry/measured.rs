@@ -38,6 +38,7 @@ impl Measured<'_> {
         get_many(ids: &[RecordId]) -> Vec<Option<Stored>>;
         read_ahead(id: &RecordId, prefix: &[u8], limit: usize, max_bytes: usize) -> Vec<(RecordId, Stored)>;
         scan(scan: &Scan) -> Batch;
+        scan_for_counts(scan: &Scan) -> (Batch, Vec<RecordId>);
         purge(limit: usize) -> usize;
         clear(group: &[u8], limit: usize) -> usize;
         next_number() -> u64;
