@@ -29,7 +29,7 @@ fn records_of_steps(store: &Store) -> [usize; 2] {
     [Kind::Step, Kind::Recap].map(|kind| store.records().kind(kind).count().unwrap())
 }
 
-/// Long enough to be resumed from recaps, in order and out of it.
+/// Long enough to be resumed from checkpoints, in order and out of it.
 fn a_job_resumes_where_it_stopped(place: &Place) {
     let (store, ledger) = (place.open(), Ledger::default());
     let run = |items: &mut dyn Iterator<Item = u32>| {
@@ -46,8 +46,11 @@ fn a_job_resumes_where_it_stopped(place: &Place) {
     run(&mut (1..=600));
     run(&mut (1..=600).rev());
     run(&mut (0..600).map(|item| item * 277 % 600 + 1));
-    let [steps, recaps] = records_of_steps(&store);
-    assert!(steps == 600 && recaps >= 2, "{steps} and {recaps}");
+    let [steps, checkpoints] = records_of_steps(&store);
+    assert!(
+        steps == 600 && checkpoints >= 2,
+        "{steps} and {checkpoints}"
+    );
     job(&store).finish().unwrap();
     assert_eq!((ledger.charges(), records_of_steps(&store)), (600, [0, 0]));
 }

@@ -1,4 +1,4 @@
-//! Jobs: their steps, their recaps and their ending.
+//! Jobs: their steps, their checkpoints and their ending.
 
 use std::time::Duration;
 

@@ -9,14 +9,14 @@ use memo_core::store::Store;
 use tokio::runtime::Runtime;
 
 use crate::resident_mib;
-use crate::servers::Place;
+use crate::servers::Database;
 
 /// Side by side only to make the first run bearable; the job resumes on one thread.
 const FIRST_RUN_TASKS: usize = 128;
 
 pub fn run(backend: &str) {
-    let (place, runtime) = (Place::new(backend), Runtime::new().unwrap());
-    let store = Store::open(&place.url).unwrap();
+    let (database, runtime) = (Database::new(backend), Runtime::new().unwrap());
+    let store = Store::open(&database.url).unwrap();
     println!("\n{backend}, one job");
     for steps in [10_000, 100_000, 1_000_000] {
         let open = || store.job("import", steps).unwrap();

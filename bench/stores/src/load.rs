@@ -21,7 +21,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 
 use crate::resident_mib;
-use crate::servers::Place;
+use crate::servers::Database;
 
 pub const SERVER_ROLE: &str = "--serve";
 const CONNECTIONS: usize = 256;
@@ -60,11 +60,11 @@ struct Server {
 }
 
 impl Server {
-    fn start(place: &Place) -> Server {
+    fn start(database: &Database) -> Server {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command
-            .args([SERVER_ROLE, &place.url])
-            .arg(place.folder.path().join("ledger"));
+            .args([SERVER_ROLE, &database.url])
+            .arg(database.folder.path().join("ledger"));
         let mut process = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -137,8 +137,8 @@ impl Connection {
 }
 
 pub fn run(backend: &str) {
-    let place = Place::new(backend);
-    let (servers, sent) = ([(); 2].map(|()| Server::start(&place)), Arc::default());
+    let database = Database::new(backend);
+    let (servers, sent) = ([(); 2].map(|()| Server::start(&database)), Arc::default());
     let mut answers = BTreeMap::<_, u64>::new();
     println!("\n{backend}, {CONNECTIONS} connections to two servers");
     Runtime::new().unwrap().block_on(async {
@@ -166,7 +166,7 @@ pub fn run(backend: &str) {
             }
         }
     });
-    let ledger = std::fs::read_to_string(place.folder.path().join("ledger")).unwrap();
+    let ledger = std::fs::read_to_string(database.folder.path().join("ledger")).unwrap();
     let mut effects: Vec<u64> = ledger.lines().map(|key| key.parse().unwrap()).collect();
     effects.sort_unstable();
     let keys = sent.load(Relaxed) / COPIES;

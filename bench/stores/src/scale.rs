@@ -3,7 +3,7 @@
 use memo_core::store::Store;
 use tokio::runtime::Runtime;
 
-use crate::servers::Place;
+use crate::servers::Database;
 use crate::{CENTS, Timing, compare, new_keys, pay, pay_each};
 
 /// Few, so that the small store stays small.
@@ -14,13 +14,13 @@ struct Filled {
     /// Replayed at random, so that records are no warmer than the size of the store allows.
     keys: Vec<String>,
     replayed: usize,
-    _place: Place,
+    _database: Database,
 }
 
 impl Filled {
     fn new(backend: &str, records: usize) -> Filled {
-        let place = Place::new(backend);
-        let (store, mut keys) = (Store::open(&place.url).unwrap(), new_keys(records));
+        let database = Database::new(backend);
+        let (store, mut keys) = (Store::open(&database.url).unwrap(), new_keys(records));
         let runtime = Runtime::new().unwrap();
         let fill = |share: &[String]| runtime.spawn(pay_each(store.clone(), share.to_vec()));
         for task in keys.chunks(records / 250).map(fill).collect::<Vec<_>>() {
@@ -31,7 +31,7 @@ impl Filled {
             store,
             keys,
             replayed: 0,
-            _place: place,
+            _database: database,
         }
     }
 

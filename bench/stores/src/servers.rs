@@ -12,14 +12,14 @@ use memo_bench_support::throwaway::Server;
 const CALLERS: usize = 32;
 
 /// An empty store of any kind, and a folder beside it.
-pub struct Place {
+pub struct Database {
     pub url: String,
     pub folder: tempfile::TempDir,
     _server: Option<Server>,
 }
 
-impl Place {
-    pub fn new(backend: &str) -> Place {
+impl Database {
+    pub fn new(backend: &str) -> Database {
         let server = matches!(backend, "postgres" | "redis").then(|| Server::start(backend));
         let folder = tempfile::tempdir().unwrap();
         let url = match &server {
@@ -27,7 +27,7 @@ impl Place {
             None if backend == "sqlite" => format!("sqlite://{}/a.db", folder.path().display()),
             None => format!("{backend}://"),
         };
-        Place {
+        Database {
             url,
             folder,
             _server: server,

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::new_keys;
-use crate::servers::Place;
+use crate::servers::Database;
 
 /// A row makes first calls until it has spent this or used its keys, and at least three.
 const BUDGET: Duration = Duration::from_millis(100);
@@ -46,9 +46,9 @@ fn take(store: &Store, id: &str, argument: &impl Serialize) -> Result<(), Error>
 }
 
 pub fn run(backend: &str) {
-    let place = Place::new(backend);
+    let database = Database::new(backend);
     // A new one for each row, since the memory store would fill up.
-    let open = || Store::open(&place.url).unwrap();
+    let open = || Store::open(&database.url).unwrap();
     println!("\n{backend:<44} {:>12} {:>12}", "first, µs", "again, µs");
     let line = |sku: String| Line {
         count: sku.len() as u32,

@@ -12,7 +12,7 @@ use super::Body;
 
 /// As much of a body as has been read.
 #[derive(Default)]
-pub(super) struct Gathered {
+pub(super) struct Buffered {
     /// Most bodies come in one piece, which is then not copied.
     first: Bytes,
     /// All the pieces, once there is a second.
@@ -28,9 +28,9 @@ pub(super) enum Stop {
     Failed(axum::Error),
 }
 
-impl Gathered {
-    pub(super) fn whole(bytes: Bytes, trailers: Option<HeaderMap>) -> Gathered {
-        Gathered {
+impl Buffered {
+    pub(super) fn whole(bytes: Bytes, trailers: Option<HeaderMap>) -> Buffered {
+        Buffered {
             first: bytes,
             joined: Vec::new(),
             trailers: trailers.map(Box::new),
@@ -52,8 +52,8 @@ impl Gathered {
         limit: usize,
     ) -> Poll<Stop> {
         while !body.is_end_stream() {
-            let room = limit - self.bytes().len();
-            if body.size_hint().lower() > room as u64 {
+            let remaining = limit - self.bytes().len();
+            if body.size_hint().lower() > remaining as u64 {
                 return Poll::Ready(Stop::TooLarge(Bytes::new()));
             }
             let frame = match ready!(Pin::new(&mut *body).poll_frame(cx)) {
@@ -62,7 +62,7 @@ impl Gathered {
                 Some(Err(error)) => return Poll::Ready(Stop::Failed(error)),
             };
             match frame.into_data() {
-                Ok(piece) if piece.len() > room => return Poll::Ready(Stop::TooLarge(piece)),
+                Ok(piece) if piece.len() > remaining => return Poll::Ready(Stop::TooLarge(piece)),
                 Ok(piece) => self.append(piece),
                 Err(frame) => self.trailers = frame.into_trailers().ok().map(Box::new),
             }

@@ -8,11 +8,11 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, Method, Uri};
 use serde::Serialize;
 
+use super::in_flight::InFlight;
 use super::key::{KeySource, ScopeSource};
 use super::layer::{IdempotencyLayer, Settings};
-use super::runs::Runs;
 use super::{IdempotencyKey, Recorded, fingerprint};
-use crate::idempotency::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, lease_millis};
+use crate::idempotency::policy::{ClaimPolicy, DEFAULT_LEASE, DEFAULT_RETAIN, lease_millis};
 use crate::idempotency::{Error, Recovery, Tickets};
 use crate::store::backend::{RecordId, millis, note};
 use crate::store::{Kind, Store};
@@ -93,12 +93,12 @@ impl NeedsScope {
             max_response_bytes: DEFAULT_MAX_BYTES,
             lease: 0,
             retain: Some(millis(DEFAULT_RETAIN)),
-            terms: Terms {
+            policy: ClaimPolicy {
                 max_wait: Duration::ZERO,
-                ..Terms::default()
+                ..ClaimPolicy::default()
             },
             documentation: None,
-            runs: Runs::new(10_000),
+            in_flight: InFlight::new(10_000),
         };
         Builder {
             settings,
@@ -160,7 +160,7 @@ impl Builder {
 
     /// Requires a key, and that it is a ticket which `tickets` issued for the caller's scope.
     pub fn tickets(mut self, tickets: &Tickets) -> Builder {
-        self.settings.terms.tickets = Some(tickets.clone());
+        self.settings.policy.tickets = Some(tickets.clone());
         self.require_key()
     }
 
@@ -234,7 +234,7 @@ impl Builder {
     /// How many handlers may run at once, including those whose client has hung up. Past that, new
     /// keys get 503 and replays go on. The default is 10,000.
     pub fn max_running(mut self, limit: usize) -> Builder {
-        self.settings.runs = Runs::new(limit);
+        self.settings.in_flight = InFlight::new(limit);
         self
     }
 
@@ -259,14 +259,14 @@ impl Builder {
     /// Lets a repeat wait this long for the first request's response before it gets 409. By default
     /// it does not wait, as the draft asks.
     pub fn max_wait(mut self, span: Duration) -> Builder {
-        self.settings.terms.max_wait = span;
+        self.settings.policy.max_wait = span;
         self
     }
 
     /// Runs the handler again after an unknown outcome, such as its own 5xx. That is safe only if
     /// its effect is itself idempotent.
     pub fn rerun_unknown(mut self) -> Builder {
-        self.settings.terms.rerun_unknown = true;
+        self.settings.policy.rerun_unknown = true;
         self
     }
 

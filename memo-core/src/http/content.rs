@@ -130,7 +130,7 @@ fn form(body: &[u8]) -> Option<u64> {
         let is_text = ![&name, &value]
             .iter()
             .any(|text| text.contains(char::REPLACEMENT_CHARACTER));
-        is_text.then(|| (place(&name), pair(hash(&*name), hash(&*value))))
+        is_text.then(|| (sort_key(&name), pair(hash(&*name), hash(&*value))))
     };
     // `curl -d` declares any body a form.
     body.contains(&b'=').then_some(())?;
@@ -139,7 +139,7 @@ fn form(body: &[u8]) -> Option<u64> {
 }
 
 /// The fields `lines[][sku]` and `lines[][count]` fill one list, so their order counts.
-fn place(name: &str) -> u64 {
+fn sort_key(name: &str) -> u64 {
     hash(name.split_once("[]").map_or(name, |(list, _)| list))
 }
 
@@ -147,7 +147,7 @@ async fn multipart(body: &[u8], boundary: &str) -> Option<u64> {
     let body = stream::once(Ok::<_, Infallible>(Bytes::copy_from_slice(body)));
     let (mut parser, mut parts) = (multer::Multipart::new(body, boundary), Vec::new());
     while let Some(part) = parser.next_field().await.ok()? {
-        let name = place(part.name().unwrap_or_default());
+        let name = sort_key(part.name().unwrap_or_default());
         let headers = part.headers().iter();
         let headers = by_name(
             headers

@@ -9,16 +9,16 @@ use axum::http::request::Parts;
 use axum::http::{Request, Response};
 use tower_service::Service;
 
-use super::body::{Gathered, Stop};
+use super::body::{Buffered, Stop};
+use super::in_flight::{DetachOnDrop, Permit, is_in_first_poll};
 use super::layer::Settings;
 use super::problem::Problem;
-use super::recording::Run;
-use super::runs::{Admission, ToTheEnd, is_in_first_poll};
+use super::recording::Recorder;
 use super::{Body, IdempotencyKey, Outcome, fingerprint, recorded};
 use crate::idempotency::Error;
-use crate::idempotency::terms::require_answer;
+use crate::idempotency::replay::require_result;
 use crate::store::backend::{RecordId, Stored};
-use crate::store::lease::{Attempt, Ending, Lease};
+use crate::store::lease::{Attempt, Completion, Lease};
 use crate::store::telemetry::{self, Span};
 use crate::store::{EventKind, Kind, State, codec};
 
@@ -35,7 +35,7 @@ type Search = Option<Result<Option<String>, Problem>>;
 enum Decision {
     PassOn,
     Replay(Response<Body>),
-    Run(Run),
+    Run(Recorder),
 }
 
 pub(super) async fn answer<S, Out>(
@@ -57,8 +57,8 @@ where
         Some(_) if is_in_first_poll() => Outcome::NotDone,
         _ => Outcome::Unknown,
     };
-    let mut gathered = Gathered::default();
-    let run = match decide(&settings, &mut head, &mut body, &mut gathered, search).await {
+    let mut buffered = Buffered::default();
+    let recorder = match decide(&settings, &mut head, &mut body, &mut buffered, search).await {
         Err(problem) => {
             telemetry::count_by_name(Kind::Request, &settings.name, problem.outcome());
             return Ok(problem.into_response(settings.documentation.as_ref(), if_refused));
@@ -68,19 +68,20 @@ where
             return Ok(response);
         }
         Ok(Decision::PassOn) => None,
-        Ok(Decision::Run(run)) => Some(run),
+        Ok(Decision::Run(recorder)) => Some(recorder),
     };
-    let handler = inner.call(Request::from_parts(head, gathered.into_body()));
-    let Some(mut run) = run else {
+    let handler = inner.call(Request::from_parts(head, buffered.into_body()));
+    let Some(mut recorder) = recorder else {
         return Ok(Box::pin(handler).await?.map(Body::new));
     };
-    let handler = Span::new(&run.lease.attempt.id).instrument(handler);
-    ToTheEnd::new(async move {
+    let handler = Span::new(&recorder.lease.attempt.id).instrument(handler);
+    DetachOnDrop::new(async move {
         match handler.await.map(|response| response.map(Body::new)) {
-            Ok(response) => Ok(run.record(response).await),
+            Ok(response) => Ok(recorder.record(response).await),
             Err(error) => {
-                run.lease
-                    .end(Ending::unknown("the service failed without a response"))
+                recorder
+                    .lease
+                    .end(Completion::unknown("the service failed without a response"))
                     .await;
                 Err(error)
             }
@@ -93,21 +94,21 @@ async fn decide(
     settings: &Settings,
     head: &mut Parts,
     body: &mut Body,
-    gathered: &mut Gathered,
+    buffered: &mut Buffered,
     search: Search,
 ) -> Result<Decision, Problem> {
     // A fault in the head is refused before the body is read.
     let key_is_in_body = search.is_none();
     if key_is_in_body {
-        read_request(settings, body, gathered).await?;
+        read_request(settings, body, buffered).await?;
     }
-    let key = match search.unwrap_or_else(|| settings.key.find(head, gathered.bytes()))? {
+    let key = match search.unwrap_or_else(|| settings.key.find(head, buffered.bytes()))? {
         None if !settings.requires_key => return Ok(Decision::PassOn),
         key => key.ok_or_else(|| Problem::MissingKey(settings.key.to_string()))?,
     };
     let id = record_id(settings, head, &key)?;
     if !key_is_in_body {
-        read_request(settings, body, gathered).await?;
+        read_request(settings, body, buffered).await?;
     }
     let owner = settings.store.new_owner().map_err(Error::Store)?;
     let attempt = Attempt {
@@ -116,10 +117,10 @@ async fn decide(
         ..Attempt::new(id, owner, settings.lease)
     };
     let mut lease = Lease::new(settings.store.clone(), attempt);
-    match claim(settings, &key, head, gathered.bytes(), &mut lease).await {
+    match claim(settings, &key, head, buffered.bytes(), &mut lease).await {
         Ok(None) => {}
         Ok(Some(record)) => {
-            require_answer(&lease.attempt, &record)?;
+            require_result(&lease.attempt, &record)?;
             return Ok(Decision::Replay(recorded::replay(record.value)?));
         }
         Err(error) => {
@@ -132,14 +133,14 @@ async fn decide(
             return Err(error.into());
         }
     }
-    let Some(admission) = Admission::new(&settings.runs) else {
-        lease.write(Ending::Released).await;
+    let Some(permit) = Permit::new(&settings.in_flight) else {
+        lease.write(Completion::Released).await;
         return Err(Problem::Overloaded);
     };
     head.extensions.insert(IdempotencyKey(key));
-    Ok(Decision::Run(Run {
+    Ok(Decision::Run(Recorder {
         lease,
-        _admission: admission,
+        _permit: permit,
         max_response_bytes: settings.max_response_bytes,
     }))
 }
@@ -152,12 +153,12 @@ async fn claim(
     body: &[u8],
     lease: &mut Lease,
 ) -> Result<Option<Stored>, Error> {
-    let Settings { store, terms, .. } = settings;
+    let Settings { store, policy, .. } = settings;
     let fingerprint = (settings.fingerprint)(head, body).map_err(Error::invalid_call)?;
     let is_read_cheaper = body.len() > PARSED_UNSEEN_BYTES || !store.outlives_process();
     let mut same_bytes = None;
     if fingerprint.needs_parsing() && is_read_cheaper {
-        terms.check_ticket(store, &mut lease.attempt)?;
+        policy.check_ticket(store, &mut lease.attempt)?;
         let found = Box::pin(store.get(&lease.attempt.id)).await?;
         same_bytes = found.filter(|record| fingerprint.has_the_bytes_of(&record.fingerprint));
     }
@@ -172,13 +173,13 @@ async fn claim(
     }
     lease.attempt.label = (settings.label)(head, body);
     let Some(recover) = &settings.recover else {
-        return terms.claim(lease).await;
+        return policy.claim(lease).await;
     };
     let ask = |_| async {
         let answer = recover(IdempotencyKey(key.into()), head).await;
         answer.map(|response| codec::encode(&response))
     };
-    Box::pin(terms.claim_or_recover(lease, ask)).await
+    Box::pin(policy.claim_or_recover(lease, ask)).await
 }
 
 fn record_id(settings: &Settings, head: &Parts, key: &str) -> Result<RecordId, Problem> {
@@ -199,7 +200,7 @@ fn record_id(settings: &Settings, head: &Parts, key: &str) -> Result<RecordId, P
 async fn read_request(
     settings: &Settings,
     body: &mut Body,
-    into: &mut Gathered,
+    into: &mut Buffered,
 ) -> Result<(), Problem> {
     let limit = settings.max_request_bytes;
     match poll_fn(|cx| into.poll_read(cx, body, limit)).await {

@@ -13,7 +13,7 @@ use crate::store::Error;
 use crate::store::codec::Blob;
 use crate::store::codec::fingerprint::{self, Digest};
 
-pub(super) type Source = dyn Fn(&Parts, &[u8]) -> Result<Fingerprint, Error> + Send + Sync;
+pub(super) type FingerprintFn = dyn Fn(&Parts, &[u8]) -> Result<Fingerprint, Error> + Send + Sync;
 
 pub(super) struct Fingerprint {
     digest: Digest,

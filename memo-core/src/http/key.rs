@@ -109,21 +109,21 @@ impl ScopeSource {
 }
 
 /// How a value that is there is at fault, to follow its name.
-type Found<T> = Result<Option<T>, &'static str>;
+type Extracted<T> = Result<Option<T>, &'static str>;
 
-fn only<T>(mut values: impl Iterator<Item = T>) -> Found<T> {
+fn only<T>(mut values: impl Iterator<Item = T>) -> Extracted<T> {
     match (values.next(), values.next()) {
         (_, Some(_)) => Err("is given more than once"),
         (value, None) => Ok(value),
     }
 }
 
-fn header<'a>(request: &'a Parts, name: &HeaderName) -> Found<&'a [u8]> {
+fn header<'a>(request: &'a Parts, name: &HeaderName) -> Extracted<&'a [u8]> {
     let value = only(request.headers.get_all(name).iter())?;
     Ok(value.map(|value| value.as_bytes().trim_ascii()))
 }
 
-fn parameter<'a>(request: &'a Parts, name: &str) -> Found<Cow<'a, str>> {
+fn parameter<'a>(request: &'a Parts, name: &str) -> Extracted<Cow<'a, str>> {
     let pairs = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
     match only(pairs.filter(|pair| pair.0 == name))? {
         // The decoder gives this for any bad byte, which would make two keys one.

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method};
 
+use super::fingerprint::FingerprintFn;
+use super::in_flight::InFlight;
 use super::key::{KeySource, ScopeSource};
-use super::runs::Runs;
-use super::{IdempotencyKey, Recorded, fingerprint};
+use super::{IdempotencyKey, Recorded};
 use crate::idempotency::Recovery;
-use crate::idempotency::terms::Terms;
+use crate::idempotency::policy::ClaimPolicy;
 use crate::store::{self, Store};
 
 /// Gives a repeated request the first one's response, without running the handler again.
@@ -59,8 +60,8 @@ pub struct IdempotencyLayer(pub(super) Arc<Settings>);
 
 /// Gives the start of a request's notes.
 type Describe = dyn Fn(&Parts, &[u8]) -> String + Send + Sync;
-type Recover = dyn Fn(IdempotencyKey, &Parts) -> Answer + Send + Sync;
-type Answer = Pin<Box<dyn Future<Output = Recovery<Recorded>> + Send>>;
+type Recover = dyn Fn(IdempotencyKey, &Parts) -> RecoveryFuture + Send + Sync;
+type RecoveryFuture = Pin<Box<dyn Future<Output = Recovery<Recorded>> + Send>>;
 
 pub(super) struct Settings {
     pub store: Store,
@@ -69,23 +70,23 @@ pub(super) struct Settings {
     pub methods: Vec<Method>,
     pub key: KeySource,
     pub requires_key: bool,
-    pub fingerprint: Box<fingerprint::Source>,
+    pub fingerprint: Box<FingerprintFn>,
     pub label: Box<Describe>,
     pub recover: Option<Box<Recover>>,
     pub max_request_bytes: usize,
     pub max_response_bytes: usize,
     pub lease: i64,
     pub retain: Option<i64>,
-    pub terms: Terms,
+    pub policy: ClaimPolicy,
     /// The address of the API's own documentation, and a `Link` to it.
     pub documentation: Option<(String, HeaderValue)>,
-    pub runs: Arc<Runs>,
+    pub in_flight: Arc<InFlight>,
 }
 
 impl IdempotencyLayer {
     /// How many handlers are running under this layer, including those whose client has hung up.
     pub fn running(&self) -> usize {
-        self.0.runs.count()
+        self.0.in_flight.count()
     }
 
     /// Waits until every handler has ended and is recorded. Call it when the server has stopped
@@ -96,7 +97,7 @@ impl IdempotencyLayer {
     /// Some are left after `timeout`. If the process ends now, their outcomes become unknown.
     pub async fn drain(&self, timeout: Duration) -> Result<(), store::Error> {
         let start = Instant::now();
-        self.0.runs.drain(timeout).await?;
+        self.0.in_flight.drain(timeout).await?;
         let left = timeout.saturating_sub(start.elapsed());
         self.0.store.drain_async(left).await
     }

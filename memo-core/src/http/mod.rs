@@ -5,13 +5,13 @@ mod builder;
 mod content;
 mod exchange;
 mod fingerprint;
+mod in_flight;
 mod key;
 mod layer;
 mod outcome;
 mod problem;
 mod recorded;
 mod recording;
-mod runs;
 mod service;
 
 /// The body of the requests that the inner service gets, and of all responses. It is axum's.

@@ -22,7 +22,7 @@ pub(super) enum Problem {
 }
 
 #[derive(miniserde::Serialize)]
-struct Details<'a> {
+struct ProblemDetails<'a> {
     #[serde(rename = "type")]
     kind: &'a str,
     title: Option<&'a str>,
@@ -115,7 +115,7 @@ fn respond(
     outcome: Outcome,
 ) -> Response<Body> {
     let status = StatusCode::from_u16(status).expect("a status from the list above");
-    let details = Details {
+    let details = ProblemDetails {
         kind: documentation.map_or("about:blank", |(url, _)| url),
         title: status.canonical_reason(),
         status: status.as_u16(),

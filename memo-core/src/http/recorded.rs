@@ -9,7 +9,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde::ser::{Serialize, Serializer};
 
 use super::Body;
-use super::body::Gathered;
+use super::body::Buffered;
 use crate::idempotency;
 use crate::store::Error;
 use crate::store::codec::{self, Blob};
@@ -36,7 +36,7 @@ const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 pub struct Recorded {
     status: StatusCode,
     headers: HeaderMap,
-    body: Gathered,
+    body: Buffered,
 }
 
 impl<B: Into<Bytes>> From<Response<B>> for Recorded {
@@ -45,7 +45,7 @@ impl<B: Into<Bytes>> From<Response<B>> for Recorded {
         Recorded {
             status: head.status,
             headers: head.headers,
-            body: Gathered::whole(body.into(), None),
+            body: Buffered::whole(body.into(), None),
         }
     }
 }
@@ -53,22 +53,22 @@ impl<B: Into<Bytes>> From<Response<B>> for Recorded {
 /// Without its trailers.
 impl From<Recorded> for Response<Bytes> {
     fn from(recorded: Recorded) -> Response<Bytes> {
-        recorded.into_response(Gathered::into_bytes)
+        recorded.into_response(Buffered::into_bytes)
     }
 }
 
 impl Recorded {
     fn new(
-        (status, Fields(headers), body, trailers): StoredForm<Bytes>,
+        (status, HttpFields(headers), body, trailers): StoredForm<Bytes>,
     ) -> Result<Recorded, &'static str> {
         Ok(Recorded {
             status: StatusCode::from_u16(status).map_err(|_| "it has no valid status")?,
             headers,
-            body: Gathered::whole(body, trailers.map(|Fields(fields)| fields)),
+            body: Buffered::whole(body, trailers.map(|HttpFields(fields)| fields)),
         })
     }
 
-    fn into_response<B>(self, body: impl FnOnce(Gathered) -> B) -> Response<B> {
+    fn into_response<B>(self, body: impl FnOnce(Buffered) -> B) -> Response<B> {
         let mut response = Response::new(body(self.body));
         *response.status_mut() = self.status;
         *response.headers_mut() = self.headers;
@@ -76,7 +76,7 @@ impl Recorded {
     }
 }
 
-type StoredForm<B> = (u16, Fields<HeaderMap>, B, Option<Fields<HeaderMap>>);
+type StoredForm<B> = (u16, HttpFields<HeaderMap>, B, Option<HttpFields<HeaderMap>>);
 
 /// The response in a record's value, which then serves as its body without a copy.
 pub(super) fn replay(value: Vec<u8>) -> Result<Response<Body>, idempotency::Error> {
@@ -87,14 +87,14 @@ pub(super) fn replay(value: Vec<u8>) -> Result<Response<Body>, idempotency::Erro
         .map_err(|cause| idempotency::Error::ResultUnavailable(cause.into()))?;
     let replayed = HeaderValue::from_static("true");
     recorded.headers.insert(REPLAYED, replayed);
-    Ok(recorded.into_response(Gathered::into_body))
+    Ok(recorded.into_response(Buffered::into_body))
 }
 
 /// What [`Recorded`] encodes as, from a response that goes on to its caller.
 pub(super) fn encode(
     status: StatusCode,
     headers: &HeaderMap,
-    body: &Gathered,
+    body: &Buffered,
 ) -> Result<Vec<u8>, Error> {
     codec::encode(&stored_form(status, headers, body))
 }
@@ -102,12 +102,12 @@ pub(super) fn encode(
 fn stored_form<'a>(
     status: StatusCode,
     headers: &'a HeaderMap,
-    body: &'a Gathered,
+    body: &'a Buffered,
 ) -> impl Serialize + 'a {
-    let trailers = body.trailers.as_deref().map(Fields);
+    let trailers = body.trailers.as_deref().map(HttpFields);
     (
         status.as_u16(),
-        Fields(headers),
+        HttpFields(headers),
         Blob(body.bytes()),
         trailers,
     )
@@ -134,9 +134,9 @@ impl fmt::Debug for Recorded {
 }
 
 /// Headers or trailers, as a map from text to bytes in which a name may repeat.
-struct Fields<M>(M);
+struct HttpFields<M>(M);
 
-impl Serialize for Fields<&HeaderMap> {
+impl Serialize for HttpFields<&HeaderMap> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let connection = self.0.get_all(header::CONNECTION);
         let is_for_this_hop = |name: &str| {
@@ -170,13 +170,13 @@ fn is_kept(name: &str) -> bool {
     )
 }
 
-impl<'de> Deserialize<'de> for Fields<HeaderMap> {
+impl<'de> Deserialize<'de> for HttpFields<HeaderMap> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Fields(HeaderMap::new()))
+        deserializer.deserialize_map(HttpFields(HeaderMap::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Fields<HeaderMap> {
+impl<'de> Visitor<'de> for HttpFields<HeaderMap> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

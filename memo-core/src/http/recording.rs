@@ -8,87 +8,89 @@ use axum::http::header::{CONTENT_LENGTH, TRAILER};
 use axum::http::{HeaderMap, Response, StatusCode};
 use tokio::runtime::Handle;
 
-use super::body::{self, Feed, Gathered, Stop};
+use super::body::{self, Buffered, Feed, Stop};
+use super::in_flight::{self, Permit};
 use super::outcome::grpc_status;
-use super::runs::{self, Admission};
 use super::{Body, Outcome, recorded};
-use crate::store::lease::{Ending, Lease};
+use crate::store::lease::{Completion, Lease};
 use crate::store::{Error, ErrorKind, State};
 
 /// A handler that holds its key.
-pub(super) struct Run {
-    // Dropped first, so that a drain which sees no runs finds this one's ending in the backlog.
+pub(super) struct Recorder {
+    // Dropped first, so that a drain which sees no runs finds this one's completion in the backlog.
     pub lease: Lease,
-    pub _admission: Admission,
+    pub _permit: Permit,
     pub max_response_bytes: usize,
 }
 
 /// A response's body, and as much of it as has been read.
-struct Reading {
+struct ResponseReader {
     outcome: Option<Outcome>,
     status: StatusCode,
     body: Body,
-    gathered: Gathered,
+    buffered: Buffered,
     limit: usize,
 }
 
-impl Run {
+impl Recorder {
     /// A response that is whole is recorded before it is sent. One that is still being made goes
     /// out as it comes, and only its end waits for the record.
     pub(super) async fn record(mut self, response: Response<Body>) -> Response<Body> {
         let outcome = Outcome::by_head(&response);
         if outcome == Some(Outcome::NotDone) {
-            self.lease.end(Ending::Released).await;
+            self.lease.end(Completion::Released).await;
             return response;
         }
         let (head, body) = response.into_parts();
-        let mut reading = Reading {
+        let mut reader = ResponseReader {
             outcome,
             status: head.status,
             body,
-            gathered: Gathered::default(),
+            buffered: Buffered::default(),
             limit: self.max_response_bytes,
         };
-        let progress = poll_fn(|cx| Poll::Ready(reading.poll(cx))).await;
+        let progress = poll_fn(|cx| Poll::Ready(reader.poll(cx))).await;
         let (stop, body) = match progress {
             Poll::Ready(Stop::Ended) => (Stop::Ended, None),
             // It said so itself and is untouched, so it keeps its known length.
             Poll::Ready(Stop::TooLarge(piece))
-                if piece.is_empty() && reading.gathered.bytes().is_empty() =>
+                if piece.is_empty() && reader.buffered.bytes().is_empty() =>
             {
-                let untouched = std::mem::take(&mut reading.body);
+                let untouched = std::mem::take(&mut reader.body);
                 (Stop::TooLarge(piece), Some(untouched))
             }
             progress => {
                 let (feed, relayed) = body::relay();
-                let rest = self.record_stream(head.headers.clone(), reading, progress, feed);
-                runs::detach(Handle::try_current().ok(), rest);
+                let rest = self.record_stream(head.headers.clone(), reader, progress, feed);
+                in_flight::detach(Handle::try_current().ok(), rest);
                 return Response::from_parts(head, relayed);
             }
         };
-        self.lease.end(reading.ending(&head.headers, &stop)).await;
-        Response::from_parts(head, body.unwrap_or_else(|| reading.gathered.into_body()))
+        self.lease
+            .end(reader.completion(&head.headers, &stop))
+            .await;
+        Response::from_parts(head, body.unwrap_or_else(|| reader.buffered.into_body()))
     }
 
     async fn record_stream(
         mut self,
         headers: HeaderMap,
-        mut reading: Reading,
+        mut reader: ResponseReader,
         progress: Poll<Stop>,
         feed: Feed,
     ) {
         let (length, mut sent) = (promised_length(&headers), 0);
-        let mut send_new = |gathered: &Gathered| {
-            feed.data(Bytes::copy_from_slice(&gathered.bytes()[sent..]));
-            sent = gathered.bytes().len();
+        let mut send_new = |buffered: &Buffered| {
+            feed.data(Bytes::copy_from_slice(&buffered.bytes()[sent..]));
+            sent = buffered.bytes().len();
         };
-        let read = poll_fn(|cx| match reading.poll(cx) {
+        let read = poll_fn(|cx| match reader.poll(cx) {
             // With the last byte that it was promised, the client has its answer.
-            Poll::Pending if Some(reading.gathered.bytes().len()) == length => {
+            Poll::Pending if Some(reader.buffered.bytes().len()) == length => {
                 Poll::Ready(Stop::Ended)
             }
             Poll::Pending => {
-                send_new(&reading.gathered);
+                send_new(&reader.buffered);
                 Poll::Pending
             }
             stop => stop,
@@ -97,36 +99,36 @@ impl Run {
             Poll::Ready(stop) => stop,
             Poll::Pending => read.await,
         };
-        self.lease.end(reading.ending(&headers, &stop)).await;
-        send_new(&reading.gathered);
+        self.lease.end(reader.completion(&headers, &stop)).await;
+        send_new(&reader.buffered);
         match stop {
-            Stop::Ended => feed.end(reading.gathered.trailers),
+            Stop::Ended => feed.end(reader.buffered.trailers),
             Stop::TooLarge(piece) => {
                 feed.data(piece);
-                feed.end_with(reading.body);
+                feed.end_with(reader.body);
             }
             Stop::Failed(error) => feed.fail(error),
         }
     }
 }
 
-impl Reading {
+impl ResponseReader {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Stop> {
-        self.gathered.poll_read(cx, &mut self.body, self.limit)
+        self.buffered.poll_read(cx, &mut self.body, self.limit)
     }
 
-    fn ending(&self, headers: &HeaderMap, stop: &Stop) -> Ending {
+    fn completion(&self, headers: &HeaderMap, stop: &Stop) -> Completion {
         let value = match stop {
-            Stop::Ended => recorded::encode(self.status, headers, &self.gathered),
+            Stop::Ended => recorded::encode(self.status, headers, &self.buffered),
             Stop::TooLarge(_) => {
                 let cause = format_args!("the response is larger than {} bytes", self.limit);
                 Err(Error::new(ErrorKind::InvalidInput, cause))
             }
             Stop::Failed(error) => {
-                return Ending::unknown(format_args!("the response's body failed: {error}"));
+                return Completion::unknown(format_args!("the response's body failed: {error}"));
             }
         };
-        let trailers = self.gathered.trailers.as_deref();
+        let trailers = self.buffered.trailers.as_deref();
         match self
             .outcome
             .unwrap_or_else(|| Outcome::by_trailers(trailers))
@@ -137,13 +139,13 @@ impl Reading {
                     None => format!("the handler answered {}", self.status),
                 };
                 // Repeats get this response until the record is resolved.
-                Ending::Recorded {
+                Completion::Recorded {
                     state: State::Unknown,
                     value: value.unwrap_or_default(),
                     note: cause,
                 }
             }
-            _ => Ending::done(value),
+            _ => Completion::done(value),
         }
     }
 }

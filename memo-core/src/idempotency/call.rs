@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::terms::{DEFAULT_LEASE, DEFAULT_RETAIN, Terms, lease_millis};
+use super::policy::{ClaimPolicy, DEFAULT_LEASE, DEFAULT_RETAIN, lease_millis};
 use super::{CallKey, Error, Tickets};
 use crate::store::backend::{RecordId, millis, note};
 use crate::store::codec::fingerprint::{self, Argument, Digests};
@@ -39,7 +39,7 @@ pub struct Call {
     pub(super) store: Store,
     /// The first mistake in building the call is kept for when it is run. `None` if it has no key.
     pub(super) attempt: Result<Option<Attempt>, Error>,
-    pub(super) terms: Terms,
+    pub(super) policy: ClaimPolicy,
 }
 
 // The builder's steps are always inlined: moving a call between them costs a tenth of a replay.
@@ -61,7 +61,7 @@ impl Call {
         Call {
             store: store.clone(),
             attempt,
-            terms: Terms::default(),
+            policy: ClaimPolicy::default(),
         }
     }
 
@@ -119,14 +119,14 @@ impl Call {
 
     /// How long to wait for a running call with the same key. The default is 10 seconds.
     pub fn max_wait(mut self, span: Duration) -> Call {
-        self.terms.max_wait = span;
+        self.policy.max_wait = span;
         self
     }
 
     /// Runs the body again after an unknown outcome. That is safe only if the effect is itself
     /// idempotent, as when the key is passed on to a gateway.
     pub fn rerun_unknown(mut self) -> Call {
-        self.terms.rerun_unknown = true;
+        self.policy.rerun_unknown = true;
         self
     }
 
@@ -135,7 +135,7 @@ impl Call {
         if let Ok(None) = self.attempt {
             self.attempt = Err(Error::InvalidTicket);
         }
-        self.terms.tickets = Some(tickets.clone());
+        self.policy.tickets = Some(tickets.clone());
         self
     }
 

@@ -5,11 +5,12 @@ mod call;
 mod error;
 mod job;
 mod key;
+pub(crate) mod policy;
 mod recovering;
 mod recovery;
+pub(crate) mod replay;
 mod replayable;
 mod run;
-pub(crate) mod terms;
 mod tickets;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod transaction;

@@ -8,8 +8,9 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::policy::ClaimPolicy;
+use super::replay::{completion, count_refusal, replay};
 use super::replayable::Codec;
-use super::terms::{Terms, count_refusal, ending, replay};
 use super::{Call, Error, Recovery};
 use crate::store::backend::{RecordId, Stored};
 use crate::store::background::block_on;
@@ -65,7 +66,7 @@ impl Call {
 pub struct Run<T, C> {
     /// `None` for a call without a key.
     lease: Result<Option<Lease>, Error>,
-    terms: Terms,
+    policy: ClaimPolicy,
     codec: C,
     result: PhantomData<fn() -> T>,
 }
@@ -76,7 +77,7 @@ impl<T, C: Codec<T>> Run<T, C> {
         let lease = |attempt| Lease::new(call.store, attempt);
         Run {
             lease: call.attempt.map(|attempt| attempt.map(lease)),
-            terms: call.terms,
+            policy: call.policy,
             codec,
             result: PhantomData,
         }
@@ -93,7 +94,7 @@ impl<T, C: Codec<T>> Run<T, C> {
         let Some(lease) = self.lease.as_mut().map_err(|error| error.clone())? else {
             return Ok(None);
         };
-        let found = self.terms.claim(lease).await;
+        let found = self.policy.claim(lease).await;
         answer(lease, found, &self.codec)
     }
 
@@ -120,7 +121,7 @@ impl<T, C: Codec<T>> Run<T, C> {
             key.push_str(id.key());
             recover(key).await.map(|value| codec.encode(&value))
         };
-        let found = self.terms.claim_or_recover(lease, ask).await;
+        let found = self.policy.claim_or_recover(lease, ask).await;
         answer(lease, found, codec)
     }
 
@@ -134,7 +135,7 @@ impl<T, C: Codec<T>> Run<T, C> {
             return body();
         };
         let result = Span::new(&lease.attempt.id).in_scope(body);
-        block_on(lease.end(ending(&result, &self.codec, retry_if)));
+        block_on(lease.end(completion(&result, &self.codec, retry_if)));
         result
     }
 
@@ -147,7 +148,7 @@ impl<T, C: Codec<T>> Run<T, C> {
             return body().await;
         };
         let result = Span::new(&lease.attempt.id).instrument(body()).await;
-        lease.end(ending(&result, &self.codec, retry_if)).await;
+        lease.end(completion(&result, &self.codec, retry_if)).await;
         result
     }
 }

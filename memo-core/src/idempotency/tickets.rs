@@ -49,7 +49,7 @@ struct Issuer {
     ttl: Duration,
 }
 
-/// A genuine ticket, and the stub that ties it to the first operation that it starts.
+/// A genuine ticket, and the record that ties it to the first operation that it starts.
 pub(crate) struct Ticket {
     pub id: RecordId,
     pub is_expired: bool,
@@ -133,7 +133,7 @@ fn sign(key: &[u8; blake3::KEY_LEN], signed: &[u8], scope: &str) -> blake3::Hash
 
 impl Ticket {
     /// What to insert at `self.id` before a run.
-    pub(super) fn stub(&self) -> Result<Draft<'static>, Error> {
+    pub(super) fn redemption(&self) -> Result<Draft<'static>, Error> {
         if self.is_expired {
             return Err(Error::TicketExpired);
         }
@@ -149,10 +149,10 @@ impl Ticket {
         })
     }
 
-    /// Judges the stub that was there already, if any.
-    pub(super) fn admit(&self, stub: Option<Stored>) -> Result<(), Error> {
-        match stub {
-            Some(stub) if stub.fingerprint != self.operation => Err(Error::Mismatch),
+    /// Judges the redemption that was there already, if any.
+    pub(super) fn admit(&self, redemption: Option<Stored>) -> Result<(), Error> {
+        match redemption {
+            Some(redemption) if redemption.fingerprint != self.operation => Err(Error::Mismatch),
             _ => Ok(()),
         }
     }

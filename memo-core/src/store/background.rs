@@ -190,8 +190,8 @@ impl Retries {
             .get_or_insert_with(Instant::now)
             .elapsed();
         // A busy store has been waited for already.
-        let is_worth_it = error.is_transient() && error.kind() != ErrorKind::Busy;
-        if !is_worth_it || self.failures == 3 || failing_for > Duration::from_secs(1) {
+        let may_retry = error.is_transient() && error.kind() != ErrorKind::Busy;
+        if !may_retry || self.failures == 3 || failing_for > Duration::from_secs(1) {
             return Err(error);
         }
         sleep(Duration::from_millis(50) * self.failures).await;

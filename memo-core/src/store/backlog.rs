@@ -12,22 +12,22 @@ const MAX_BYTES: usize = 128 << 20;
 const BYTES_PER_WRITE: usize = 8 << 10;
 
 #[derive(Default)]
-pub(super) struct Backlog(watch::Sender<Load>);
+pub(super) struct Backlog(watch::Sender<Usage>);
 
 #[derive(Default)]
-struct Load {
+struct Usage {
     writes: usize,
     bytes: usize,
 }
 
-/// Gives the room back however the write ends.
-struct Place {
-    load: watch::Sender<Load>,
+/// Gives the space back however the write ends.
+struct Reservation {
+    usage: watch::Sender<Usage>,
     bytes: usize,
 }
 
 impl Backlog {
-    /// Runs `write` in the background, or returns `None` if there is no room for it.
+    /// Runs `write` in the background, or returns `None` if there is no space for it.
     pub(super) fn push(
         &self,
         value_bytes: usize,
@@ -40,20 +40,20 @@ impl Backlog {
         } else {
             MAX_BYTES
         };
-        let has_room = self.0.send_if_modified(|load| {
-            let fits = load.bytes + bytes <= limit;
+        let fits = self.0.send_if_modified(|usage| {
+            let fits = usage.bytes + bytes <= limit;
             if fits {
-                load.writes += 1;
-                load.bytes += bytes;
+                usage.writes += 1;
+                usage.bytes += bytes;
             }
             fits
         });
-        has_room.then(|| {
-            let load = self.0.clone();
-            let place = Place { load, bytes };
+        fits.then(|| {
+            let usage = self.0.clone();
+            let reservation = Reservation { usage, bytes };
             background::spawn(async move {
                 write.await;
-                drop(place);
+                drop(reservation);
             })
         })
     }
@@ -62,10 +62,10 @@ impl Backlog {
         if self.0.borrow().writes == 0 {
             return Ok(());
         }
-        let mut load = self.0.subscribe();
+        let mut usage = self.0.subscribe();
         // In a task, because this wait needs thread-locals that an exiting thread has lost.
         let emptied = background::spawn(async move {
-            let emptied = load.wait_for(|load| load.writes == 0);
+            let emptied = usage.wait_for(|usage| usage.writes == 0);
             tokio::time::timeout(timeout, emptied).await.is_ok()
         });
         emptied.await.unwrap_or(false).then_some(()).ok_or_else(|| {
@@ -76,11 +76,11 @@ impl Backlog {
     }
 }
 
-impl Drop for Place {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.load.send_modify(|load| {
-            load.writes -= 1;
-            load.bytes -= self.bytes;
+        self.usage.send_modify(|usage| {
+            usage.writes -= 1;
+            usage.bytes -= self.bytes;
         });
     }
 }
@@ -90,7 +90,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn is_bounded_and_keeps_room_for_results() {
+    fn is_bounded_and_keeps_space_for_results() {
         let backlog = Backlog::default();
         let stuck = |bytes| backlog.push(bytes, std::future::pending());
         let mut writes: Vec<_> = std::iter::from_fn(|| stuck(0)).take(100_000).collect();

@@ -11,7 +11,7 @@ use super::backend::Backend;
 use super::background::block_on;
 use super::event::{self, EventHook};
 use super::extensions::Extensions;
-use super::location::{Location, Place};
+use super::location::{Endpoint, Location};
 use super::memory::Memory;
 #[cfg(feature = "postgres")]
 use super::postgres::{Postgres, Schema};
@@ -115,9 +115,9 @@ impl Builder {
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         self.assume_durable |= location.assume_durable;
-        self.in_process = location.place == Place::Memory;
-        let label = location.place.label();
-        let backend = connect(location.place, self.assume_durable, !self.must_exist);
+        self.in_process = location.endpoint == Endpoint::Memory;
+        let label = location.endpoint.label();
+        let backend = connect(location.endpoint, self.assume_durable, !self.must_exist);
         self.build(label, backend).await
     }
 
@@ -190,23 +190,27 @@ impl fmt::Debug for Builder {
 }
 
 #[allow(unused_variables, reason = "what is used depends on the features")]
-async fn connect(place: Place, assume_durable: bool, may_create: bool) -> Result<Connected, Error> {
-    match place {
-        Place::Memory => Ok(boxed(Memory::default())),
+async fn connect(
+    endpoint: Endpoint,
+    assume_durable: bool,
+    may_create: bool,
+) -> Result<Connected, Error> {
+    match endpoint {
+        Endpoint::Memory => Ok(boxed(Memory::default())),
         #[cfg(feature = "sqlite")]
-        Place::Sqlite(path) => Ok(boxed(
+        Endpoint::Sqlite(path) => Ok(boxed(
             super::sqlite::Sqlite::open(path.as_ref(), may_create).await?,
         )),
         #[cfg(feature = "postgres")]
-        Place::Postgres(url) => Ok(Postgres::open(&url, may_create).await?.into()),
+        Endpoint::Postgres(url) => Ok(Postgres::open(&url, may_create).await?.into()),
         #[cfg(feature = "redis")]
-        Place::Redis(url) => Ok(boxed(super::redis::Redis::open(url, assume_durable).await?)),
+        Endpoint::Redis(url) => Ok(boxed(super::redis::Redis::open(url, assume_durable).await?)),
         #[cfg(not(feature = "sqlite"))]
-        Place::Sqlite(_) => Err(missing_feature("sqlite")),
+        Endpoint::Sqlite(_) => Err(missing_feature("sqlite")),
         #[cfg(not(feature = "postgres"))]
-        Place::Postgres(_) => Err(missing_feature("postgres")),
+        Endpoint::Postgres(_) => Err(missing_feature("postgres")),
         #[cfg(not(feature = "redis"))]
-        Place::Redis(_) => Err(missing_feature("redis")),
+        Endpoint::Redis(_) => Err(missing_feature("redis")),
     }
 }
 

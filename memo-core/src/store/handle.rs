@@ -24,14 +24,14 @@ const DRAIN_ON_DROP: Duration = Duration::from_secs(5);
 /// In the child of a `fork`, open the store again: an inherited one fails at once, unless it is in
 /// memory.
 #[derive(Clone)]
-pub struct Store(Arc<Handle>);
+pub struct Store(Arc<UserHandle>);
 
 /// Counts users' clones apart from background work, which holds only the [`Shared`].
-struct Handle(Arc<Shared>);
+struct UserHandle(Arc<Shared>);
 
 impl Store {
     pub(super) fn new(shared: Shared) -> Store {
-        Store(Arc::new(Handle(Arc::new(shared))))
+        Store(Arc::new(UserHandle(Arc::new(shared))))
     }
 
     /// The file of a SQLite store, for a program that keeps tables of its own in it.
@@ -171,7 +171,7 @@ impl fmt::Debug for Store {
 impl std::panic::UnwindSafe for Store {}
 impl std::panic::RefUnwindSafe for Store {}
 
-impl Drop for Handle {
+impl Drop for UserHandle {
     fn drop(&mut self) {
         if self.0.is_inherited() {
             // Closing a connection would take it out of the poller that the parent still uses.

@@ -8,18 +8,18 @@ use super::{Error, ErrorKind};
 const SEPARATOR: u8 = 0xFF;
 
 /// One of the texts in an id. Together they stay under PostgreSQL's 2,704 bytes per index entry.
-pub(crate) struct Part {
+pub(crate) struct IdPart {
     label: &'static str,
     max_bytes: usize,
 }
 
-pub(super) const NAMESPACE: Part = Part::new("namespace", 64);
-const NAME: Part = Part::new("name", 255);
-const SCOPE: Part = Part::new("scope", 1024);
-const KEY: Part = Part::new("key", 1024);
+pub(super) const NAMESPACE: IdPart = IdPart::new("namespace", 64);
+const NAME: IdPart = IdPart::new("name", 255);
+const SCOPE: IdPart = IdPart::new("scope", 1024);
+const KEY: IdPart = IdPart::new("key", 1024);
 
 /// With the run's mark it must fit in a step's scope.
-pub(crate) const JOB_KEY: Part = Part::new("job's key", 960);
+pub(crate) const JOB_KEY: IdPart = IdPart::new("job's key", 960);
 /// A step's scope is its job's key and this many hex digits, which tell runs under one key apart.
 const RUN_DIGITS: usize = 32;
 
@@ -36,7 +36,7 @@ pub enum Kind {
     Job = b'j',
     /// One step of a job.
     Step = b's',
-    /// A copy of the results of consecutive steps, to resume faster.
+    /// A job's checkpoint: a copy of the results of consecutive steps, to resume faster.
     Recap = b'r',
     /// A lock that is held.
     Lock = b'l',
@@ -44,7 +44,7 @@ pub enum Kind {
     Ticket = b't',
     /// A result of a function with `#[memoize(persist)]`, or the claim to compute one.
     Memoized = b'm',
-    /// Tells other processes of such a function's invalidations.
+    /// The log that tells other processes of such a function's invalidations.
     Bulletin = b'b',
 }
 
@@ -222,7 +222,7 @@ pub(crate) fn scope_prefix(
     Ok(bytes)
 }
 
-/// How the ids of the steps, or the recaps, of one run of the job `job` begin.
+/// How the ids of the steps, or the checkpoints, of one run of the job `job` begin.
 pub(crate) fn group(job: &RecordId, kind: Kind, run: [u8; 16]) -> Result<Vec<u8>, Error> {
     let (key, run) = (job.key(), u128::from_be_bytes(run));
     let scope = format_args!("{key}{run:0RUN_DIGITS$x}");
@@ -243,9 +243,9 @@ pub(super) fn group_of(id: &[u8]) -> Option<&[u8]> {
     separators.nth(3).map(|scope_end| &id[..=scope_end])
 }
 
-impl Part {
-    const fn new(label: &'static str, max_bytes: usize) -> Part {
-        Part { label, max_bytes }
+impl IdPart {
+    const fn new(label: &'static str, max_bytes: usize) -> IdPart {
+        IdPart { label, max_bytes }
     }
 
     #[inline]
@@ -253,7 +253,7 @@ impl Part {
         if (1..=self.max_bytes).contains(&length) {
             return Ok(());
         }
-        let Part { label, max_bytes } = self;
+        let IdPart { label, max_bytes } = self;
         Err(match length {
             0 => invalid(format_args!("the {label} is empty")),
             _ => invalid(format_args!("the {label} is longer than {max_bytes} bytes")),

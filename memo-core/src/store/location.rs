@@ -9,17 +9,17 @@ use super::{Error, ErrorKind};
 const EXPECTED: &str = "expected memory://, sqlite://PATH, postgres://... or redis://...";
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Place {
+pub(super) enum Endpoint {
     Memory,
     Sqlite(String),
     Postgres(Url),
     Redis(Url),
 }
 
-/// A place, and the settings that were taken out of its URL.
+/// An endpoint, and the settings that were taken out of its URL.
 #[derive(Debug, PartialEq)]
 pub(super) struct Location {
-    pub place: Place,
+    pub endpoint: Endpoint,
     pub namespace: Option<String>,
     pub assume_durable: bool,
 }
@@ -36,8 +36,8 @@ impl Location {
             return Err(invalid(format_args!("it has no scheme; {EXPECTED}")));
         };
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let place = match scheme.to_ascii_lowercase().as_str() {
-            "memory" if path.is_empty() => Place::Memory,
+        let endpoint = match scheme.to_ascii_lowercase().as_str() {
+            "memory" if path.is_empty() => Endpoint::Memory,
             "memory" => {
                 return Err(invalid(
                     "memory:// takes no name; clone a store to share it",
@@ -47,9 +47,9 @@ impl Location {
             "sqlite" if path == ":memory:" => {
                 return Err(invalid("SQLite needs a file; for no file, use memory://"));
             }
-            "sqlite" => Place::Sqlite(path.to_owned()),
-            "postgres" | "postgresql" => Place::Postgres(server_url(text)?),
-            "redis" | "rediss" => Place::Redis(server_url(text)?),
+            "sqlite" => Endpoint::Sqlite(path.to_owned()),
+            "postgres" | "postgresql" => Endpoint::Postgres(server_url(text)?),
+            "redis" | "rediss" => Endpoint::Redis(server_url(text)?),
             other if other.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
                 return Err(invalid(format_args!(
                     "unknown scheme {other:?}; {EXPECTED}"
@@ -58,7 +58,7 @@ impl Location {
             _ => return Err(invalid(format_args!("its scheme is malformed; {EXPECTED}"))),
         };
         let mut location = Location {
-            place,
+            endpoint,
             namespace: None,
             assume_durable: false,
         };
@@ -70,7 +70,7 @@ impl Location {
 
     fn set(&mut self, name: &str, value: &str, has_password: bool) -> Result<(), Error> {
         let name_in_lowercase = name.trim().to_ascii_lowercase();
-        match (name_in_lowercase.as_str(), &mut self.place) {
+        match (name_in_lowercase.as_str(), &mut self.endpoint) {
             ("namespace", _) => {
                 if self.namespace.get_or_insert_with(|| value.into()) != value {
                     return Err(invalid("the namespace is given twice"));
@@ -84,11 +84,11 @@ impl Location {
                 };
             }
             // What sqlx needs in order to create the file, so that one URL can serve both.
-            ("mode", Place::Sqlite(_)) if value == "rwc" => {}
-            (name, Place::Redis(url)) if is_redis_parameter(name) => {
+            ("mode", Endpoint::Sqlite(_)) if value == "rwc" => {}
+            (name, Endpoint::Redis(url)) if is_redis_parameter(name) => {
                 url.query_pairs_mut().append_pair(name, value);
             }
-            (name, Place::Postgres(url)) if is_postgres_parameter(name) => {
+            (name, Endpoint::Postgres(url)) if is_postgres_parameter(name) => {
                 url.query_pairs_mut().append_pair(name, value);
             }
             // The name may be the rest of the password.
@@ -103,13 +103,13 @@ impl Location {
     }
 }
 
-impl Place {
+impl Endpoint {
     /// A name for messages, without the user and password.
     pub(super) fn label(&self) -> String {
         match self {
-            Place::Memory => "memory://".into(),
-            Place::Sqlite(path) => format!("sqlite://{path}"),
-            Place::Postgres(url) | Place::Redis(url) => {
+            Endpoint::Memory => "memory://".into(),
+            Endpoint::Sqlite(path) => format!("sqlite://{path}"),
+            Endpoint::Postgres(url) | Endpoint::Redis(url) => {
                 let address = &url[url::Position::BeforeHost..url::Position::AfterPath];
                 format!("{}://{address}", url.scheme())
             }
@@ -208,6 +208,6 @@ mod tests {
         let location = Location::parse("postgres://h/db?namespace=a%20b&port=6").unwrap();
         assert_eq!(location.namespace.as_deref(), Some("a b"));
         let expected = Url::parse("postgres://h/db?port=6").unwrap();
-        assert_eq!(location.place, Place::Postgres(expected));
+        assert_eq!(location.endpoint, Endpoint::Postgres(expected));
     }
 }

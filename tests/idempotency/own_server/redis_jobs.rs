@@ -36,7 +36,7 @@ fn a_long_job_ends_before_its_steps_are_removed_and_any_process_removes_them() {
     let store = Store::open(&url).unwrap();
     let job = store.job("job", 1).unwrap();
     run_steps(&job, 0..10_500);
-    // Its recaps are few, and would be removed at once.
+    // Its checkpoints are few, and would be removed at once.
     let forget_recaps =
         r"for _, key in ipairs(redis.call('KEYS','*\255r\255*')) do redis.call('DEL',key) end";
     eval::<()>(&server, forget_recaps);

@@ -1,6 +1,6 @@
 //! Long jobs that resume where they stopped.
 
-mod recap;
+mod checkpoint;
 mod run;
 mod steps;
 
@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use self::run::{ABANDONING, FINISHING, Run};
+use self::checkpoint::{CheckpointReader, CheckpointWriter};
+use self::run::{ABANDONING, FINISHING, JobRun};
 use super::Error;
-use super::terms::{DEFAULT_LEASE, Terms};
+use super::policy::{ClaimPolicy, DEFAULT_LEASE};
 use crate::store::backend::{RecordId, millis};
 use crate::store::background::block_on;
 use crate::store::id::JOB_KEY;
@@ -45,13 +46,13 @@ use crate::store::{Kind, Record, Records, State, Store};
 /// Steps are kept until the job is finished or abandoned, however long that takes, and its memory
 /// does not grow with their number. Threads can share a `Job`, and processes can run the same one.
 pub struct Job {
-    run: Run,
-    terms: Terms,
+    run: JobRun,
+    policy: ClaimPolicy,
     lease: Duration,
     retain: Option<i64>,
     is_finished: AtomicBool,
-    writer: Mutex<recap::Writer>,
-    reader: Mutex<recap::Reader>,
+    writer: Mutex<CheckpointWriter>,
+    reader: Mutex<CheckpointReader>,
 }
 
 impl Store {
@@ -66,10 +67,10 @@ impl Store {
         let id = RecordId::new(self.namespace(), Kind::Job, name, key);
         let id = id.map_err(Error::invalid_key)?;
         JOB_KEY.check(id.key().len()).map_err(Error::invalid_key)?;
-        let (run, is_finished) = Run::join(self, &id).await?;
+        let (run, is_finished) = JobRun::join(self, &id).await?;
         Ok(Job {
             run,
-            terms: Terms::default(),
+            policy: ClaimPolicy::default(),
             lease: DEFAULT_LEASE,
             retain: None,
             is_finished: is_finished.into(),
@@ -94,7 +95,7 @@ impl Store {
         if job.id().kind() != Some(Kind::Job) {
             return Err(Error::InvalidKey(format!("{} is not a job", job.id())));
         }
-        abandon(&Run::new(self, job.id(), job.fingerprint())?).await
+        abandon(&JobRun::new(self, job.id(), job.fingerprint())?).await
     }
 }
 
@@ -124,7 +125,7 @@ impl Job {
     /// How long to wait for a step that another runner is in. The default is 10 seconds.
     #[must_use]
     pub fn max_wait(mut self, span: Duration) -> Job {
-        self.terms.max_wait = span;
+        self.policy.max_wait = span;
         self
     }
 
@@ -181,7 +182,7 @@ impl Job {
     }
 }
 
-async fn abandon(run: &Run) -> Result<(), Error> {
+async fn abandon(run: &JobRun) -> Result<(), Error> {
     match run.end(ABANDONING, None).await? {
         true => Err(Error::JobEnded),
         false => Ok(()),

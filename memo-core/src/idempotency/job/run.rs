@@ -1,49 +1,49 @@
 //! The record of a job as a whole, and how a job begins and ends.
 //!
-//! Its fingerprint names the run, and the ids of the steps hold that name, so a straggler cannot
+//! Its fingerprint names the run, and the ids of the steps hold that name, so a late runner cannot
 //! touch a later run under the same key. An ending is noted in the record before any step is
 //! removed: whoever finds a step missing can tell why, and whoever finds the note completes it.
 
 use crate::idempotency::Error;
 use crate::store::backend::{Draft, Expect, LONGEST_SPAN, RecordId, Stored};
 use crate::store::background::Retries;
-use crate::store::lease::{Attempt, Ending};
+use crate::store::lease::{Attempt, Completion};
 use crate::store::{EventKind, Kind, Owner, State, Store, id, telemetry};
 
 const CLEAR_BATCH: usize = 2000;
 pub(super) const FINISHING: &str = "it is being finished";
 pub(super) const ABANDONING: &str = "it is being abandoned";
 
-pub(super) struct Run {
+pub(super) struct JobRun {
     pub store: Store,
     pub id: RecordId,
     name: [u8; 16],
     pub steps: Vec<u8>,
-    pub recaps: Vec<u8>,
+    pub checkpoints: Vec<u8>,
 }
 
-impl Run {
-    pub(super) fn new(store: &Store, id: &RecordId, name: [u8; 16]) -> Result<Run, Error> {
-        Ok(Run {
+impl JobRun {
+    pub(super) fn new(store: &Store, id: &RecordId, name: [u8; 16]) -> Result<JobRun, Error> {
+        Ok(JobRun {
             store: store.clone(),
             id: id.clone(),
             name,
             steps: id::group(id, Kind::Step, name)?,
-            recaps: id::group(id, Kind::Recap, name)?,
+            checkpoints: id::group(id, Kind::Recap, name)?,
         })
     }
 
     /// Joins the job's run or begins one, and says whether it is finished.
-    pub(super) async fn join(store: &Store, id: &RecordId) -> Result<(Run, bool), Error> {
+    pub(super) async fn join(store: &Store, id: &RecordId) -> Result<(JobRun, bool), Error> {
         loop {
             let owner = Owner::random()?;
-            let fresh = Run::new(store, id, owner.0)?;
+            let fresh = JobRun::new(store, id, owner.0)?;
             let Some(record) = store.insert(id, &fresh.attempt(owner).running()).await? else {
                 store.purge_if_due();
                 telemetry::count(id, "started");
                 return Ok((fresh, false));
             };
-            let run = Run::new(store, id, record.fingerprint)?;
+            let run = JobRun::new(store, id, record.fingerprint)?;
             if is_open(&record) {
                 telemetry::count(id, "resumed");
                 return Ok((run, false));
@@ -62,13 +62,13 @@ impl Run {
 
     /// Follows a write that no claim guarded, and takes it back if the run has ended meanwhile. Says
     /// whether it has been finished.
-    pub(super) async fn tidy(&self) -> Result<bool, Error> {
+    pub(super) async fn clear_if_ended(&self) -> Result<bool, Error> {
         let record = self.read().await?;
         if record.as_ref().is_some_and(is_open) {
             return Ok(false);
         }
         if let Err(error) = self.clear().await {
-            // It leaves only litter.
+            // It leaves only records that nobody reads.
             self.store.report(EventKind::WriteFailed, &self.id, error);
         }
         Ok(record.is_some_and(|record| record.note != ABANDONING))
@@ -103,12 +103,12 @@ impl Run {
             retain: record.retain,
             ..self.attempt(record.owner)
         };
-        let ending = match record.note == FINISHING && record.retain != Some(0) {
-            true => Ending::done(Ok(Vec::new())),
-            false => Ending::Released,
+        let completion = match record.note == FINISHING && record.retain != Some(0) {
+            true => Completion::done(Ok(Vec::new())),
+            false => Completion::Released,
         };
         let (backend, held) = (self.store.backend(), attempt.held());
-        let write = || match attempt.ended(&ending) {
+        let write = || match attempt.ended(&completion) {
             Some(done) => backend.replace(&self.id, held, &done),
             None => backend.remove(&self.id, held),
         };
@@ -120,7 +120,7 @@ impl Run {
     }
 
     async fn clear(&self) -> Result<(), Error> {
-        for group in [&self.recaps, &self.steps] {
+        for group in [&self.checkpoints, &self.steps] {
             while Retries::run(|| self.store.backend().clear(group, CLEAR_BATCH)).await? > 0 {}
         }
         Ok(())

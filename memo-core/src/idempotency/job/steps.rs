@@ -8,12 +8,13 @@ use serde::de::DeserializeOwned;
 
 use super::Job;
 use crate::idempotency::Error;
-use crate::idempotency::terms::{count_refusal, decode, ending, lease_millis, replay};
+use crate::idempotency::policy::lease_millis;
+use crate::idempotency::replay::{completion, count_refusal, decode, replay};
 use crate::store::EventKind;
 use crate::store::backend::{RecordId, Stored};
 use crate::store::background::block_on;
 use crate::store::codec::Likeness;
-use crate::store::lease::{Attempt, Ending, Lease};
+use crate::store::lease::{Attempt, Completion, Lease};
 use crate::store::telemetry::{self, Span};
 
 impl Job {
@@ -72,13 +73,13 @@ impl Job {
         E: From<Error> + Debug,
     {
         let id = self.step_id(id)?;
-        if let Some(value) = self.recapped(&id) {
+        if let Some(value) = self.in_checkpoint(&id) {
             let result = count_refusal(&id, decode(&value, &Likeness::BY_DEBUG))?;
             telemetry::count(&id, "replayed");
             return Ok(result);
         }
         let mut lease = Lease::new(self.run.store.clone(), self.attempt(id).await?);
-        let found = self.terms.claim(&mut lease).await;
+        let found = self.policy.claim(&mut lease).await;
         if let Some(record) = count_refusal(&lease.attempt.id, found)? {
             return Ok(self.replay(&lease.attempt, &record).await?);
         }
@@ -86,11 +87,14 @@ impl Job {
         let is_open = lease.keep_if(self.run.require_open()).await;
         count_refusal(&lease.attempt.id, is_open)?;
         let result = Span::new(&lease.attempt.id).instrument(body()).await;
-        let ending = ending(&result, &Likeness::BY_DEBUG, retry_if);
-        let value = lease.attempt.ended(&ending).map(|end| end.value.to_vec());
-        if lease.end(ending).await {
-            self.recap(&lease.attempt, &value.unwrap_or_default());
-        } else if let Err(error) = self.run.tidy().await {
+        let completion = completion(&result, &Likeness::BY_DEBUG, retry_if);
+        let value = lease
+            .attempt
+            .ended(&completion)
+            .map(|end| end.value.to_vec());
+        if lease.end(completion).await {
+            self.add_to_checkpoint(&lease.attempt, &value.unwrap_or_default());
+        } else if let Err(error) = self.run.clear_if_ended().await {
             // The effect has happened, so its result is not withheld.
             let store = &self.run.store;
             store.report(EventKind::WriteFailed, &self.run.id, error);
@@ -129,7 +133,7 @@ impl Job {
     {
         let (store, id) = (&self.run.store, self.step_id(id)?);
         if let Some(Ok(result)) = self
-            .recapped(&id)
+            .in_checkpoint(&id)
             .map(|value| decode(&value, &Likeness::BY_DEBUG))
         {
             telemetry::count(&id, "replayed");
@@ -163,7 +167,7 @@ impl Job {
         match self.insert_done(&attempt, value.clone()).await? {
             Some(record) => Ok(replay(&attempt, &record, &Likeness::BY_DEBUG)?),
             None => {
-                self.recap(&attempt, &value);
+                self.add_to_checkpoint(&attempt, &value);
                 Ok(result)
             }
         }
@@ -176,25 +180,26 @@ impl Job {
         RecordId::in_group(&self.run.steps, id).map_err(Error::invalid_key)
     }
 
-    fn recapped(&self, step: &RecordId) -> Option<Vec<u8>> {
+    fn in_checkpoint(&self, step: &RecordId) -> Option<Vec<u8>> {
         self.reader
             .lock()
             .get(&step.as_bytes()[self.run.steps.len()..])
     }
 
-    fn recap(&self, step: &Attempt, value: &[u8]) {
+    fn add_to_checkpoint(&self, step: &Attempt, value: &[u8]) {
         self.writer
             .lock()
             .add(step.owner, step.id.key().as_bytes(), value);
     }
 
-    /// Stores the recap of the steps before it, if that is full.
+    /// Stores the checkpoint of the steps before it, if that is full.
     async fn attempt(&self, id: RecordId) -> Result<Attempt, Error> {
         let fresh = self.run.store.new_owner()?;
-        let (owner, full_recap) = self.writer.lock().next_owner(fresh)?;
-        if let Some((name, recap)) = full_recap {
-            let id = RecordId::in_group(&self.run.recaps, name)?;
-            self.insert_done(&Attempt::new(id, name, 0), recap).await?;
+        let (owner, full) = self.writer.lock().next_owner(fresh)?;
+        if let Some((name, checkpoint)) = full {
+            let id = RecordId::in_group(&self.run.checkpoints, name)?;
+            self.insert_done(&Attempt::new(id, name, 0), checkpoint)
+                .await?;
         }
         Ok(Attempt::new(id, owner, lease_millis(self.lease)?))
     }
@@ -204,11 +209,11 @@ impl Job {
         attempt: &Attempt,
         value: Vec<u8>,
     ) -> Result<Option<Stored>, Error> {
-        let ending = Ending::done(Ok(value));
-        let draft = attempt.ended(&ending).expect("it is done");
+        let completion = Completion::done(Ok(value));
+        let draft = attempt.ended(&completion).expect("it is done");
         let found = self.run.store.insert(&attempt.id, &draft).await?;
-        // The place may have been free only because another runner's result went with the job.
-        if found.is_none() && self.run.tidy().await? {
+        // The id may have been free only because another runner's result went with the job.
+        if found.is_none() && self.run.clear_if_ended().await? {
             return Err(Error::JobEnded);
         }
         Ok(found)
@@ -219,18 +224,18 @@ impl Job {
         attempt: &Attempt,
         record: &Stored,
     ) -> Result<T, Error> {
-        // It adds nothing to the recap being written, which must not wait for it.
-        self.recap(attempt, &[]);
+        // It adds nothing to the checkpoint being written, which must not wait for it.
+        self.add_to_checkpoint(attempt, &[]);
         let wanted = self.reader.lock().missed(record.owner);
         if let Some(name) = wanted
-            && let Ok(Some(recap)) = self
+            && let Ok(Some(checkpoint)) = self
                 .run
                 .store
-                .get(&RecordId::in_group(&self.run.recaps, name)?)
+                .get(&RecordId::in_group(&self.run.checkpoints, name)?)
                 .await
         {
-            // Without its recap, each step is still read from its own record.
-            let _ = self.reader.lock().load(&recap.value);
+            // Without its checkpoint, each step is still read from its own record.
+            let _ = self.reader.lock().load(&checkpoint.value);
         }
         replay(attempt, record, &Likeness::BY_DEBUG)
     }

@@ -7,14 +7,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{BoxFuture, Driver, Savepoint};
+use crate::idempotency::policy::ClaimPolicy;
+use crate::idempotency::replay::{count_refusal, replay};
 use crate::idempotency::replayable::Codec;
-use crate::idempotency::terms::{Terms, count_refusal, replay};
 use crate::idempotency::tickets::Ticket;
 use crate::idempotency::{Call, Error};
 use crate::store::backend::Stored;
 use crate::store::background::block_on;
 use crate::store::codec::Likeness;
-use crate::store::lease::{Attempt, Ending};
+use crate::store::lease::{Attempt, Completion};
 use crate::store::telemetry::Span;
 use crate::store::{self, ErrorKind, Store};
 
@@ -112,11 +113,11 @@ impl<T, S: Savepoint, C: Codec<T>> Start<T, S, C> {
         codec: C,
         transaction: impl Driver<M, Savepoint = S>,
     ) -> Result<Self, Error> {
-        let (store, terms, mut attempt) = (call.store, call.terms, call.attempt?);
+        let (store, policy, mut attempt) = (call.store, call.policy, call.attempt?);
         let savepoint = match &mut attempt {
             None => transaction.begin().await?,
             Some(attempt) => {
-                let found = claim(&store, &terms, attempt, transaction).await;
+                let found = claim(&store, &policy, attempt, transaction).await;
                 match count_refusal(&attempt.id, found)? {
                     Continue(savepoint) => savepoint,
                     Break(record) => return replay(attempt, &record, &codec).map(Start::Replay),
@@ -135,13 +136,13 @@ impl<T, S: Savepoint, C: Codec<T>> Start<T, S, C> {
 /// The savepoint that holds the claim, or the record that is in the way.
 async fn claim<S: Savepoint, M>(
     store: &Store,
-    terms: &Terms,
+    policy: &ClaimPolicy,
     attempt: &mut Attempt,
     transaction: impl Driver<M, Savepoint = S>,
 ) -> Result<ControlFlow<Stored, S>, Error> {
-    let ticket = terms.check_ticket(store, attempt)?;
+    let ticket = policy.check_ticket(store, attempt)?;
     let mut savepoint = transaction.begin().await?;
-    match insert(&mut savepoint, store, terms, attempt, ticket.as_deref()).await {
+    match insert(&mut savepoint, store, policy, attempt, ticket.as_deref()).await {
         Ok(None) => Ok(Continue(savepoint)),
         Ok(Some(record)) => savepoint.discard().await.map(|()| Break(record)),
         Err(error) => {
@@ -154,7 +155,7 @@ async fn claim<S: Savepoint, M>(
 async fn insert(
     savepoint: &mut impl Savepoint,
     store: &Store,
-    &Terms { max_wait, .. }: &Terms,
+    &ClaimPolicy { max_wait, .. }: &ClaimPolicy,
     attempt: &Attempt,
     ticket: Option<&Ticket>,
 ) -> Result<Option<Stored>, Error> {
@@ -163,8 +164,12 @@ async fn insert(
         .claim(store, &attempt.id, &draft, max_wait)
         .await?;
     if let (None, Some(ticket)) = (&found, ticket) {
-        let stub = ticket.stub()?;
-        ticket.admit(savepoint.claim(store, &ticket.id, &stub, max_wait).await?)?;
+        let redemption = ticket.redemption()?;
+        ticket.admit(
+            savepoint
+                .claim(store, &ticket.id, &redemption, max_wait)
+                .await?,
+        )?;
     }
     Ok(found)
 }
@@ -204,12 +209,12 @@ impl<S: Savepoint, C> Claimed<S, C> {
             codec,
         } = claim;
         if let Some(attempt) = attempt {
-            let ending = match &result {
-                Ok(value) => Ending::done(codec.encode(value)),
-                Err(_) => Ending::Released,
+            let completion = match &result {
+                Ok(value) => Completion::done(codec.encode(value)),
+                Err(_) => Completion::Released,
             };
-            let ending = attempt.conclude(&store, ending);
-            if let Some(draft) = attempt.ended(&ending) {
+            let completion = attempt.conclude(&store, completion);
+            if let Some(draft) = attempt.ended(&completion) {
                 let replaced = savepoint.replace(&store, &attempt.id, attempt.held(), &draft);
                 require_recorded(replaced.await)?;
             }

@@ -16,7 +16,7 @@ pub(crate) const SUPPLIED: &str = "its result was supplied later";
 
 /// The start of a note with this label.
 pub(crate) fn label(text: impl Display) -> String {
-    let mut note = Line::of(text, MAX_LABEL_BYTES, char::len_utf8);
+    let mut note = Truncating::of(text, MAX_LABEL_BYTES, char::len_utf8);
     // In place, since every request has a label.
     let mut length = note.len();
     if length > 0 {
@@ -30,7 +30,7 @@ pub(crate) fn label(text: impl Display) -> String {
 }
 
 pub(crate) fn remark(text: impl Display) -> String {
-    Line::of(text, MAX_REMARK_CHARS, |_| 1)
+    Truncating::of(text, MAX_REMARK_CHARS, |_| 1)
 }
 
 /// The label and the remark, either of which may be empty.
@@ -43,33 +43,36 @@ pub(crate) fn split(note: &str) -> (&str, &str) {
 }
 
 /// Stops its writer at the limit, so that a huge text is never formatted whole.
-struct Line<F> {
+struct Truncating<F> {
     text: String,
-    room: usize,
+    remaining: usize,
     size_of: F,
 }
 
-impl<F: Fn(char) -> usize> Line<F> {
-    fn of(text: impl Display, room: usize, size_of: F) -> String {
-        let mut line = Line {
+impl<F: Fn(char) -> usize> Truncating<F> {
+    fn of(text: impl Display, remaining: usize, size_of: F) -> String {
+        let mut writer = Truncating {
             text: String::with_capacity(64),
-            room,
+            remaining,
             size_of,
         };
-        // It fails when the line is full.
-        let _ = write!(line, "{text}");
-        line.text
+        // It fails at the limit.
+        let _ = write!(writer, "{text}");
+        writer.text
     }
 }
 
-impl<F: Fn(char) -> usize> Write for Line<F> {
+impl<F: Fn(char) -> usize> Write for Truncating<F> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        if text.len() <= self.room && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            self.room -= text.len();
+        if text.len() <= self.remaining && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            self.remaining -= text.len();
             return self.text.write_str(text);
         }
         for c in text.chars() {
-            self.room = self.room.checked_sub((self.size_of)(c)).ok_or(fmt::Error)?;
+            self.remaining = self
+                .remaining
+                .checked_sub((self.size_of)(c))
+                .ok_or(fmt::Error)?;
             // PostgreSQL refuses NUL in text, and a line end would forge a line in a log.
             self.text.push(if c.is_control() { ' ' } else { c });
         }

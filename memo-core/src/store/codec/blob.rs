@@ -18,13 +18,13 @@ impl<B: AsRef<[u8]>> Serialize for Blob<B> {
 impl<'de> Deserialize<'de> for Blob<Vec<u8>> {
     #[inline]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_bytes(Copier).map(Blob)
+        deserializer.deserialize_bytes(BlobVisitor).map(Blob)
     }
 }
 
-struct Copier;
+struct BlobVisitor;
 
-impl Visitor<'_> for Copier {
+impl Visitor<'_> for BlobVisitor {
     type Value = Vec<u8>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -15,7 +15,7 @@ use twox_hash::XxHash3_128;
 use super::fault::Fault;
 use super::format::{is_one_of, tag};
 use super::ser::{Container, Encoder, Items, Output, Written, check_size};
-use super::window::{Verdict, Window};
+use super::window::{KeyPosition, Window};
 
 /// Up to this much is kept, which can spare a second pass.
 const HASH_AFTER_BYTES: usize = 5 << 18;
@@ -346,9 +346,9 @@ impl Encoder<Canonical> {
 
     /// Takes the value of the key that was just read, if it belongs in this window.
     fn offer(&mut self, window: &mut Window, is_field: bool, value: Write<'_>) -> Written {
-        match window.verdict() {
-            Verdict::Outside => {}
-            Verdict::First(key) => {
+        match window.key_position() {
+            KeyPosition::Outside => {}
+            KeyPosition::First(key) => {
                 let key_at = self.output.position();
                 self.output.bytes.extend_from_slice(key);
                 value(self)?;
@@ -356,7 +356,7 @@ impl Encoder<Canonical> {
                     self.output.omit_if_none(key_at, key_at + key.len());
                 }
             }
-            Verdict::Inside => {
+            KeyPosition::Inside => {
                 let (mut bytes, depth) = (Vec::new(), self.depth);
                 match self.set_aside(&mut bytes, value) {
                     Err(_) if self.output.has_overflowed => {

@@ -10,7 +10,7 @@ use super::format::{descend, tag};
 
 /// What a decoder noticed of the way in which a type read its value.
 #[derive(Default)]
-pub(super) struct Signs<'a> {
+pub(super) struct Observations<'a> {
     /// The encoded names of the fields, other than `None`, that a struct passed over.
     pub ignored: Vec<&'a [u8]>,
     /// Some struct has a field that the value lacked.
@@ -19,7 +19,7 @@ pub(super) struct Signs<'a> {
     pub has_unseen: bool,
 }
 
-impl Signs<'_> {
+impl Observations<'_> {
     /// With no field left to fill, one that was passed over has simply been removed.
     #[inline]
     pub(super) fn call_for_check(&self) -> bool {
@@ -30,7 +30,7 @@ impl Signs<'_> {
 pub(super) struct Decoder<'de> {
     rest: &'de [u8],
     depth: usize,
-    pub signs: Signs<'de>,
+    pub observed: Observations<'de>,
     /// Whether the value that was just read was passed over.
     was_ignored: bool,
 }
@@ -48,7 +48,7 @@ impl<'de> Decoder<'de> {
         Decoder {
             rest,
             depth: 0,
-            signs: Signs::default(),
+            observed: Observations::default(),
             was_ignored: false,
         }
     }
@@ -129,9 +129,9 @@ impl<'de> Decoder<'de> {
     /// The name of a field or variant.
     #[inline]
     fn name<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
-        let has_unseen = self.signs.has_unseen;
+        let has_unseen = self.observed.has_unseen;
         let name = self.item(seed);
-        self.signs.has_unseen = has_unseen;
+        self.observed.has_unseen = has_unseen;
         name
     }
 
@@ -147,7 +147,7 @@ impl<'de> Decoder<'de> {
                 name: &[],
             };
             let value = visitor.visit_map(&mut fields)?;
-            fields.decoder.signs.has_unfilled |= fields.taken < declared;
+            fields.decoder.observed.has_unfilled |= fields.taken < declared;
             Ok(value)
         })
     }
@@ -201,14 +201,14 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     /// Serde reads tagged and untagged enums from a copy, where nothing here sees what it ignores.
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.signs.has_unseen |= self.rest.first() == Some(&tag::MAP);
+        self.observed.has_unseen |= self.rest.first() == Some(&tag::MAP);
         self.value(visitor)
     }
 
     /// Outside [`Fields`], this is the key of a struct with a flattened field, which is read so too.
     #[inline]
     fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.signs.has_unseen = true;
+        self.observed.has_unseen = true;
         self.value(visitor)
     }
 
@@ -316,7 +316,7 @@ impl<'de> de::MapAccess<'de> for Fields<'_, 'de> {
             self.taken += 1;
         } else if start.first() != Some(&tag::NONE) {
             let name = &self.name[..self.name.len().saturating_sub(start.len())];
-            let ignored = &mut self.decoder.signs.ignored;
+            let ignored = &mut self.decoder.observed.ignored;
             if !ignored.contains(&name) {
                 ignored.push(name);
             }

@@ -59,9 +59,10 @@ impl<T: Serialize + DeserializeOwned> Likeness<T> {
             Some(equal) if equal(first, first) => return false,
             _ => {}
         }
-        let same_bytes = |again: Vec<u8>| again == bytes || census(&again) == census(bytes);
+        let same_bytes = |again: Vec<u8>| again == bytes || histogram(&again) == histogram(bytes);
         let same_text = self.debug.is_some_and(|debug| {
-            Pieces::of(debug(first)).is_some_and(|text| Some(text) == Pieces::of(debug(replay)))
+            TextDigest::of(debug(first))
+                .is_some_and(|text| Some(text) == TextDigest::of(debug(replay)))
         });
         same_text
             && discriminant(first) == discriminant(replay)
@@ -76,7 +77,7 @@ fn refusal<T>(cause: impl fmt::Display) -> Error {
 }
 
 /// How often each byte occurs. It leaves out their order, which differs between equal hash maps.
-fn census(bytes: &[u8]) -> [usize; 256] {
+fn histogram(bytes: &[u8]) -> [usize; 256] {
     let mut counts = [0; 256];
     bytes
         .iter()
@@ -86,16 +87,16 @@ fn census(bytes: &[u8]) -> [usize; 256] {
 
 /// The sum of the hashes of the pieces that a text is written in, so again without their order.
 #[derive(PartialEq)]
-struct Pieces(u64);
+struct TextDigest(u64);
 
-impl Pieces {
-    fn of(value: &dyn Debug) -> Option<Pieces> {
-        let mut pieces = Pieces(0);
+impl TextDigest {
+    fn of(value: &dyn Debug) -> Option<TextDigest> {
+        let mut pieces = TextDigest(0);
         write!(pieces, "{value:?}").ok().map(|()| pieces)
     }
 }
 
-impl Write for Pieces {
+impl Write for TextDigest {
     fn write_str(&mut self, piece: &str) -> fmt::Result {
         let hash = foldhash::quality::FixedState::default().hash_one(piece);
         self.0 = self.0.wrapping_add(hash);

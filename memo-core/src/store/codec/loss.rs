@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 
 use serde::Deserialize;
 
-use super::de::{Decoder, Signs};
+use super::de::{Decoder, Observations};
 use super::fault::Fault;
 use super::format::tag;
 
@@ -20,7 +20,7 @@ struct Field<'a> {
 }
 
 /// Refuses `stored` if a field of it is not in `again`, by its name or by an alias.
-pub(super) fn check(stored: &[u8], again: &[u8], signs: &Signs<'_>) -> Result<(), Fault> {
+pub(super) fn check(stored: &[u8], again: &[u8], observed: &Observations<'_>) -> Result<(), Fault> {
     if stored == again {
         return Ok(());
     }
@@ -28,7 +28,7 @@ pub(super) fn check(stored: &[u8], again: &[u8], signs: &Signs<'_>) -> Result<()
     let (lost, gained) = without_pairs(fields(stored)?, fields(again)?, by_name);
     let ignored = lost
         .iter()
-        .find(|field| signs.ignored.contains(&field.name));
+        .find(|field| observed.ignored.contains(&field.name));
     let ignored = ignored.map(|field| field.name);
     let (lost, _) = without_pairs(lost, gained, |field| (field.depth, field.content));
     match ignored.or(lost.first().map(|field| field.name)) {

@@ -61,18 +61,18 @@ pub(crate) fn decode_own<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T
 /// For a user's type, which may have changed since the value was stored.
 #[inline]
 pub(crate) fn decode<'de, T: Serialize + Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Error> {
-    let (value, signs) = read(bytes).map_err(undecodable)?;
-    if signs.call_for_check() {
-        loss::check(bytes, &encode(&value)?, &signs).map_err(undecodable)?;
+    let (value, observed) = read(bytes).map_err(undecodable)?;
+    if observed.call_for_check() {
+        loss::check(bytes, &encode(&value)?, &observed).map_err(undecodable)?;
     }
     Ok(value)
 }
 
 #[inline]
-fn read<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<(T, de::Signs<'de>), Fault> {
+fn read<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<(T, de::Observations<'de>), Fault> {
     let mut decoder = de::Decoder::new(bytes);
     let value = T::deserialize(&mut decoder)?;
-    decoder.finish().map(|()| (value, decoder.signs))
+    decoder.finish().map(|()| (value, decoder.observed))
 }
 
 #[cold]

@@ -24,7 +24,7 @@ pub(super) struct Window {
     bytes_before: usize,
 }
 
-pub(super) enum Verdict<'a> {
+pub(super) enum KeyPosition<'a> {
     Outside,
     /// Nothing in this window goes before this key.
     First(&'a [u8]),
@@ -40,13 +40,13 @@ impl Window {
         &mut self.key
     }
 
-    pub fn verdict(&self) -> Verdict<'_> {
+    pub fn key_position(&self) -> KeyPosition<'_> {
         match self.key.cmp(&self.from) {
-            Ordering::Equal => Verdict::First(&self.key),
+            Ordering::Equal => KeyPosition::First(&self.key),
             Ordering::Greater if self.until.as_ref().is_none_or(|until| self.key < *until) => {
-                Verdict::Inside
+                KeyPosition::Inside
             }
-            _ => Verdict::Outside,
+            _ => KeyPosition::Outside,
         }
     }
 

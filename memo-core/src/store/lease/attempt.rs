@@ -1,4 +1,4 @@
-//! An attempt, its endings, and the records that they leave.
+//! An attempt, its completions, and the records that they leave.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub(crate) struct Attempt {
 }
 
 /// How an attempt ended.
-pub(crate) enum Ending {
+pub(crate) enum Completion {
     /// Nothing happened, so no record is left.
     Released,
     Recorded {
@@ -42,33 +42,33 @@ pub(crate) enum Ending {
     },
 }
 
-impl Ending {
+impl Completion {
     /// Done, with the encoded result or the reason why there is none.
     #[inline]
-    pub(crate) fn done(value: Result<Vec<u8>, Error>) -> Ending {
+    pub(crate) fn done(value: Result<Vec<u8>, Error>) -> Completion {
         match value {
-            Ok(value) => Ending::Recorded {
+            Ok(value) => Completion::Recorded {
                 state: State::Done,
                 value,
                 note: String::new(),
             },
-            Err(error) => Ending::noted(State::Done, &error),
+            Err(error) => Completion::noted(State::Done, &error),
         }
     }
 
-    pub(crate) fn unknown(cause: impl Display) -> Ending {
-        Ending::noted(State::Unknown, &cause)
+    pub(crate) fn unknown(cause: impl Display) -> Completion {
+        Completion::noted(State::Unknown, &cause)
     }
 
     /// Done on the word of an operator or of `recover`, which `remark` names.
-    pub(crate) fn done_by(remark: &str, value: Vec<u8>) -> Ending {
+    pub(crate) fn done_by(remark: &str, value: Vec<u8>) -> Completion {
         let (state, note) = (State::Done, remark.into());
-        Ending::Recorded { state, value, note }
+        Completion::Recorded { state, value, note }
     }
 
-    fn noted(state: State, cause: &dyn Display) -> Ending {
+    fn noted(state: State, cause: &dyn Display) -> Completion {
         let (value, note) = (Vec::new(), note::remark(cause));
-        Ending::Recorded { state, value, note }
+        Completion::Recorded { state, value, note }
     }
 }
 
@@ -112,10 +112,10 @@ impl Attempt {
         }
     }
 
-    /// The record that `ending` leaves, if any. Only one that is done expires.
+    /// The record that `completion` leaves, if any. Only one that is done expires.
     #[inline]
-    pub(crate) fn ended<'a>(&'a self, ending: &'a Ending) -> Option<Draft<'a>> {
-        let Ending::Recorded { state, value, note } = ending else {
+    pub(crate) fn ended<'a>(&'a self, completion: &'a Completion) -> Option<Draft<'a>> {
+        let Completion::Recorded { state, value, note } = completion else {
             return None;
         };
         Some(Draft {
@@ -128,12 +128,12 @@ impl Attempt {
         })
     }
 
-    /// Counts an ending, reports it if repeats cannot replay it, and makes it ready to be written.
+    /// Counts a completion, reports it if repeats cannot replay it, and makes it ready to be written.
     #[inline]
-    pub(crate) fn conclude(&self, store: &Store, ending: Ending) -> Ending {
-        let Ending::Recorded { state, value, note } = &ending else {
+    pub(crate) fn conclude(&self, store: &Store, completion: Completion) -> Completion {
+        let Completion::Recorded { state, value, note } = &completion else {
             telemetry::count(&self.id, "not_done");
-            return ending;
+            return completion;
         };
         telemetry::count(&self.id, state.as_str());
         if *state != State::Done {
@@ -141,17 +141,17 @@ impl Attempt {
         } else if value.is_empty() && !note.is_empty() {
             store.report(EventKind::ResultNotStored, &self.id, note);
         }
-        self.labelled(ending)
+        self.labelled(completion)
     }
 
     #[inline]
-    pub(crate) fn labelled(&self, mut ending: Ending) -> Ending {
-        if let Ending::Recorded { note, .. } = &mut ending
+    pub(crate) fn labelled(&self, mut completion: Completion) -> Completion {
+        if let Completion::Recorded { note, .. } = &mut completion
             && !note.is_empty()
         {
             note.insert_str(0, &self.label);
         }
-        ending
+        completion
     }
 
     /// Nobody need look into the claim of a cache, which soon expires.

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-pub(crate) use self::attempt::{Attempt, Ending};
-use self::writes::{keep_renewing, repeat_ending, write_ending};
+pub(crate) use self::attempt::{Attempt, Completion};
+use self::writes::{keep_renewing, repeat_completion, write_completion};
 use super::backend::{Expect, Insertion, LONGEST_SPAN, Reply, Stored};
 use super::background::{self, Retries};
 use super::{Error, ErrorKind, EventKind, State, Store, telemetry};
@@ -38,7 +38,7 @@ enum Stage {
     Idle,
     Claiming(Reply<Insertion>),
     Held,
-    Ending(Ending),
+    Completing(Completion),
 }
 
 /// Stops renewing when dropped.
@@ -195,16 +195,16 @@ impl Lease {
         &mut self,
         check: impl Future<Output = Result<(), E>>,
     ) -> Result<(), E> {
-        let verdict = self.before_work(check).await;
-        if verdict.is_err() {
-            self.write(Ending::Released).await;
+        let checked = self.before_work(check).await;
+        if checked.is_err() {
+            self.write(Completion::Released).await;
         }
-        verdict
+        checked
     }
 
     /// Waits for something that has no effect. If it panics or is dropped, the record is released.
     pub(crate) async fn before_work<T>(&mut self, step: impl Future<Output = T>) -> T {
-        self.stage = Stage::Ending(Ending::Released);
+        self.stage = Stage::Completing(Completion::Released);
         let answer = step.await;
         self.stage = Stage::Held;
         answer
@@ -215,22 +215,22 @@ impl Lease {
         (self.stage, self.renewal) = (Stage::Idle, None);
     }
 
-    /// [`Lease::write`] for the ending of a run, which is counted and reported.
+    /// [`Lease::write`] for the completion of a run, which is counted and reported.
     #[inline]
-    pub(crate) fn end(&mut self, ending: Ending) -> impl Future<Output = bool> {
-        let ending = self.attempt.conclude(&self.store, ending);
-        self.write(ending)
+    pub(crate) fn end(&mut self, completion: Completion) -> impl Future<Output = bool> {
+        let completion = self.attempt.conclude(&self.store, completion);
+        self.write(completion)
     }
 
-    /// Writes the ending, and says whether it is known to have replaced this attempt's claim. If
+    /// Writes the completion, and says whether it is known to have replaced this attempt's claim. If
     /// the store is away, the backlog goes on trying after this returns.
-    pub(crate) async fn write(&mut self, ending: Ending) -> bool {
-        self.stage = Stage::Ending(ending);
-        let Stage::Ending(ending) = &self.stage else {
+    pub(crate) async fn write(&mut self, completion: Completion) -> bool {
+        self.stage = Stage::Completing(completion);
+        let Stage::Completing(completion) = &self.stage else {
             unreachable!("the stage was just set")
         };
         let shared = self.store.shared();
-        match write_ending(shared, &self.attempt, ending, false).await {
+        match write_completion(shared, &self.attempt, completion, false).await {
             Ok(was_held) => {
                 self.stage = Stage::Idle;
                 was_held
@@ -253,23 +253,26 @@ impl Lease {
             mem::forget((stage, self.renewal.take()));
             return None;
         }
-        let (claim, ending) = match stage {
-            Stage::Idle => (None, Ending::Released),
-            Stage::Claiming(reply) => (Some(reply), Ending::Released),
-            Stage::Ending(ending) => (None, ending),
+        let (claim, completion) = match stage {
+            Stage::Idle => (None, Completion::Released),
+            Stage::Claiming(reply) => (Some(reply), Completion::Released),
+            Stage::Completing(completion) => (None, completion),
             Stage::Held if self.attempt.is_lock => {
                 telemetry::count(&self.attempt.id, "released");
-                (None, Ending::Released)
+                (None, Completion::Released)
             }
             Stage::Held => {
-                let ending = Ending::unknown(match std::thread::panicking() {
+                let completion = Completion::unknown(match std::thread::panicking() {
                     true => "the function panicked",
                     false => "the call was dropped before it finished",
                 });
-                (None, self.attempt.conclude(&self.store, ending))
+                (None, self.attempt.conclude(&self.store, completion))
             }
         };
-        let value_bytes = self.attempt.ended(&ending).map_or(0, |end| end.value.len());
+        let value_bytes = self
+            .attempt
+            .ended(&completion)
+            .map_or(0, |end| end.value.len());
         let shared = self.store.shared();
         let write = {
             let (shared, attempt) = (Arc::clone(shared), self.attempt.clone());
@@ -279,7 +282,7 @@ impl Lease {
                     // Whatever it says, the release must not overtake it.
                     let _ = reply.await;
                 }
-                repeat_ending(&shared, &attempt, &ending).await;
+                repeat_completion(&shared, &attempt, &completion).await;
                 drop(renewal);
             }
         };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::{Attempt, Ending};
+use super::{Attempt, Completion};
 use crate::store::backend::Insertion;
 use crate::store::shared::Shared;
 use crate::store::{Error, ErrorKind, EventKind, background};
@@ -35,7 +35,7 @@ pub(super) async fn keep_renewing(
                 is_failing = false;
                 publish(asked_at + lease);
             }
-            // Ended or lost: whoever writes the ending finds out which.
+            // Ended or lost: whoever writes the completion finds out which.
             Ok(false) => {
                 publish(asked_at);
                 return;
@@ -50,14 +50,14 @@ pub(super) async fn keep_renewing(
     }
 }
 
-pub(super) async fn write_ending(
+pub(super) async fn write_completion(
     shared: &Arc<Shared>,
     attempt: &Attempt,
-    ending: &Ending,
+    completion: &Completion,
     is_repeat: bool,
 ) -> Result<bool, Error> {
     let (backend, id) = (shared.backend(), &attempt.id);
-    let is_lost = match attempt.ended(ending) {
+    let is_lost = match attempt.ended(completion) {
         None => !attempt.release(backend).await? && !is_repeat,
         Some(draft) if backend.replace(id, attempt.held(), &draft).await? => false,
         // If the record is gone, what happened here must still keep a retry from running.
@@ -76,9 +76,13 @@ pub(super) async fn write_ending(
     Ok(!is_lost)
 }
 
-pub(super) async fn repeat_ending(shared: &Arc<Shared>, attempt: &Attempt, ending: &Ending) {
+pub(super) async fn repeat_completion(
+    shared: &Arc<Shared>,
+    attempt: &Attempt,
+    completion: &Completion,
+) {
     let start = Instant::now();
-    while let Err(error) = write_ending(shared, attempt, ending, true).await {
+    while let Err(error) = write_completion(shared, attempt, completion, true).await {
         // A store in this process is never away, and it is the caller who waits for it.
         let is_final = shared.in_process || error.kind() == ErrorKind::Unreadable;
         if is_final || start.elapsed() > GIVE_UP_AFTER {

@@ -42,7 +42,7 @@ pub(super) struct Connections {
 }
 
 /// Dropped in mid-statement, it closes its connection.
-pub(super) struct Borrowed<'a> {
+pub(super) struct OwnConnection<'a> {
     pub connection: PgConnection,
     pub protocol: Protocol,
     from: &'a Connections,
@@ -62,14 +62,14 @@ impl Connections {
         }
     }
 
-    pub(super) async fn borrow(&self) -> Result<Borrowed<'_>, Error> {
+    pub(super) async fn check_out(&self) -> Result<OwnConnection<'_>, Error> {
         let permit = self.permits.acquire().await;
         let permit = permit.expect("the semaphore is never closed");
         let (connection, protocol) = match self.take_idle() {
             Some(idle) => idle,
             None => Box::pin(connect_in_time(self.connect())).await?,
         };
-        Ok(Borrowed {
+        Ok(OwnConnection {
             connection,
             protocol,
             from: self,
@@ -87,14 +87,16 @@ impl Connections {
     }
 
     async fn connect(&self) -> Result<(PgConnection, Protocol), Error> {
-        let mut way = self.accepted.load(Relaxed);
+        let mut index = self.accepted.load(Relaxed);
         let mut connection = loop {
-            match self.options[way].connect().await {
-                Err(error) if refuses_parameter(&error) && way + 1 < self.options.len() => way += 1,
+            match self.options[index].connect().await {
+                Err(error) if refuses_parameter(&error) && index + 1 < self.options.len() => {
+                    index += 1
+                }
                 connected => break connected.map_err(failure)?,
             }
         };
-        self.accepted.store(way, Relaxed);
+        self.accepted.store(index, Relaxed);
         let protocol = Protocol::probe(&mut connection).await?;
         Ok((connection, protocol))
     }
@@ -107,8 +109,8 @@ fn refuses_parameter(error: &sqlx::Error) -> bool {
     code.is_some_and(|code| !matches!(code.get(..2), Some("28" | "3D" | "53" | "57")))
 }
 
-impl Borrowed<'_> {
-    pub(super) fn give_back(self, failure: Option<ErrorKind>) {
+impl OwnConnection<'_> {
+    pub(super) fn check_in(self, failure: Option<ErrorKind>) {
         let mut idle = self.from.idle.lock();
         match failure {
             // What broke this connection has most likely broken the others.

@@ -3,10 +3,10 @@
 mod connections;
 mod failure;
 mod pool;
+mod provider;
 mod queue;
 mod schema;
 mod session;
-mod source;
 mod statements;
 pub(crate) mod transaction;
 
@@ -20,11 +20,11 @@ use url::Url;
 use self::connections::Connections;
 pub(crate) use self::failure::failure;
 use self::pool::Pool;
+use self::provider::Provider;
 use self::queue::Queue;
 pub(crate) use self::schema::Schema;
 pub use self::schema::postgres_schema;
 pub(crate) use self::session::{Protocol, Session, Statement};
-use self::source::Source;
 use super::backend::{Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored};
 use super::{Error, location};
 
@@ -33,23 +33,23 @@ const APPLICATION_NAME: &str = "memo";
 
 pub(super) struct Postgres {
     pub schema: Arc<Schema>,
-    calls: Arc<Source>,
+    calls: Arc<Provider>,
     inserts: Arc<Queue<RecordId, Insertion>>,
     replacements: Arc<Queue<(RecordId, Expect), bool>>,
     /// On a connection of its own, so that a renewal never waits behind calls.
     renewals: Arc<Queue<(RecordId, Expect), bool>>,
 }
 
-/// Starts one of [`statements`] on a borrowed connection. A closure would do, if the future of an
+/// Starts one of [`statements`] on a checked-out connection. A closure would do, if the future of an
 /// async closure could be required to be `Send`.
 macro_rules! start {
     ($postgres:expr, $statement:ident($($argument:expr),*)) => {{
-        let (source, schema) = (Arc::clone(&$postgres.calls), Arc::clone(&$postgres.schema));
+        let (provider, schema) = (Arc::clone(&$postgres.calls), Arc::clone(&$postgres.schema));
         Reply::spawn(async move {
-            let mut borrowed = source.borrow(Instant::now()).await?;
-            let mut session = borrowed.session(&schema);
+            let mut checkout = provider.check_out(Instant::now()).await?;
+            let mut session = checkout.session(&schema);
             let answer = statements::$statement(&mut session, $($argument),*).await;
-            borrowed.give_back(answer)
+            checkout.check_in(answer)
         })
     }};
 }
@@ -60,28 +60,28 @@ impl Postgres {
         if options.get_application_name().is_none() {
             options = options.application_name(APPLICATION_NAME);
         }
-        let own = |max| Source::Own(Box::new(Connections::new(options.clone(), max)));
+        let own = |max| Provider::Own(Box::new(Connections::new(options.clone(), max)));
         Reply::spawn(Postgres::new(own(MAX_CONNECTIONS), own(1), may_create)).await
     }
 
     pub(super) async fn on_pool(pool: PgPool, may_create: bool) -> Result<Postgres, Error> {
         let pool = Arc::new(Reply::spawn(Pool::new(pool)).await?);
-        let calls = Source::Pool(Arc::clone(&pool));
-        Reply::spawn(Postgres::new(calls, Source::Reserve(pool), may_create)).await
+        let calls = Provider::Pool(Arc::clone(&pool));
+        Reply::spawn(Postgres::new(calls, Provider::Reserve(pool), may_create)).await
     }
 
-    async fn new(calls: Source, renewals: Source, may_create: bool) -> Result<Postgres, Error> {
+    async fn new(calls: Provider, renewals: Provider, may_create: bool) -> Result<Postgres, Error> {
         let (calls, renewals) = (Arc::new(calls), Arc::new(renewals));
-        let mut borrowed = calls.borrow(Instant::now()).await?;
+        let mut checkout = calls.check_out(Instant::now()).await?;
         let unknown = Schema::default();
-        let connection = borrowed.session(&unknown).connection;
+        let connection = checkout.session(&unknown).connection;
         let found = match may_create {
             true => Schema::find_or_create(connection).await,
             false => Schema::find(connection).await,
         };
-        let schema = Arc::new(borrowed.give_back(found)?);
-        let replacing = |source| {
-            Queue::new(source, &schema, |to, all| {
+        let schema = Arc::new(checkout.check_in(found)?);
+        let replacing = |provider| {
+            Queue::new(provider, &schema, |to, all| {
                 Box::pin(statements::replace_all(to, all))
             })
         };

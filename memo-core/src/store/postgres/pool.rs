@@ -23,7 +23,7 @@ pub(super) struct Pool {
     needs_text: AtomicBool,
 }
 
-pub(super) type Borrowed = (PoolConnection<Postgres>, Protocol);
+pub(super) type PooledConnection = (PoolConnection<Postgres>, Protocol);
 
 impl Pool {
     /// Call it on the stores' runtime, which then looks after the reserve.
@@ -41,15 +41,18 @@ impl Pool {
     }
 
     /// For work that has been waiting `since` then.
-    pub(super) async fn borrow(&self, since: Instant) -> Result<Borrowed, Error> {
-        self.lend(self.acquire(since).await?).await
+    pub(super) async fn check_out(&self, since: Instant) -> Result<PooledConnection, Error> {
+        self.with_protocol(self.acquire(since).await?).await
     }
 
-    pub(super) async fn borrow_reserve(&self) -> Result<Borrowed, Error> {
-        self.lend(self.acquire_reserve().await?).await
+    pub(super) async fn check_out_reserve(&self) -> Result<PooledConnection, Error> {
+        self.with_protocol(self.acquire_reserve().await?).await
     }
 
-    async fn lend(&self, mut connection: PoolConnection<Postgres>) -> Result<Borrowed, Error> {
+    async fn with_protocol(
+        &self,
+        mut connection: PoolConnection<Postgres>,
+    ) -> Result<PooledConnection, Error> {
         let protocol = match self.needs_text.load(Relaxed) {
             true => Protocol::Text,
             false => Protocol::of(&mut connection).await?,

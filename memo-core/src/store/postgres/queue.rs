@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::source::Source;
-use super::statements::{Answers, Target};
+use super::provider::Provider;
+use super::statements::{HasRecordId, WriteResults};
 use super::{Schema, Session};
 use crate::store::backend::{OwnedDraft, Reply};
 use crate::store::background;
@@ -21,18 +21,18 @@ const MAX_WRITES_PER_STATEMENT: usize = 128;
 const MAX_BYTES_PER_STATEMENT: usize = 256 << 10;
 const MAX_WAIT: Duration = Duration::from_secs(4);
 
-type Running<'a, T> = Pin<Box<dyn Future<Output = Answers<T>> + Send + 'a>>;
-type Statement<K, T> = for<'a> fn(Session<'a>, &'a [(K, OwnedDraft)]) -> Running<'a, T>;
+type WriteFuture<'a, T> = Pin<Box<dyn Future<Output = WriteResults<T>> + Send + 'a>>;
+type WriteAll<K, T> = for<'a> fn(Session<'a>, &'a [(K, OwnedDraft)]) -> WriteFuture<'a, T>;
 
-/// Writes of one sort, each with a [`Target`] `K` and an answer `T`.
+/// Writes of one sort, each with a key `K` and an answer `T`.
 pub(super) struct Queue<K, T> {
-    source: Arc<Source>,
+    provider: Arc<Provider>,
     schema: Arc<Schema>,
-    statement: Statement<K, T>,
-    state: Mutex<State<K, T>>,
+    write_all: WriteAll<K, T>,
+    state: Mutex<QueueState<K, T>>,
 }
 
-struct State<K, T> {
+struct QueueState<K, T> {
     waiting: VecDeque<Waiting<K, T>>,
     senders: usize,
 }
@@ -43,17 +43,17 @@ struct Waiting<K, T> {
     answer: oneshot::Sender<Result<T, Error>>,
 }
 
-impl<K: Target, T: Send + 'static> Queue<K, T> {
+impl<K: HasRecordId, T: Send + 'static> Queue<K, T> {
     pub(super) fn new(
-        source: &Arc<Source>,
+        provider: &Arc<Provider>,
         schema: &Arc<Schema>,
-        statement: Statement<K, T>,
+        write_all: WriteAll<K, T>,
     ) -> Arc<Self> {
         Arc::new(Queue {
-            source: Arc::clone(source),
+            provider: Arc::clone(provider),
             schema: Arc::clone(schema),
-            statement,
-            state: Mutex::new(State {
+            write_all,
+            state: Mutex::new(QueueState {
                 waiting: VecDeque::new(),
                 senders: 0,
             }),
@@ -111,10 +111,14 @@ impl<K: Target, T: Send + 'static> Queue<K, T> {
     }
 
     /// The outer error says that there was no connection to send them on.
-    async fn send(&self, writes: &[(K, OwnedDraft)], since: Instant) -> Result<Answers<T>, Error> {
-        let mut borrowed = self.source.borrow(since).await?;
-        let answers = (self.statement)(borrowed.session(&self.schema), writes).await;
-        Ok(borrowed.give_back(answers))
+    async fn send(
+        &self,
+        writes: &[(K, OwnedDraft)],
+        since: Instant,
+    ) -> Result<WriteResults<T>, Error> {
+        let mut checkout = self.provider.check_out(since).await?;
+        let answers = (self.write_all)(checkout.session(&self.schema), writes).await;
+        Ok(checkout.check_in(answers))
     }
 
     /// `None` ends the sender that asked.

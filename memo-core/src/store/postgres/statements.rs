@@ -11,20 +11,20 @@ use crate::store::backend::{
 use crate::store::{Error, ErrorKind, Owner};
 
 /// An answer for each write, or the error that stopped them all.
-pub(super) type Answers<T> = Result<Vec<Result<T, Error>>, Error>;
+pub(super) type WriteResults<T> = Result<Vec<Result<T, Error>>, Error>;
 
 /// Says which record a write is for.
-pub(super) trait Target: Send + Sync + 'static {
+pub(super) trait HasRecordId: Send + Sync + 'static {
     fn id(&self) -> &RecordId;
 }
 
-impl Target for RecordId {
+impl HasRecordId for RecordId {
     fn id(&self) -> &RecordId {
         self
     }
 }
 
-impl Target for (RecordId, Expect) {
+impl HasRecordId for (RecordId, Expect) {
     fn id(&self) -> &RecordId {
         &self.0
     }
@@ -134,7 +134,7 @@ async fn replace(
 pub(super) async fn insert_all(
     mut session: Session<'_>,
     writes: &[(RecordId, OwnedDraft)],
-) -> Answers<Insertion> {
+) -> WriteResults<Insertion> {
     const SQL: &str = sql!(
         "WITH writes AS (
             SELECT * FROM " [each ", $10" ", w10"] " LEFT JOIN LATERAL (
@@ -165,7 +165,7 @@ pub(super) async fn insert_all(
 pub(super) async fn replace_all(
     mut session: Session<'_>,
     writes: &[((RecordId, Expect), OwnedDraft)],
-) -> Answers<bool> {
+) -> WriteResults<bool> {
     const SQL: &str = sql!(
         "UPDATE {schema}memo_records r SET (" drafted ") = (" each_draft ")
         FROM " [each ", $10, $11" ", w10, w11"] "
@@ -329,7 +329,10 @@ pub(super) fn with_draft<'a>(
 }
 
 /// Binds what [`with_draft`] does, each as an array.
-fn with_drafts<'a, K: Target>(sql: &'static str, writes: &'a [(K, OwnedDraft)]) -> Statement<'a> {
+fn with_drafts<'a, K: HasRecordId>(
+    sql: &'static str,
+    writes: &'a [(K, OwnedDraft)],
+) -> Statement<'a> {
     fn array<'a, K, T>(writes: &'a [(K, OwnedDraft)], field: fn(Draft<'a>) -> T) -> Vec<T> {
         writes
             .iter()

@@ -57,7 +57,7 @@ pub(crate) async fn claim(
     let statement = with_draft(SQL, id, draft).bind(id.format());
     let row = connection.query(statement.bind(max_wait).bind(&*table));
     let row = row.await?.unwrap_or_default();
-    let mut fields = Fields(row.get(4..).unwrap_or_default());
+    let mut fields = PackedRow(row.get(4..).unwrap_or_default());
     let (is_inserted, sees_second_store) = (fields.fixed()? == [1], fields.fixed()? == [1]);
     if sees_second_store {
         refuse_second_store(connection, id).await?;
@@ -103,9 +103,9 @@ pub(crate) async fn replace(
 }
 
 /// What is left of a packed row.
-struct Fields<'a>(&'a [u8]);
+struct PackedRow<'a>(&'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> PackedRow<'a> {
     fn record(&mut self, format: [u8; 2]) -> Result<Stored, Error> {
         backend::check_format(i16::from_be_bytes(format))?;
         Ok(Stored {

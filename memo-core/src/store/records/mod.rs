@@ -21,7 +21,7 @@ use super::backend::note::{self, RECOVERED, RESOLVED, SUPPLIED};
 use super::backend::{Expect, RecordId, Stored};
 use super::background::block_on;
 use super::id::Kind;
-use super::lease::{Attempt, Ending};
+use super::lease::{Attempt, Completion};
 use super::{Error, ErrorKind, Owner, State, Store, codec};
 
 /// The records of idempotent calls, HTTP requests and job steps in a store, with filters for
@@ -200,8 +200,8 @@ impl Records {
     ) -> Result<(), Error> {
         let has_succeeded = record.state() == State::Done && !is_resolution(&record.stored);
         let remark = if has_succeeded { SUPPLIED } else { RESOLVED };
-        let ending = Ending::done_by(remark, codec::encode(value)?);
-        self.resolve(record, ending).await
+        let completion = Completion::done_by(remark, codec::encode(value)?);
+        self.resolve(record, completion).await
     }
 
     /// Declares that an unknown call had no effect, so that a retry runs. It also takes back a
@@ -217,7 +217,7 @@ impl Records {
 
     /// [`Records::resolve_not_done`] without blocking the thread.
     pub async fn resolve_not_done_async(&self, record: &Record) -> Result<(), Error> {
-        self.resolve(record, Ending::Released).await
+        self.resolve(record, Completion::Released).await
     }
 
     /// Removes the record of a call or a request even though it is done, so that a repeat takes effect
@@ -233,7 +233,7 @@ impl Records {
     /// [`Records::forget`] without blocking the thread.
     pub async fn forget_async(&self, record: &Record) -> Result<(), Error> {
         let Record { id, stored } = record;
-        // A step that succeeded has a copy in its job's recap.
+        // A step that succeeded has a copy in its job's checkpoint.
         if stored.state != State::Done || !matches!(id.kind(), Some(Kind::Call | Kind::Request)) {
             return self.resolve_not_done_async(record).await;
         }
@@ -242,16 +242,20 @@ impl Records {
     }
 
     /// Not repeated after a lost reply, since a repeat could not tell its own work from another's.
-    async fn resolve(&self, Record { id, stored }: &Record, ending: Ending) -> Result<(), Error> {
+    async fn resolve(
+        &self,
+        Record { id, stored }: &Record,
+        completion: Completion,
+    ) -> Result<(), Error> {
         if !id.kind().is_some_and(|kind| EFFECTS.contains(&kind)) {
             let message = "only a call, a request or a step can be resolved";
             return Err(Error::new(ErrorKind::InvalidInput, message).context(id));
         }
         // A record that is done has a remark only if it holds no result of the call's own.
         let is_correction = stored.state == State::Done
-            && match ending {
-                Ending::Released => is_resolution(stored),
-                Ending::Recorded { .. } => !stored.remark().is_empty(),
+            && match completion {
+                Completion::Released => is_resolution(stored),
+                Completion::Recorded { .. } => !stored.remark().is_empty(),
             };
         let (expect, owner) = match is_correction {
             // With a new owner, only one of two rival corrections applies.
@@ -264,8 +268,8 @@ impl Records {
             label: note::label(stored.label()),
             ..Attempt::new(id.clone(), owner, 0)
         };
-        let (backend, ending) = (self.store.backend(), attempt.labelled(ending));
-        let is_applied = match attempt.ended(&ending) {
+        let (backend, completion) = (self.store.backend(), attempt.labelled(completion));
+        let is_applied = match attempt.ended(&completion) {
             Some(draft) => backend.replace(id, expect, &draft).await?,
             None => backend.remove(id, expect).await?,
         };

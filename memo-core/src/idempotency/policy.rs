@@ -1,31 +1,29 @@
-//! The rules that calls, HTTP requests and job steps share: when to run, and what a repeat gets.
+//! When a call, an HTTP request or a job step may run.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
-use super::replayable::Codec;
 use super::tickets::Ticket;
 use super::{Error, Recovery, Tickets};
 use crate::store::backend::note::RECOVERED;
 use crate::store::backend::{RecordId, Stored, millis};
-use crate::store::lease::{Attempt, Ending, Lease};
-use crate::store::{self, EventKind, State, Store, telemetry};
+use crate::store::lease::{Attempt, Completion, Lease};
+use crate::store::{self, EventKind, Store, telemetry};
 
 pub(crate) const DEFAULT_RETAIN: Duration = Duration::from_secs(24 * 60 * 60);
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 
-/// When an attempt may run.
+/// What an attempt does about a record that is in its way, and which keys it accepts.
 #[derive(Clone, Debug)]
-pub(crate) struct Terms {
+pub(crate) struct ClaimPolicy {
     pub max_wait: Duration,
     pub rerun_unknown: bool,
     pub tickets: Option<Tickets>,
 }
 
-impl Default for Terms {
+impl Default for ClaimPolicy {
     #[inline]
-    fn default() -> Terms {
-        Terms {
+    fn default() -> ClaimPolicy {
+        ClaimPolicy {
             max_wait: Duration::from_secs(10),
             rerun_unknown: false,
             tickets: None,
@@ -33,7 +31,7 @@ impl Default for Terms {
     }
 }
 
-impl Terms {
+impl ClaimPolicy {
     /// Takes the key, or returns the record that is in the way.
     #[inline]
     pub(crate) async fn claim(&self, lease: &mut Lease) -> Result<Option<Stored>, Error> {
@@ -68,7 +66,7 @@ impl Terms {
         }
     }
 
-    /// [`Terms::claim`], but it takes over an unknown record for as long as it takes to `ask` about it.
+    /// [`ClaimPolicy::claim`], but it takes over an unknown record for as long as it takes to `ask` about it.
     pub(crate) async fn claim_or_recover<F>(
         &self,
         lease: &mut Lease,
@@ -93,7 +91,7 @@ impl Terms {
                 }
                 Recovery::Unknown if self.reruns(ticket.as_deref()) => {}
                 Recovery::Unknown => {
-                    lease.write(Ending::Released).await;
+                    lease.write(Completion::Released).await;
                     return Ok(Some(*unknown));
                 }
             }
@@ -111,7 +109,7 @@ impl Terms {
 
 async fn spend(ticket: &Ticket, lease: &mut Lease) -> Result<(), Error> {
     let store = lease.store.clone();
-    let spend = async { ticket.admit(store.insert(&ticket.id, &ticket.stub()?).await?) };
+    let spend = async { ticket.admit(store.insert(&ticket.id, &ticket.redemption()?).await?) };
     lease.keep_if(spend).await
 }
 
@@ -123,18 +121,18 @@ async fn recovered(
 ) -> Stored {
     let attempt = &lease.attempt;
     telemetry::count(&attempt.id, "recovered");
-    let ending = attempt.labelled(match value {
-        Ok(value) => Ending::done_by(RECOVERED, value),
+    let completion = attempt.labelled(match value {
+        Ok(value) => Completion::done_by(RECOVERED, value),
         Err(error) => {
             lease
                 .store
                 .report(EventKind::ResultNotStored, &attempt.id, &error);
-            Ending::done(Err(error))
+            Completion::done(Err(error))
         }
     });
-    let draft = attempt.ended(&ending).expect("it is done");
+    let draft = attempt.ended(&completion).expect("it is done");
     let record = draft.to_stored(unknown.started_at, unknown.read_at);
-    lease.write(ending).await;
+    lease.write(completion).await;
     record
 }
 
@@ -142,55 +140,5 @@ pub(crate) fn lease_millis(span: Duration) -> Result<i64, Error> {
     match span {
         Duration::ZERO => Err(Error::InvalidCall("the lease is zero".into())),
         _ => Ok(millis(span)),
-    }
-}
-
-/// What a call gets when it finds a record in its way.
-#[inline]
-pub(super) fn replay<T>(
-    attempt: &Attempt,
-    record: &Stored,
-    codec: &impl Codec<T>,
-) -> Result<T, Error> {
-    let answer = require_answer(attempt, record).and_then(|()| decode(&record.value, codec));
-    count_refusal(&attempt.id, answer).inspect(|_| telemetry::count(&attempt.id, "replayed"))
-}
-
-#[inline(always)]
-pub(super) fn count_refusal<T>(id: &RecordId, answer: Result<T, Error>) -> Result<T, Error> {
-    answer.inspect_err(|error| telemetry::count(id, error.outcome()))
-}
-
-#[inline]
-pub(crate) fn require_answer(attempt: &Attempt, record: &Stored) -> Result<(), Error> {
-    // Money may have moved, and `Mismatch` invites a new key, so only a record that is done says it.
-    match (record.current_state(), attempt.matches(record)) {
-        (State::Running, _) => Err(Error::InProgress),
-        // Only a failed HTTP request is unknown and still has an answer.
-        (State::Unknown, true) if !record.value.is_empty() => Ok(()),
-        (State::Unknown, _) => Err(Error::OutcomeUnknown),
-        (State::Done, false) => Err(Error::Mismatch),
-        (State::Done, true) if record.value.is_empty() => {
-            Err(Error::ResultUnavailable(record.remark().into()))
-        }
-        (State::Done, true) => Ok(()),
-    }
-}
-
-#[inline]
-pub(super) fn decode<T>(value: &[u8], codec: &impl Codec<T>) -> Result<T, Error> {
-    codec.decode(value).map_err(Error::result_unavailable)
-}
-
-#[inline]
-pub(super) fn ending<T, E: Debug>(
-    result: &Result<T, E>,
-    codec: &impl Codec<T>,
-    retry_if: impl FnOnce(&E) -> bool,
-) -> Ending {
-    match result {
-        Ok(value) => Ending::done(codec.encode(value)),
-        Err(error) if retry_if(error) => Ending::Released,
-        Err(error) => Ending::unknown(format_args!("the function failed: {error:?}")),
     }
 }

@@ -14,18 +14,18 @@ use crate::store::background::{block_on, within};
 use crate::store::{Error, ErrorKind};
 
 /// Counts and bounds them.
-pub(super) struct Runs {
+pub(super) struct InFlight {
     limit: usize,
     count: AtomicUsize,
     none_left: Notify,
 }
 
-/// One run's place in the count.
-pub(super) struct Admission(Arc<Runs>);
+/// Counts as one running handler until it is dropped.
+pub(super) struct Permit(Arc<InFlight>);
 
-impl Runs {
-    pub(super) fn new(limit: usize) -> Arc<Runs> {
-        Arc::new(Runs {
+impl InFlight {
+    pub(super) fn new(limit: usize) -> Arc<InFlight> {
+        Arc::new(InFlight {
             limit,
             count: AtomicUsize::new(0),
             none_left: Notify::new(),
@@ -51,16 +51,16 @@ impl Runs {
     }
 }
 
-impl Admission {
-    pub(super) fn new(runs: &Arc<Runs>) -> Option<Admission> {
-        let Runs { limit, count, .. } = &**runs;
+impl Permit {
+    pub(super) fn new(in_flight: &Arc<InFlight>) -> Option<Permit> {
+        let InFlight { limit, count, .. } = &**in_flight;
         let add = |count| (count < *limit).then(|| count + 1);
         count.fetch_update(SeqCst, SeqCst, add).ok()?;
-        Some(Admission(Arc::clone(runs)))
+        Some(Permit(Arc::clone(in_flight)))
     }
 }
 
-impl Drop for Admission {
+impl Drop for Permit {
     fn drop(&mut self) {
         if self.0.count.fetch_sub(1, SeqCst) == 1 {
             self.0.none_left.notify_waiters();
@@ -76,26 +76,26 @@ pub(super) fn is_in_first_poll() -> bool {
 }
 
 /// Puts the flag back, also after a panic.
-struct Polling(bool);
+struct FlagGuard(bool);
 
-impl Drop for Polling {
+impl Drop for FlagGuard {
     fn drop(&mut self) {
         IS_IN_FIRST_POLL.set(self.0);
     }
 }
 
 /// Runs in the request's own task, and moves to a new one only if it is dropped unfinished.
-pub(super) struct ToTheEnd<F: Future + Send + 'static> {
+pub(super) struct DetachOnDrop<F: Future + Send + 'static> {
     work: Option<Pin<Box<F>>>,
     /// Where it has been running, which is not always where it is dropped.
     runtime: Option<Handle>,
     has_waited: bool,
 }
 
-impl<F: Future + Send + 'static> ToTheEnd<F> {
+impl<F: Future + Send + 'static> DetachOnDrop<F> {
     pub(super) fn new(work: F) -> Self {
         let work = Some(Box::pin(work));
-        ToTheEnd {
+        DetachOnDrop {
             work,
             runtime: None,
             has_waited: false,
@@ -103,13 +103,13 @@ impl<F: Future + Send + 'static> ToTheEnd<F> {
     }
 }
 
-impl<F: Future + Send + 'static> Future for ToTheEnd<F> {
+impl<F: Future + Send + 'static> Future for DetachOnDrop<F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         // Taken out, so that work which panics is not resumed.
         let mut work = self.work.take().expect("polled after its end");
-        let _polling = Polling(IS_IN_FIRST_POLL.replace(!self.has_waited));
+        let _guard = FlagGuard(IS_IN_FIRST_POLL.replace(!self.has_waited));
         let progress = work.as_mut().poll(cx);
         if progress.is_pending() {
             self.has_waited = true;
@@ -120,7 +120,7 @@ impl<F: Future + Send + 'static> Future for ToTheEnd<F> {
     }
 }
 
-impl<F: Future + Send + 'static> Drop for ToTheEnd<F> {
+impl<F: Future + Send + 'static> Drop for DetachOnDrop<F> {
     fn drop(&mut self) {
         if let Some(work) = self.work.take() {
             detach(self.runtime.take(), work);
