@@ -1,6 +1,8 @@
-//! The cost of a call in a store of a thousand records and in one of a million.
+//! The cost of a call in a store of a thousand records and in one of a million, and of counting those.
 
-use memo_core::store::Store;
+use std::time::Instant;
+
+use memo_core::store::{Kind, State, Store};
 use tokio::runtime::Runtime;
 
 use crate::servers::Database;
@@ -58,4 +60,7 @@ pub fn run(backend: &str) {
             ("a million records", &mut |keys| large.time(keys)),
         ],
     );
+    let start = Instant::now();
+    let done = large.store.summary().unwrap().count(Kind::Call, State::Done);
+    println!("  a summary of {done} records: {:.2?}", start.elapsed());
 }

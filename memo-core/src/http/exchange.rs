@@ -20,7 +20,7 @@ use crate::idempotency::replay::require_result;
 use crate::store::backend::{RecordId, Stored};
 use crate::store::lease::{Attempt, Completion, Lease};
 use crate::store::telemetry::{self, Span};
-use crate::store::{EventKind, Kind, State, codec};
+use crate::store::{self, EventKind, Kind, State, Store, codec};
 
 /// A body this short is parsed in far less time than a store takes to say that it need not be.
 const PARSED_UNSEEN_BYTES: usize = 4096;
@@ -119,10 +119,7 @@ async fn decide(
     let mut lease = Lease::new(settings.store.clone(), attempt);
     match claim(settings, &key, head, buffered.bytes(), &mut lease).await {
         Ok(None) => {}
-        Ok(Some(record)) => {
-            require_result(&lease.attempt, &record)?;
-            return Ok(Decision::Replay(recorded::replay(record.value)?));
-        }
+        Ok(Some(value)) => return Ok(Decision::Replay(recorded::replay(value)?)),
         Err(error) => {
             if let Error::Store(cause) = &error {
                 let cause = format_args!("the request was refused: {cause}");
@@ -145,41 +142,57 @@ async fn decide(
     }))
 }
 
-/// Gives the attempt its fingerprint, and takes the key or returns the record that is in the way.
+/// Gives the attempt its fingerprint, and takes the key or returns the recorded response.
 async fn claim(
     settings: &Settings,
     key: &str,
     head: &Parts,
     body: &[u8],
     lease: &mut Lease,
-) -> Result<Option<Stored>, Error> {
+) -> Result<Option<Bytes>, Error> {
     let Settings { store, policy, .. } = settings;
     let fingerprint = (settings.fingerprint)(head, body).map_err(Error::invalid_call)?;
-    let is_read_cheaper = body.len() > PARSED_UNSEEN_BYTES || !store.outlives_process();
+    let is_slow_to_parse = fingerprint.needs_parsing() && body.len() > PARSED_UNSEEN_BYTES;
     let mut same_bytes = None;
-    if fingerprint.needs_parsing() && is_read_cheaper {
+    if is_slow_to_parse || !store.outlives_process() {
         policy.check_ticket(store, &mut lease.attempt)?;
-        let found = Box::pin(store.get(&lease.attempt.id)).await?;
-        same_bytes = found.filter(|record| fingerprint.has_the_bytes_of(&record.fingerprint));
+        let found = read(store, &lease.attempt.id).await?;
+        same_bytes = found.filter(|(record, _)| fingerprint.has_the_bytes_of(&record.fingerprint));
     }
-    lease.attempt.fingerprint = match &same_bytes {
-        Some(record) => record.fingerprint,
+    lease.attempt.fingerprint = match same_bytes {
+        Some((record, value)) if record.state == State::Done && !value.is_empty() => {
+            return Ok(Some(value));
+        }
+        Some((record, _)) => record.fingerprint,
         None => fingerprint
             .complete(head, body)
             .map_err(Error::invalid_call)?,
     };
-    if let Some(record) = same_bytes.filter(|record| record.state == State::Done) {
-        return Ok(Some(record));
-    }
     lease.attempt.label = (settings.label)(head, body);
-    let Some(recover) = &settings.recover else {
-        return policy.claim(lease).await;
+    let found = match &settings.recover {
+        None => policy.claim(lease).await?,
+        Some(recover) => {
+            let ask = |_| async {
+                let answer = recover(IdempotencyKey(key.into()), head).await;
+                answer.map(|response| codec::encode(&response))
+            };
+            Box::pin(policy.claim_or_recover(lease, ask)).await?
+        }
     };
-    let ask = |_| async {
-        let answer = recover(IdempotencyKey(key.into()), head).await;
-        answer.map(|response| codec::encode(&response))
-    };
-    Box::pin(policy.claim_or_recover(lease, ask)).await
+    let replay = |record| require_result(&lease.attempt, &record).map(|()| record.value.into());
+    found.map(replay).transpose()
+}
+
+/// A record, and beside it its value as a body can hold it.
+async fn read(store: &Store, id: &RecordId) -> Result<Option<(Stored, Bytes)>, store::Error> {
+    if !store.outlives_process() {
+        let found = store.backend().unmeasured.get_shared(id).await?;
+        return Ok(found.map(|(record, value)| (record, Bytes::from_owner(value))));
+    }
+    Ok(Box::pin(store.get(id)).await?.map(|mut record| {
+        let value = std::mem::take(&mut record.value);
+        (record, value.into())
+    }))
 }
 
 fn record_id(settings: &Settings, head: &Parts, key: &str) -> Result<RecordId, Problem> {

@@ -79,8 +79,7 @@ impl Recorded {
 type StoredForm<B> = (u16, HttpFields<HeaderMap>, B, Option<HttpFields<HeaderMap>>);
 
 /// The response in a record's value, which then serves as its body without a copy.
-pub(super) fn replay(value: Vec<u8>) -> Result<Response<Body>, idempotency::Error> {
-    let value = Bytes::from(value);
+pub(super) fn replay(value: Bytes) -> Result<Response<Body>, idempotency::Error> {
     let (status, headers, body, trailers): StoredForm<&[u8]> =
         codec::decode_own(&value).map_err(idempotency::Error::result_unavailable)?;
     let mut recorded = Recorded::new((status, headers, value.slice_ref(body), trailers))

@@ -43,7 +43,7 @@ pub fn check(store: &Store) {
     ];
     for check in checks {
         check(&Subject {
-            backend: store.backend().backend,
+            backend: store.backend().unmeasured,
             namespace: format!("conformance-{}", owner()),
         });
     }

@@ -43,7 +43,7 @@ impl Shared {
     #[inline]
     pub(super) fn backend(&self) -> Measured<'_> {
         Measured {
-            backend: match self.is_inherited() {
+            unmeasured: match self.is_inherited() {
                 true => &Inherited,
                 false => &*self.backend,
             },

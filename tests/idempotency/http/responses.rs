@@ -15,6 +15,7 @@ use crate::support::*;
 
 on_every_store!(
     a_replay_is_exact,
+    a_body_of_any_size_is_replayed_to_its_own_request_alone,
     the_status_decides_the_outcome,
     an_unknown_request_is_listed_and_resolved,
     a_stream_flows_and_is_replayed,
@@ -70,6 +71,33 @@ fn a_replay_is_exact(place: &Place) {
     assert_eq!(replay.headers.len(), KEPT.len() + 1, "{:?}", replay.headers);
     assert_eq!((replay.status, replay.headers), (201, first.headers));
     assert_eq!((replay.body, app.charges()), (Bytes::from_iter(0..=255), 1));
+}
+
+fn a_body_of_any_size_is_replayed_to_its_own_request_alone(place: &Place) {
+    let echo = async |effects: Shared, body: Bytes| {
+        effects.ledger.charge();
+        body
+    };
+    let app = App::serve(place, by_user, |layer| {
+        Routes::new().route("/echo", any(echo)).layer(layer)
+    });
+    for (charges, size) in (1..).zip([1, 4000, 4096, 64 << 10]) {
+        let send = |body: &[u8]| {
+            app.client
+                .send(post("/echo", &size.to_string()), body.to_vec())
+        };
+        let mut body: Vec<u8> = (0..size).map(|at| (at % 251) as u8).collect();
+        for is_replay in [false, true] {
+            let answer = send(&body);
+            assert!(
+                answer.body == body && answer.is_replay() == is_replay,
+                "{size}"
+            );
+        }
+        body[size - 1] ^= 1;
+        send(&body).assert_problem(422, "key_reused");
+        assert_eq!(app.charges(), charges);
+    }
 }
 
 fn the_status_decides_the_outcome(place: &Place) {

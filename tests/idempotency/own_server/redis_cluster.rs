@@ -1,6 +1,6 @@
 //! A Redis Cluster of three primaries.
 
-use memo_core::store::{ErrorKind, Store};
+use memo_core::store::{ErrorKind, Kind, State, Store};
 
 use super::redis::ask;
 use super::redis_acl::{as_app, documented_acl};
@@ -13,6 +13,7 @@ fn pay_all(store: &Store, ledger: &Ledger) {
         assert_eq!(ledger.pay(call(store, key)), Ok(key));
     }
     assert_eq!(store.records().count(), Ok(90));
+    assert_eq!(store.summary().unwrap().count(Kind::Call, State::Done), 90);
 }
 
 #[test]

@@ -12,6 +12,8 @@ mod record;
 mod reply;
 mod time;
 
+use std::sync::Arc;
+
 pub use self::owner::Owner;
 pub(crate) use self::owner::random_bytes;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
@@ -46,6 +48,14 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Reads a record.
     fn get(&self, id: &RecordId) -> Reply<Option<Stored>>;
+
+    /// [`get`](Self::get) for the memory store, with the value beside the record and not copied if it
+    /// is large. Not part of the API.
+    #[doc(hidden)]
+    fn get_shared(&self, id: &RecordId) -> Reply<Option<(Stored, Arc<[u8]>)>> {
+        let _ = id;
+        Reply::ready(Ok(None))
+    }
 
     /// [`get`](Self::get) for each id, in order. Override it if one request can do that: a process
     /// reads a record for each of its persisted functions three times a second.

@@ -1,5 +1,7 @@
 //! A record as the memory store holds it.
 
+use std::sync::Arc;
+
 use crate::store::backend::{Draft, RecordId, Stored};
 use crate::store::{Owner, State};
 
@@ -8,7 +10,10 @@ const OVERHEAD_BYTES: usize = 48;
 /// The cheap clock moves in steps. Adding one, in milliseconds, keeps records from expiring early.
 const LONGEST_TICK: i64 = 16;
 
-/// A [`Stored`] with all its bytes in one allocation, so that a replay misses the cache less.
+/// From this size, copying a value costs more than an allocation of its own.
+const LARGE_VALUE_BYTES: usize = 4096;
+
+/// A [`Stored`] with its bytes in one allocation, so that a replay misses the cache less.
 pub(super) struct Entry {
     pub hash: u64,
     pub state: State,
@@ -20,9 +25,10 @@ pub(super) struct Entry {
     lease_until: i64,
     retain: Option<i64>,
     id_length: u16,
-    value_length: u32,
-    /// The id, the value and the note.
+    value_length: u16,
+    /// The id, the value unless it is large, and the note.
     bytes: Box<[u8]>,
+    large_value: Option<Arc<[u8]>>,
 }
 
 impl Entry {
@@ -35,11 +41,16 @@ impl Entry {
         now: i64,
     ) -> Entry {
         let id = id.as_bytes();
+        let (value, large_value) = match draft.value.len() {
+            ..LARGE_VALUE_BYTES => (draft.value, None),
+            _ => (&[][..], Some(draft.value.into())),
+        };
         Entry {
             hash,
-            bytes: [id, draft.value, draft.note.as_bytes()].concat().into(),
+            large_value,
+            bytes: [id, value, draft.note.as_bytes()].concat().into(),
             id_length: id.len() as u16,
-            value_length: draft.value.len() as u32,
+            value_length: value.len() as u16,
             state: draft.state,
             owner: draft.owner,
             fingerprint: draft.fingerprint,
@@ -51,7 +62,8 @@ impl Entry {
     }
 
     pub(super) fn size(&self) -> usize {
-        size_of::<Entry>() + OVERHEAD_BYTES + self.bytes.len()
+        let large = self.large_value.as_deref().map_or(0, <[u8]>::len);
+        size_of::<Entry>() + OVERHEAD_BYTES + self.bytes.len() + large
     }
 
     #[inline]
@@ -60,9 +72,20 @@ impl Entry {
     }
 
     #[inline]
+    fn value_and_note(&self) -> (&[u8], &[u8]) {
+        let (value, note) = self.bytes[self.id_length.into()..].split_at(self.value_length.into());
+        (self.large_value.as_deref().unwrap_or(value), note)
+    }
+
+    #[inline]
+    pub(super) fn shared_value(&self) -> Arc<[u8]> {
+        let copy = || self.value_and_note().0.into();
+        self.large_value.clone().unwrap_or_else(copy)
+    }
+
+    #[inline]
     pub(super) fn read(&self, now: i64, with_value: bool) -> Stored {
-        let rest = &self.bytes[self.id_length.into()..];
-        let (value, note) = rest.split_at(self.value_length as usize);
+        let (value, note) = self.value_and_note();
         Stored {
             state: self.state,
             owner: self.owner,

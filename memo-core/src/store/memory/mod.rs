@@ -5,6 +5,7 @@ mod shard;
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use coarsetime::Instant;
@@ -56,6 +57,14 @@ impl Memory {
         let hash = self.hasher.hash_one(id.as_bytes());
         // The table uses the lowest bits and the highest.
         (self.shards[(hash >> 40) as usize % SHARDS].lock(), hash)
+    }
+
+    #[inline]
+    fn read<T>(&self, id: &RecordId, read: impl FnOnce(&Entry, i64) -> T) -> Reply<Option<T>> {
+        let now = self.now();
+        let (mut shard, hash) = self.lock(id);
+        let live = shard.find(hash, id).filter(|(_, e)| e.expires_at > now);
+        Reply::ready(Ok(live.map(|(_, entry)| read(entry, now))))
     }
 
     /// The lowest slot from `start` on that any shard uses for the group.
@@ -126,10 +135,13 @@ impl Backend for Memory {
     }
 
     fn get(&self, id: &RecordId) -> Reply<Option<Stored>> {
-        let now = self.now();
-        let (mut shard, hash) = self.lock(id);
-        let live = shard.find(hash, id).filter(|(_, e)| e.expires_at > now);
-        Reply::ready(Ok(live.map(|(_, entry)| entry.read(now, true))))
+        self.read(id, |entry, now| entry.read(now, true))
+    }
+
+    fn get_shared(&self, id: &RecordId) -> Reply<Option<(Stored, Arc<[u8]>)>> {
+        self.read(id, |entry, now| {
+            (entry.read(now, false), entry.shared_value())
+        })
     }
 
     /// Reads the same few slots of every shard; the cursor is the next slot.

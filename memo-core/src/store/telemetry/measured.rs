@@ -9,7 +9,7 @@ use crate::store::backend::{
 /// A store's backend. With the `metrics` feature, its replies report when they arrive.
 #[derive(Clone, Copy)]
 pub(crate) struct Measured<'a> {
-    pub(in crate::store) backend: &'a dyn Backend,
+    pub unmeasured: &'a dyn Backend,
     #[cfg(feature = "metrics")]
     pub(in crate::store) store: &'a std::sync::Arc<str>,
 }
@@ -20,7 +20,7 @@ macro_rules! operations {
         pub fn $operation(self, $($argument: $type),*) -> Reply<$answer> {
             #[cfg(feature = "metrics")]
             let timer = OperationTimer::start(self.store, stringify!($operation));
-            let reply = self.backend.$operation($($argument),*);
+            let reply = self.unmeasured.$operation($($argument),*);
             #[cfg(feature = "metrics")]
             let reply = reply.timed(timer);
             reply
@@ -47,10 +47,58 @@ impl Measured<'_> {
     }
 
     pub fn capacity(self) -> Option<u64> {
-        self.backend.capacity()
+        self.unmeasured.capacity()
     }
 
     pub fn epoch(self) -> u128 {
-        self.backend.epoch()
+        self.unmeasured.epoch()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::background::block_on;
+    use crate::store::{Error, ErrorKind, Store};
+
+    /// Fails each operation with its name.
+    struct Naming;
+
+    macro_rules! fail_with_name {
+        ($($operation:ident($($type:ty),*) -> $answer:ty;)*) => {$(
+            fn $operation(&self, $(_: $type),*) -> Reply<$answer> {
+                Reply::ready(Err(Error::new(ErrorKind::Other, stringify!($operation))))
+            }
+        )*};
+    }
+
+    impl Backend for Naming {
+        fail_with_name! {
+            insert(&RecordId, &Draft<'_>) -> Insertion;
+            replace(&RecordId, Expect, &Draft<'_>) -> bool;
+            remove(&RecordId, Expect) -> bool;
+            get(&RecordId) -> Option<Stored>;
+            get_many(&[RecordId]) -> Vec<Option<Stored>>;
+            read_ahead(&RecordId, &[u8], usize, usize) -> Vec<(RecordId, Stored)>;
+            scan(&Scan) -> Batch;
+            purge(usize) -> usize;
+            clear(&[u8], usize) -> usize;
+            next_number() -> u64;
+        }
+    }
+
+    fn reached<T: std::fmt::Debug>(reply: Reply<T>) -> String {
+        block_on(reply).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_backends_own_batched_reads_are_used() {
+        let store = Store::builder().backend(Naming).unwrap();
+        let (backend, ids) = (store.backend(), [RecordId::from_bytes(vec![1])]);
+        assert_eq!(reached(backend.get_many(&ids)), "get_many");
+        assert_eq!(
+            reached(backend.read_ahead(&ids[0], &[], 1, 1)),
+            "read_ahead"
+        );
     }
 }
