@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::run::Run;
 use super::{Call, Error, Recovery};
 use crate::store::background::block_on;
-use crate::store::codec::Likeness;
+use crate::store::codec::RoundTrip;
 
 /// A [`Call`] that has been given its [`recover`](Call::recover), and is ready to run.
 #[must_use = "a call does nothing until it is run"]
@@ -80,7 +80,7 @@ impl<R> Recovering<R> {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
-        let (mut run, mut key) = (Run::new(self.call, Likeness::BY_DEBUG), String::new());
+        let (mut run, mut key) = (Run::new(self.call, RoundTrip::BY_DEBUG), String::new());
         let recover = self.recover;
         match run.recover_async(&mut key, |key| recover(key)).await? {
             Some(value) => Ok(value),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::store::Error;
-use crate::store::codec::{self, Likeness};
+use crate::store::codec::{self, RoundTrip};
 
 /// Turns a result into bytes and back.
 pub trait Codec<T> {
@@ -16,10 +16,10 @@ pub trait Codec<T> {
     fn decode(&self, bytes: &[u8]) -> Result<T, Error>;
 }
 
-impl<T: Serialize + DeserializeOwned> Codec<T> for Likeness<T> {
+impl<T: Serialize + DeserializeOwned> Codec<T> for RoundTrip<T> {
     #[inline]
     fn encode(&self, value: &T) -> Result<Vec<u8>, Error> {
-        Likeness::encode(self, value)
+        RoundTrip::encode(self, value)
     }
 
     #[inline]
@@ -34,14 +34,14 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Likeness<T> {
     note = "derive both with serde, or return the plain data and wrap it in the caller, as with `.map(Json)`"
 )]
 pub trait Replayable<Checked>: Sized {
-    fn check(likeness: Likeness<Self>) -> Checked;
+    fn check(round_trip: RoundTrip<Self>) -> Checked;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Serialize + DeserializeOwned> Replayable<Likeness<T>> for T {
+impl<T: Serialize + DeserializeOwned> Replayable<RoundTrip<T>> for T {
     #[inline]
-    fn check(likeness: Likeness<T>) -> Likeness<T> {
-        likeness
+    fn check(round_trip: RoundTrip<T>) -> RoundTrip<T> {
+        round_trip
     }
 }
 
@@ -50,10 +50,10 @@ pub trait Never {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Never> Replayable<()> for T {
-    fn check(_: Likeness<T>) {}
+    fn check(_: RoundTrip<T>) {}
 }
 
 #[inline]
-pub fn replayable<T: Replayable<C>, C>(likeness: Likeness<T>) -> C {
-    T::check(likeness)
+pub fn replayable<T: Replayable<C>, C>(round_trip: RoundTrip<T>) -> C {
+    T::check(round_trip)
 }

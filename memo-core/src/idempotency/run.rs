@@ -14,7 +14,7 @@ use super::replayable::Codec;
 use super::{Call, Error, Recovery};
 use crate::store::backend::{RecordId, Stored};
 use crate::store::background::block_on;
-use crate::store::codec::Likeness;
+use crate::store::codec::RoundTrip;
 use crate::store::lease::Lease;
 use crate::store::telemetry::Span;
 
@@ -36,7 +36,7 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
-        let mut run = Run::new(self, Likeness::BY_DEBUG);
+        let mut run = Run::new(self, RoundTrip::BY_DEBUG);
         match run.claim()? {
             Some(value) => Ok(value),
             None => run.finish(retry_if, body),
@@ -55,7 +55,7 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error> + Debug,
     {
-        let mut run = Run::new(self, Likeness::BY_DEBUG);
+        let mut run = Run::new(self, RoundTrip::BY_DEBUG);
         match run.claim_async().await? {
             Some(value) => Ok(value),
             None => run.finish_async(retry_if, body).await,

@@ -24,7 +24,7 @@ use crate::cache::outcome::Outcome;
 use crate::key::query::{Lookup, Query};
 use crate::raw::TypeKey;
 use crate::scoped::current_sandbox;
-use crate::store::codec::Likeness;
+use crate::store::codec::RoundTrip;
 use crate::store::{Error, codec};
 
 /// Ends the instantiation's digest in a stored key.
@@ -43,7 +43,7 @@ pub trait Storable: Sized {
 impl<T: Serialize + DeserializeOwned> Storable for T {
     const SERDE: Serde<T> = Serde {
         canonical: codec::append_canonical,
-        encode: Likeness::encode,
+        encode: RoundTrip::encode,
         decode: |bytes| codec::decode(bytes),
     };
 }
@@ -51,7 +51,7 @@ impl<T: Serialize + DeserializeOwned> Storable for T {
 /// A type's serde impls as values, so that their absence is reported once.
 pub struct Serde<T> {
     canonical: fn(Vec<u8>, &T) -> Result<Vec<u8>, Error>,
-    encode: fn(&Likeness<T>, &T) -> Result<Vec<u8>, Error>,
+    encode: fn(&RoundTrip<T>, &T) -> Result<Vec<u8>, Error>,
     pub(super) decode: fn(&[u8]) -> Result<T, Error>,
 }
 
@@ -76,7 +76,7 @@ pub struct Instance<K: 'static, V: 'static> {
     pub(super) same: Same,
     invalidate: fn(&Engine, &K),
     pub(super) values: Serde<V>,
-    likeness: Likeness<V>,
+    likeness: RoundTrip<V>,
     /// How many calls have begun to ask the store.
     pub(super) inquiries: AtomicU64,
     renewal: Renewal,
@@ -89,7 +89,7 @@ pub fn instance<Marker, Q: Query, V: Send + Sync + 'static>(
     engine: &'static Engine,
     _: &Q,
     (keys, values): (Serde<Q::Stored>, Serde<V>),
-    likeness: Likeness<V>,
+    likeness: RoundTrip<V>,
 ) -> Option<&'static Instance<Q::Stored, V>> {
     if current_sandbox().is_some() {
         return None;

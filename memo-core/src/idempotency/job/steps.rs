@@ -13,7 +13,7 @@ use crate::idempotency::replay::{completion, count_refusal, decode, replay};
 use crate::store::EventKind;
 use crate::store::backend::{RecordId, Stored};
 use crate::store::background::block_on;
-use crate::store::codec::Likeness;
+use crate::store::codec::RoundTrip;
 use crate::store::lease::{Attempt, Completion, Lease};
 use crate::store::telemetry::{self, Span};
 
@@ -74,7 +74,7 @@ impl Job {
     {
         let id = self.step_id(id)?;
         if let Some(value) = self.in_checkpoint(&id) {
-            let result = count_refusal(&id, decode(&value, &Likeness::BY_DEBUG))?;
+            let result = count_refusal(&id, decode(&value, &RoundTrip::BY_DEBUG))?;
             telemetry::count(&id, "replayed");
             return Ok(result);
         }
@@ -87,7 +87,7 @@ impl Job {
         let is_open = lease.keep_if(self.run.require_open()).await;
         count_refusal(&lease.attempt.id, is_open)?;
         let result = Span::new(&lease.attempt.id).instrument(body()).await;
-        let completion = completion(&result, &Likeness::BY_DEBUG, retry_if);
+        let completion = completion(&result, &RoundTrip::BY_DEBUG, retry_if);
         let value = lease
             .attempt
             .ended(&completion)
@@ -134,7 +134,7 @@ impl Job {
         let (store, id) = (&self.run.store, self.step_id(id)?);
         if let Some(Ok(result)) = self
             .in_checkpoint(&id)
-            .map(|value| decode(&value, &Likeness::BY_DEBUG))
+            .map(|value| decode(&value, &RoundTrip::BY_DEBUG))
         {
             telemetry::count(&id, "replayed");
             return Ok(result);
@@ -156,7 +156,7 @@ impl Job {
             return result;
         }
         let result = result?;
-        let value = match Likeness::BY_DEBUG.encode(&result) {
+        let value = match RoundTrip::BY_DEBUG.encode(&result) {
             Ok(value) => value,
             Err(error) => {
                 store.report(EventKind::ResultNotStored, &attempt.id, error);
@@ -165,7 +165,7 @@ impl Job {
         };
         // Whoever finished first has decided what later steps and runs see.
         match self.insert_done(&attempt, value.clone()).await? {
-            Some(record) => Ok(replay(&attempt, &record, &Likeness::BY_DEBUG)?),
+            Some(record) => Ok(replay(&attempt, &record, &RoundTrip::BY_DEBUG)?),
             None => {
                 self.add_to_checkpoint(&attempt, &value);
                 Ok(result)
@@ -237,6 +237,6 @@ impl Job {
             // Without its checkpoint, each step is still read from its own record.
             let _ = self.reader.lock().load(&checkpoint.value);
         }
-        replay(attempt, record, &Likeness::BY_DEBUG)
+        replay(attempt, record, &RoundTrip::BY_DEBUG)
     }
 }

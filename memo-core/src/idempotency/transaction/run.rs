@@ -14,7 +14,7 @@ use crate::idempotency::tickets::Ticket;
 use crate::idempotency::{Call, Error};
 use crate::store::backend::Stored;
 use crate::store::background::block_on;
-use crate::store::codec::Likeness;
+use crate::store::codec::RoundTrip;
 use crate::store::lease::{Attempt, Completion};
 use crate::store::telemetry::Span;
 use crate::store::{self, ErrorKind, Store};
@@ -55,7 +55,7 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
-        match Start::new(self, Likeness::BY_DEBUG, transaction)? {
+        match Start::new(self, RoundTrip::BY_DEBUG, transaction)? {
             Start::Replay(value) => Ok(value),
             Start::Claimed(claimed) => claimed.run(body),
         }
@@ -72,7 +72,7 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
-        let mut claimed = match Start::new_async(self, Likeness::BY_DEBUG, transaction).await? {
+        let mut claimed = match Start::new_async(self, RoundTrip::BY_DEBUG, transaction).await? {
             Start::Replay(value) => return Ok(value),
             Start::Claimed(claimed) => claimed,
         };

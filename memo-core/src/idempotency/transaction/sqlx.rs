@@ -12,7 +12,7 @@ use super::sqlx_savepoint::Level;
 use super::{BoxFuture, Driver, Savepoint, postgres};
 use crate::idempotency::{Call, Error};
 use crate::store::backend::{Draft, Expect, RecordId, Stored};
-use crate::store::codec::Likeness;
+use crate::store::codec::RoundTrip;
 use crate::store::postgres::{Protocol, Session, transaction};
 use crate::store::{self, Store};
 
@@ -49,7 +49,7 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
-        let start = Start::new_async(self, Likeness::BY_DEBUG, transaction);
+        let start = Start::new_async(self, RoundTrip::BY_DEBUG, transaction);
         let Claimed { savepoint, claim } = match start.await? {
             Start::Replay(value) => return Ok(value),
             Start::Claimed(claimed) => claimed,

@@ -11,10 +11,10 @@ mod de;
 mod fault;
 pub(crate) mod fingerprint;
 mod format;
-mod likeness;
 mod loss;
 #[cfg(test)]
 mod properties;
+mod round_trip;
 mod ser;
 #[cfg(test)]
 mod tests;
@@ -26,7 +26,7 @@ use serde::ser::Serialize;
 pub(crate) use self::blob::Blob;
 use self::canonical::Canonical;
 use self::fault::Fault;
-pub use self::likeness::{Likeness, Probe, comparable};
+pub use self::round_trip::{Probe, RoundTrip, comparable};
 use self::ser::{Encoder, check_size};
 use super::{Error, ErrorKind};
 

@@ -16,21 +16,21 @@ use super::format::is_one_of;
 use crate::store::{Error, ErrorKind};
 
 /// What a type offers for comparing its values, beside serde.
-pub struct Likeness<T> {
+pub struct RoundTrip<T> {
     equal: Option<fn(&T, &T) -> bool>,
     debug: Option<fn(&T) -> &dyn Debug>,
 }
 
-impl<T: Debug> Likeness<T> {
+impl<T: Debug> RoundTrip<T> {
     /// For generic code, which can ask for only one trait. More types have this one than have
     /// `PartialEq`, and it sees through a NaN.
-    pub(crate) const BY_DEBUG: Self = Likeness {
+    pub(crate) const BY_DEBUG: Self = RoundTrip {
         equal: None,
         debug: Some(|value| value),
     };
 }
 
-impl<T: Serialize + DeserializeOwned> Likeness<T> {
+impl<T: Serialize + DeserializeOwned> RoundTrip<T> {
     /// Encodes `first`, unless a replay would be an error or another value.
     #[inline]
     pub(crate) fn encode(&self, first: &T) -> Result<Vec<u8>, Error> {
@@ -40,7 +40,7 @@ impl<T: Serialize + DeserializeOwned> Likeness<T> {
             return Ok(bytes);
         }
         match super::decode(&bytes) {
-            Ok(replay) if self.are_alike(first, &bytes, &replay) => Ok(bytes),
+            Ok(replay) if self.is_unchanged(first, &bytes, &replay) => Ok(bytes),
             Ok(_) => Err(refusal::<T>(
                 "would be replayed as another value; look for a field that serde skips or \
                  rounds, or an untagged enum",
@@ -52,7 +52,7 @@ impl<T: Serialize + DeserializeOwned> Likeness<T> {
     }
 
     #[inline]
-    fn are_alike(&self, first: &T, bytes: &[u8], replay: &T) -> bool {
+    fn is_unchanged(&self, first: &T, bytes: &[u8], replay: &T) -> bool {
         match self.equal {
             Some(equal) if equal(first, replay) => return true,
             // A value with a NaN in it equals nothing, so it is compared in the other ways.
@@ -104,12 +104,12 @@ impl Write for TextDigest {
     }
 }
 
-/// Finds a known type's `Likeness`, as `comparable(Probe::of(..).equal().debug().serde())`. A
+/// Finds a known type's `RoundTrip`, as `comparable(Probe::of(..).equal().debug().serde())`. A
 /// method whose bound the type lacks is passed over for the one on the `Deref` target.
 pub struct Probe<T, Found = Neither>(Lacking<T, Found>);
 
 /// The methods of a [`Probe`] that add nothing.
-pub struct Lacking<T, Found>(Likeness<T>, PhantomData<Found>);
+pub struct Lacking<T, Found>(RoundTrip<T>, PhantomData<Found>);
 
 /// What a [`Probe`] has found of `PartialEq` and `Debug`.
 pub struct Either;
@@ -117,8 +117,8 @@ pub struct Neither;
 
 impl<T, Found> Probe<T, Found> {
     #[inline]
-    fn new(likeness: Likeness<T>) -> Self {
-        Probe(Lacking(likeness, PhantomData))
+    fn new(round_trip: RoundTrip<T>) -> Self {
+        Probe(Lacking(round_trip, PhantomData))
     }
 }
 
@@ -127,7 +127,7 @@ impl<T> Probe<T> {
     #[inline]
     pub fn of<E>(_: Option<Result<T, E>>) -> Self {
         let (equal, debug) = (None, None);
-        Probe::new(Likeness { equal, debug })
+        Probe::new(RoundTrip { equal, debug })
     }
 }
 
@@ -136,7 +136,7 @@ impl<T: PartialEq> Probe<T> {
     #[inline]
     pub fn equal(&self) -> Probe<T, Either> {
         let equal = Some(T::eq as _);
-        Probe::new(Likeness { equal, ..self.0.0 })
+        Probe::new(RoundTrip { equal, ..self.0.0 })
     }
 }
 
@@ -145,9 +145,9 @@ impl<T: Debug, Found> Probe<T, Found> {
     #[inline]
     pub fn debug(&self) -> Probe<T, Either> {
         let equal = self.0.0.equal;
-        Probe::new(Likeness {
+        Probe::new(RoundTrip {
             equal,
-            ..Likeness::BY_DEBUG
+            ..RoundTrip::BY_DEBUG
         })
     }
 }
@@ -164,12 +164,12 @@ impl<T, Found> Lacking<T, Found> {
     /// A type without serde has an error of its own, and one is enough.
     #[inline]
     pub fn serde(&self) -> Probe<T, Either> {
-        Probe::new(Likeness { ..self.0 })
+        Probe::new(RoundTrip { ..self.0 })
     }
 
     #[inline]
     pub fn equal(&self) -> Probe<T, Found> {
-        Probe::new(Likeness { ..self.0 })
+        Probe::new(RoundTrip { ..self.0 })
     }
 
     #[inline]
@@ -199,6 +199,6 @@ impl<T> Comparable<Either> for T {}
 
 /// Refuses a type in which the probe found nothing.
 #[inline]
-pub fn comparable<T: Comparable<Found>, Found>(probe: Probe<T, Found>) -> Likeness<T> {
+pub fn comparable<T: Comparable<Found>, Found>(probe: Probe<T, Found>) -> RoundTrip<T> {
     probe.0.0
 }
