@@ -9,18 +9,18 @@ use axum::http::request::Parts;
 use axum::http::{Request, Response};
 use tower_service::Service;
 
-use super::body::{Gathered, Stop};
+use super::body::{Buffered, Stop};
+use super::in_flight::{DetachOnDrop, Permit, is_in_first_poll};
 use super::layer::Settings;
 use super::problem::Problem;
-use super::recording::Run;
-use super::runs::{Admission, ToTheEnd, is_in_first_poll};
-use super::{Body, IdempotencyKey, Outcome, recorded};
+use super::recording::Recorder;
+use super::{Body, IdempotencyKey, Outcome, fingerprint, recorded};
 use crate::idempotency::Error;
-use crate::idempotency::terms::require_answer;
+use crate::idempotency::replay::require_result;
 use crate::store::backend::{RecordId, Stored};
-use crate::store::lease::{AlsoMatches, Attempt, Ending, Lease};
+use crate::store::lease::{Attempt, Completion, Lease};
 use crate::store::telemetry::{self, Span};
-use crate::store::{EventKind, Kind, State, codec};
+use crate::store::{self, EventKind, Kind, State, Store, codec};
 
 /// A body this short is parsed in far less time than a store takes to say that it need not be.
 const PARSED_UNSEEN_BYTES: usize = 4096;
@@ -35,7 +35,7 @@ type Search = Option<Result<Option<String>, Problem>>;
 enum Decision {
     PassOn,
     Replay(Response<Body>),
-    Run(Run),
+    Run(Recorder),
 }
 
 pub(super) async fn answer<S, Out>(
@@ -57,30 +57,31 @@ where
         Some(_) if is_in_first_poll() => Outcome::NotDone,
         _ => Outcome::Unknown,
     };
-    let mut gathered = Gathered::default();
-    let run = match decide(&settings, &mut head, &mut body, &mut gathered, search).await {
+    let mut buffered = Buffered::default();
+    let recorder = match decide(&settings, &mut head, &mut body, &mut buffered, search).await {
         Err(problem) => {
             telemetry::count_by_name(Kind::Request, &settings.name, problem.outcome());
-            return Ok(problem.into_response(&settings, if_refused));
+            return Ok(problem.into_response(settings.documentation.as_ref(), if_refused));
         }
         Ok(Decision::Replay(response)) => {
             telemetry::count_by_name(Kind::Request, &settings.name, "replayed");
             return Ok(response);
         }
         Ok(Decision::PassOn) => None,
-        Ok(Decision::Run(run)) => Some(run),
+        Ok(Decision::Run(recorder)) => Some(recorder),
     };
-    let handler = inner.call(Request::from_parts(head, gathered.into_body()));
-    let Some(mut run) = run else {
+    let handler = inner.call(Request::from_parts(head, buffered.into_body()));
+    let Some(mut recorder) = recorder else {
         return Ok(Box::pin(handler).await?.map(Body::new));
     };
-    let handler = Span::new(&run.lease.attempt.id).instrument(handler);
-    ToTheEnd::new(async move {
+    let handler = Span::new(&recorder.lease.attempt.id).instrument(handler);
+    DetachOnDrop::new(async move {
         match handler.await.map(|response| response.map(Body::new)) {
-            Ok(response) => Ok(run.record(response).await),
+            Ok(response) => Ok(recorder.record(response).await),
             Err(error) => {
-                run.lease
-                    .end(Ending::unknown("the service failed without a response"))
+                recorder
+                    .lease
+                    .end(Completion::unknown("the service failed without a response"))
                     .await;
                 Err(error)
             }
@@ -90,38 +91,35 @@ where
 }
 
 async fn decide(
-    settings: &Arc<Settings>,
+    settings: &Settings,
     head: &mut Parts,
     body: &mut Body,
-    gathered: &mut Gathered,
+    buffered: &mut Buffered,
     search: Search,
 ) -> Result<Decision, Problem> {
     // A fault in the head is refused before the body is read.
     let key_is_in_body = search.is_none();
     if key_is_in_body {
-        read_request(settings, body, gathered).await?;
+        read_request(settings, body, buffered).await?;
     }
-    let key = match search.unwrap_or_else(|| settings.key.find(head, gathered.bytes()))? {
+    let key = match search.unwrap_or_else(|| settings.key.find(head, buffered.bytes()))? {
         None if !settings.requires_key => return Ok(Decision::PassOn),
-        key => key.ok_or(Problem::MissingKey)?,
+        key => key.ok_or_else(|| Problem::MissingKey(settings.key.to_string()))?,
     };
     let id = record_id(settings, head, &key)?;
     if !key_is_in_body {
-        read_request(settings, body, gathered).await?;
+        read_request(settings, body, buffered).await?;
     }
     let owner = settings.store.new_owner().map_err(Error::Store)?;
     let attempt = Attempt {
-        also_matches: AlsoMatches::EitherHalf,
+        also_matches: |attempt, stored| fingerprint::share_a_half(&attempt.fingerprint, stored),
         retain: settings.retain,
         ..Attempt::new(id, owner, settings.lease)
     };
     let mut lease = Lease::new(settings.store.clone(), attempt);
-    match claim(settings, &key, head, gathered.bytes(), &mut lease).await {
+    match claim(settings, &key, head, buffered.bytes(), &mut lease).await {
         Ok(None) => {}
-        Ok(Some(record)) => {
-            require_answer(&lease.attempt, &record)?;
-            return Ok(Decision::Replay(recorded::replay(record.value)?));
-        }
+        Ok(Some(value)) => return Ok(Decision::Replay(recorded::replay(value)?)),
         Err(error) => {
             if let Error::Store(cause) = &error {
                 let cause = format_args!("the request was refused: {cause}");
@@ -132,49 +130,69 @@ async fn decide(
             return Err(error.into());
         }
     }
-    let Some(admission) = Admission::new(settings) else {
-        lease.write(Ending::Released).await;
+    let Some(permit) = Permit::new(&settings.in_flight) else {
+        lease.write(Completion::Released).await;
         return Err(Problem::Overloaded);
     };
     head.extensions.insert(IdempotencyKey(key));
-    Ok(Decision::Run(Run { lease, admission }))
+    Ok(Decision::Run(Recorder {
+        lease,
+        _permit: permit,
+        max_response_bytes: settings.max_response_bytes,
+    }))
 }
 
-/// Gives the attempt its fingerprint, and takes the key or returns the record that is in the way.
+/// Gives the attempt its fingerprint, and takes the key or returns the recorded response.
 async fn claim(
     settings: &Settings,
     key: &str,
     head: &Parts,
     body: &[u8],
     lease: &mut Lease,
-) -> Result<Option<Stored>, Error> {
-    let Settings { store, terms, .. } = settings;
+) -> Result<Option<Bytes>, Error> {
+    let Settings { store, policy, .. } = settings;
     let fingerprint = (settings.fingerprint)(head, body).map_err(Error::invalid_call)?;
-    let is_read_cheaper = body.len() > PARSED_UNSEEN_BYTES || !store.outlives_process();
+    let is_slow_to_parse = fingerprint.needs_parsing() && body.len() > PARSED_UNSEEN_BYTES;
     let mut same_bytes = None;
-    if fingerprint.needs_parsing() && is_read_cheaper {
-        terms.check_ticket(store, &mut lease.attempt)?;
-        let found = Box::pin(store.get(&lease.attempt.id)).await?;
-        same_bytes = found.filter(|record| fingerprint.has_the_bytes_of(&record.fingerprint));
+    if is_slow_to_parse || !store.outlives_process() {
+        policy.check_ticket(store, &mut lease.attempt)?;
+        let found = read(store, &lease.attempt.id).await?;
+        same_bytes = found.filter(|(record, _)| fingerprint.has_the_bytes_of(&record.fingerprint));
     }
-    lease.attempt.fingerprint = match &same_bytes {
-        Some(record) => record.fingerprint,
+    lease.attempt.fingerprint = match same_bytes {
+        Some((record, value)) if record.state == State::Done && !value.is_empty() => {
+            return Ok(Some(value));
+        }
+        Some((record, _)) => record.fingerprint,
         None => fingerprint
             .complete(head, body)
             .map_err(Error::invalid_call)?,
     };
-    if let Some(record) = same_bytes.filter(|record| record.state == State::Done) {
-        return Ok(Some(record));
-    }
     lease.attempt.label = (settings.label)(head, body);
-    let Some(recover) = &settings.recover else {
-        return terms.claim(lease).await;
+    let found = match &settings.recover {
+        None => policy.claim(lease).await?,
+        Some(recover) => {
+            let ask = |_| async {
+                let answer = recover(IdempotencyKey(key.into()), head).await;
+                answer.map(|response| codec::encode(&response))
+            };
+            Box::pin(policy.claim_or_recover(lease, ask)).await?
+        }
     };
-    let ask = |_| async {
-        let answer = recover(IdempotencyKey(key.into()), head).await;
-        answer.map(|response| codec::encode(&response))
-    };
-    Box::pin(terms.claim_or_recover(lease, ask)).await
+    let replay = |record| require_result(&lease.attempt, &record).map(|()| record.value.into());
+    found.map(replay).transpose()
+}
+
+/// A record, and beside it its value as a body can hold it.
+async fn read(store: &Store, id: &RecordId) -> Result<Option<(Stored, Bytes)>, store::Error> {
+    if !store.outlives_process() {
+        let found = store.backend().unmeasured.get_shared(id).await?;
+        return Ok(found.map(|(record, value)| (record, Bytes::from_owner(value))));
+    }
+    Ok(Box::pin(store.get(id)).await?.map(|mut record| {
+        let value = std::mem::take(&mut record.value);
+        (record, value.into())
+    }))
 }
 
 fn record_id(settings: &Settings, head: &Parts, key: &str) -> Result<RecordId, Problem> {
@@ -195,11 +213,12 @@ fn record_id(settings: &Settings, head: &Parts, key: &str) -> Result<RecordId, P
 async fn read_request(
     settings: &Settings,
     body: &mut Body,
-    into: &mut Gathered,
+    into: &mut Buffered,
 ) -> Result<(), Problem> {
-    match poll_fn(|cx| into.poll_read(cx, body, settings.max_request_bytes)).await {
+    let limit = settings.max_request_bytes;
+    match poll_fn(|cx| into.poll_read(cx, body, limit)).await {
         Stop::Ended => Ok(()),
-        Stop::TooLarge(_) => Err(Problem::BodyTooLarge),
+        Stop::TooLarge(_) => Err(Problem::BodyTooLarge { limit }),
         Stop::Failed(_) => Err(Problem::BodyBroken),
     }
 }

@@ -13,7 +13,7 @@ use crate::store::Error;
 use crate::store::codec::Blob;
 use crate::store::codec::fingerprint::{self, Digest};
 
-pub(super) type Source = dyn Fn(&Parts, &[u8]) -> Result<Fingerprint, Error> + Send + Sync;
+pub(super) type FingerprintFn = dyn Fn(&Parts, &[u8]) -> Result<Fingerprint, Error> + Send + Sync;
 
 pub(super) struct Fingerprint {
     digest: Digest,
@@ -38,6 +38,10 @@ impl Fingerprint {
         }
         Ok(self.digest)
     }
+}
+
+pub(super) fn share_a_half(one: &Digest, other: &Digest) -> bool {
+    one[..8] == other[..8] || one[8..] == other[8..]
 }
 
 pub(super) fn standard(request: &Parts, body: &[u8]) -> Result<Fingerprint, Error> {

@@ -5,10 +5,12 @@ mod call;
 mod error;
 mod job;
 mod key;
+pub(crate) mod policy;
+mod recovering;
 mod recovery;
+pub(crate) mod replay;
 mod replayable;
 mod run;
-pub(crate) mod terms;
 mod tickets;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod transaction;
@@ -17,7 +19,8 @@ pub use self::call::Call;
 pub use self::error::Error;
 pub use self::job::Job;
 pub use self::key::CallKey;
-pub use self::recovery::{Recovering, Recovery};
+pub use self::recovering::Recovering;
+pub use self::recovery::Recovery;
 pub use self::tickets::Tickets;
 #[cfg(feature = "postgres")]
 pub use self::transaction::postgres::Transaction;

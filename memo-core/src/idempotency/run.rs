@@ -5,18 +5,68 @@
 use std::fmt::Debug;
 use std::marker::PhantomData;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::policy::ClaimPolicy;
+use super::replay::{completion, count_refusal, replay};
 use super::replayable::Codec;
-use super::terms::{Terms, count_refusal, ending, replay};
 use super::{Call, Error, Recovery};
 use crate::store::backend::{RecordId, Stored};
 use crate::store::background::block_on;
+use crate::store::codec::RoundTrip;
 use crate::store::lease::Lease;
 use crate::store::telemetry::Span;
+
+impl Call {
+    /// Runs `body` unless the key has been used, and otherwise gives the first result.
+    ///
+    /// `retry_if` picks the errors which prove that nothing happened; they free the key. Any other
+    /// error, or a panic, leaves the outcome unknown, with the error's `Debug` text as the cause.
+    ///
+    /// A result's `Debug` text shows whether serde gives it back unchanged. If not, it is left out,
+    /// and repeats get [`Error::ResultUnavailable`].
+    #[inline]
+    pub fn run<T, E>(
+        self,
+        retry_if: impl FnOnce(&E) -> bool,
+        body: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned + Debug,
+        E: From<Error> + Debug,
+    {
+        let mut run = Run::new(self, RoundTrip::BY_DEBUG);
+        match run.claim()? {
+            Some(value) => Ok(value),
+            None => run.finish(retry_if, body),
+        }
+    }
+
+    /// [`Call::run`] for an async body, on any runtime. Dropping the future while the body runs
+    /// leaves the outcome unknown; before that it frees the key, and after it the result is kept.
+    pub async fn run_async<T, E, F>(
+        self,
+        retry_if: impl FnOnce(&E) -> bool,
+        body: impl FnOnce() -> F,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        T: Serialize + DeserializeOwned + Debug,
+        E: From<Error> + Debug,
+    {
+        let mut run = Run::new(self, RoundTrip::BY_DEBUG);
+        match run.claim_async().await? {
+            Some(value) => Ok(value),
+            None => run.finish_async(retry_if, body).await,
+        }
+    }
+}
 
 pub struct Run<T, C> {
     /// `None` for a call without a key.
     lease: Result<Option<Lease>, Error>,
-    terms: Terms,
+    policy: ClaimPolicy,
     codec: C,
     result: PhantomData<fn() -> T>,
 }
@@ -27,7 +77,7 @@ impl<T, C: Codec<T>> Run<T, C> {
         let lease = |attempt| Lease::new(call.store, attempt);
         Run {
             lease: call.attempt.map(|attempt| attempt.map(lease)),
-            terms: call.terms,
+            policy: call.policy,
             codec,
             result: PhantomData,
         }
@@ -44,7 +94,7 @@ impl<T, C: Codec<T>> Run<T, C> {
         let Some(lease) = self.lease.as_mut().map_err(|error| error.clone())? else {
             return Ok(None);
         };
-        let found = self.terms.claim(lease).await;
+        let found = self.policy.claim(lease).await;
         answer(lease, found, &self.codec)
     }
 
@@ -71,7 +121,7 @@ impl<T, C: Codec<T>> Run<T, C> {
             key.push_str(id.key());
             recover(key).await.map(|value| codec.encode(&value))
         };
-        let found = self.terms.claim_or_recover(lease, ask).await;
+        let found = self.policy.claim_or_recover(lease, ask).await;
         answer(lease, found, codec)
     }
 
@@ -85,7 +135,7 @@ impl<T, C: Codec<T>> Run<T, C> {
             return body();
         };
         let result = Span::new(&lease.attempt.id).in_scope(body);
-        block_on(lease.end(ending(&result, &self.codec, retry_if)));
+        block_on(lease.end(completion(&result, &self.codec, retry_if)));
         result
     }
 
@@ -98,7 +148,7 @@ impl<T, C: Codec<T>> Run<T, C> {
             return body().await;
         };
         let result = Span::new(&lease.attempt.id).instrument(body()).await;
-        lease.end(ending(&result, &self.codec, retry_if)).await;
+        lease.end(completion(&result, &self.codec, retry_if)).await;
         result
     }
 }

@@ -12,6 +12,8 @@ mod record;
 mod reply;
 mod time;
 
+use std::sync::Arc;
+
 pub use self::owner::Owner;
 pub(crate) use self::owner::random_bytes;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
@@ -47,6 +49,14 @@ pub trait Backend: Send + Sync + 'static {
     /// Reads a record.
     fn get(&self, id: &RecordId) -> Reply<Option<Stored>>;
 
+    /// [`get`](Self::get) for the memory store, with the value beside the record and not copied if it
+    /// is large. Not part of the API.
+    #[doc(hidden)]
+    fn get_shared(&self, id: &RecordId) -> Reply<Option<(Stored, Arc<[u8]>)>> {
+        let _ = id;
+        Reply::ready(Ok(None))
+    }
+
     /// [`get`](Self::get) for each id, in order. Override it if one request can do that: a process
     /// reads a record for each of its persisted functions three times a second.
     fn get_many(&self, ids: &[RecordId]) -> Reply<Vec<Option<Stored>>> {
@@ -75,6 +85,13 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Reads some of the records that `scan` asks for, in any order, with their values left empty.
     fn scan(&self, scan: &Scan) -> Reply<Batch>;
+
+    /// [`scan`](Self::scan) for a caller who only counts. Override it if it is cheaper to leave records
+    /// that are done out of the batch, and give their ids beside it.
+    fn scan_for_counts(&self, scan: &Scan) -> Reply<(Batch, Vec<RecordId>)> {
+        let batch = self.scan(scan);
+        Reply::spawn(async { Ok((batch.await?, Vec::new())) })
+    }
 
     /// Frees up to `limit` expired records and says how many. A backend that frees them by itself
     /// answers 0.

@@ -5,27 +5,11 @@
 
 use std::hash::BuildHasher;
 
-use super::de::Decoder;
-use super::{Fault, tag};
+use serde::Deserialize;
 
-/// What a decoder noticed of the way in which a type read its value.
-#[derive(Default)]
-pub(super) struct Signs<'a> {
-    /// The encoded names of the fields, other than `None`, that a struct passed over.
-    pub ignored: Vec<&'a [u8]>,
-    /// Some struct has a field that the value lacked.
-    pub has_unfilled: bool,
-    /// Serde read part of the value from a copy, where nothing is seen.
-    pub has_unseen: bool,
-}
-
-impl Signs<'_> {
-    /// With no field left to fill, one that was passed over has simply been removed.
-    #[inline]
-    pub(super) fn call_for_check(&self) -> bool {
-        self.has_unseen || self.has_unfilled && !self.ignored.is_empty()
-    }
-}
+use super::de::{Decoder, Observations};
+use super::fault::Fault;
+use super::format::tag;
 
 /// An entry of a map or struct, other than `None`.
 struct Field<'a> {
@@ -36,7 +20,7 @@ struct Field<'a> {
 }
 
 /// Refuses `stored` if a field of it is not in `again`, by its name or by an alias.
-pub(super) fn check(stored: &[u8], again: &[u8], signs: &Signs<'_>) -> Result<(), Fault> {
+pub(super) fn check(stored: &[u8], again: &[u8], observed: &Observations<'_>) -> Result<(), Fault> {
     if stored == again {
         return Ok(());
     }
@@ -44,7 +28,7 @@ pub(super) fn check(stored: &[u8], again: &[u8], signs: &Signs<'_>) -> Result<()
     let (lost, gained) = without_pairs(fields(stored)?, fields(again)?, by_name);
     let ignored = lost
         .iter()
-        .find(|field| signs.ignored.contains(&field.name));
+        .find(|field| observed.ignored.contains(&field.name));
     let ignored = ignored.map(|field| field.name);
     let (lost, _) = without_pairs(lost, gained, |field| (field.depth, field.content));
     match ignored.or(lost.first().map(|field| field.name)) {
@@ -52,7 +36,7 @@ pub(super) fn check(stored: &[u8], again: &[u8], signs: &Signs<'_>) -> Result<()
         Some(name) => Err(Fault::new(format_args!(
             "it has a field {:?} that the type now lacks; keep the field, or if it was renamed, \
              give it a serde alias",
-            super::decode_own::<&str>(name).unwrap_or_default()
+            <&str>::deserialize(&mut Decoder::new(name)).unwrap_or_default()
         ))),
     }
 }

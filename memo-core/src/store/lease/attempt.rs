@@ -1,12 +1,13 @@
-//! An attempt, its endings, and the records that they leave.
+//! An attempt, its completions, and the records that they leave.
 
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::store::backend::{Draft, Expect, RecordId, Reply, Stored, note};
+use crate::store::shared::Shared;
 use crate::store::telemetry::{self, Measured};
-use crate::store::{Error, EventKind, Owner, Shared, State, Store};
+use crate::store::{Error, EventKind, Owner, State, Store};
 
 /// One try at owning a record. Spans are in milliseconds.
 #[derive(Clone)]
@@ -14,7 +15,11 @@ pub(crate) struct Attempt {
     pub id: RecordId,
     pub owner: Owner,
     pub fingerprint: [u8; 16],
-    pub also_matches: AlsoMatches,
+    /// How another fingerprint of the same call begins, for `also_matches` to use. Only two are ever
+    /// compared, so this much is ample, and more would make every attempt slower to move.
+    pub alias: [u8; 6],
+    /// Whether a fingerprint other than its own is of the same call.
+    pub also_matches: fn(&Attempt, &[u8; 16]) -> bool,
     pub lease: i64,
     pub retain: Option<i64>,
     /// How each of its notes begins; see [`note::label`].
@@ -26,20 +31,8 @@ pub(crate) struct Attempt {
     pub displaced: Option<Box<Stored>>,
 }
 
-/// The fingerprints beside its own that make a record one of the same call.
-#[derive(Clone, Copy)]
-pub(crate) enum AlsoMatches {
-    Nothing,
-    /// Any that begins like the one that format 1 has for the same arguments. Only two digests are
-    /// ever compared, so this much is ample, and more would make every attempt slower to move.
-    Old([u8; 6]),
-    /// Any that shares a half with it. Each half is a digest of its own.
-    #[cfg(feature = "tower")]
-    EitherHalf,
-}
-
 /// How an attempt ended.
-pub(crate) enum Ending {
+pub(crate) enum Completion {
     /// Nothing happened, so no record is left.
     Released,
     Recorded {
@@ -49,40 +42,33 @@ pub(crate) enum Ending {
     },
 }
 
-impl Ending {
+impl Completion {
     /// Done, with the encoded result or the reason why there is none.
     #[inline]
-    pub(crate) fn done(value: Result<Vec<u8>, Error>) -> Ending {
+    pub(crate) fn done(value: Result<Vec<u8>, Error>) -> Completion {
         match value {
-            Ok(value) => Ending::Recorded {
+            Ok(value) => Completion::Recorded {
                 state: State::Done,
                 value,
                 note: String::new(),
             },
-            Err(error) => Ending::noted(State::Done, &error),
+            Err(error) => Completion::noted(State::Done, &error),
         }
     }
 
-    pub(crate) fn unknown(cause: impl Display) -> Ending {
-        Ending::noted(State::Unknown, &cause)
-    }
-
-    /// Unknown, with an answer that repeats get until the record is resolved.
-    #[cfg(feature = "tower")]
-    pub(crate) fn unknown_with(value: Vec<u8>, note: String) -> Ending {
-        let state = State::Unknown;
-        Ending::Recorded { state, value, note }
+    pub(crate) fn unknown(cause: impl Display) -> Completion {
+        Completion::noted(State::Unknown, &cause)
     }
 
     /// Done on the word of an operator or of `recover`, which `remark` names.
-    pub(crate) fn done_by(remark: &str, value: Vec<u8>) -> Ending {
+    pub(crate) fn done_by(remark: &str, value: Vec<u8>) -> Completion {
         let (state, note) = (State::Done, remark.into());
-        Ending::Recorded { state, value, note }
+        Completion::Recorded { state, value, note }
     }
 
-    fn noted(state: State, cause: &dyn Display) -> Ending {
+    fn noted(state: State, cause: &dyn Display) -> Completion {
         let (value, note) = (Vec::new(), note::remark(cause));
-        Ending::Recorded { state, value, note }
+        Completion::Recorded { state, value, note }
     }
 }
 
@@ -94,7 +80,8 @@ impl Attempt {
             id,
             owner,
             fingerprint: [0; 16],
-            also_matches: AlsoMatches::Nothing,
+            alias: [0; 6],
+            also_matches: |_, _| false,
             lease,
             retain: None,
             label: String::new(),
@@ -106,14 +93,7 @@ impl Attempt {
     /// Whether the record is of a call with the same arguments.
     #[inline]
     pub(crate) fn matches(&self, record: &Stored) -> bool {
-        let (ours, theirs) = (&self.fingerprint, &record.fingerprint);
-        ours == theirs
-            || match self.also_matches {
-                AlsoMatches::Nothing => false,
-                AlsoMatches::Old(old) => theirs.starts_with(&old),
-                #[cfg(feature = "tower")]
-                AlsoMatches::EitherHalf => ours[..8] == theirs[..8] || ours[8..] == theirs[8..],
-            }
+        self.fingerprint == record.fingerprint || (self.also_matches)(self, &record.fingerprint)
     }
 
     #[inline]
@@ -132,10 +112,10 @@ impl Attempt {
         }
     }
 
-    /// The record that `ending` leaves, if any. Only one that is done expires.
+    /// The record that `completion` leaves, if any. Only one that is done expires.
     #[inline]
-    pub(crate) fn ended<'a>(&'a self, ending: &'a Ending) -> Option<Draft<'a>> {
-        let Ending::Recorded { state, value, note } = ending else {
+    pub(crate) fn ended<'a>(&'a self, completion: &'a Completion) -> Option<Draft<'a>> {
+        let Completion::Recorded { state, value, note } = completion else {
             return None;
         };
         Some(Draft {
@@ -148,12 +128,12 @@ impl Attempt {
         })
     }
 
-    /// Counts an ending, reports it if repeats cannot replay it, and makes it ready to be written.
+    /// Counts a completion, reports it if repeats cannot replay it, and makes it ready to be written.
     #[inline]
-    pub(crate) fn conclude(&self, store: &Store, ending: Ending) -> Ending {
-        let Ending::Recorded { state, value, note } = &ending else {
+    pub(crate) fn conclude(&self, store: &Store, completion: Completion) -> Completion {
+        let Completion::Recorded { state, value, note } = &completion else {
             telemetry::count(&self.id, "not_done");
-            return ending;
+            return completion;
         };
         telemetry::count(&self.id, state.as_str());
         if *state != State::Done {
@@ -161,17 +141,17 @@ impl Attempt {
         } else if value.is_empty() && !note.is_empty() {
             store.report(EventKind::ResultNotStored, &self.id, note);
         }
-        self.labelled(ending)
+        self.labelled(completion)
     }
 
     #[inline]
-    pub(crate) fn labelled(&self, mut ending: Ending) -> Ending {
-        if let Ending::Recorded { note, .. } = &mut ending
+    pub(crate) fn labelled(&self, mut completion: Completion) -> Completion {
+        if let Completion::Recorded { note, .. } = &mut completion
             && !note.is_empty()
         {
             note.insert_str(0, &self.label);
         }
-        ending
+        completion
     }
 
     /// Nobody need look into the claim of a cache, which soon expires.

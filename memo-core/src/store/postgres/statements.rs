@@ -1,15 +1,34 @@
 //! The backend's operations in PostgreSQL's SQL, for the store's connections and a caller's alike.
 
-use sqlx::Row;
 use sqlx::postgres::PgRow;
 
 use super::Session;
-use super::queue::{Answers, Target};
+use super::failure::column;
 use super::session::Statement;
 use crate::store::backend::{
     self, Batch, Draft, Expect, Insertion, OwnedDraft, RecordId, Scan, Stored,
 };
 use crate::store::{Error, ErrorKind, Owner};
+
+/// An answer for each write, or the error that stopped them all.
+pub(super) type WriteResults<T> = Result<Vec<Result<T, Error>>, Error>;
+
+/// Says which record a write is for.
+pub(super) trait HasRecordId: Send + Sync + 'static {
+    fn id(&self) -> &RecordId;
+}
+
+impl HasRecordId for RecordId {
+    fn id(&self) -> &RecordId {
+        self
+    }
+}
+
+impl HasRecordId for (RecordId, Expect) {
+    fn id(&self) -> &RecordId {
+        &self.0
+    }
+}
 
 /// Joins pieces of SQL. A record of a newer format never counts as `expired`.
 ///
@@ -46,6 +65,14 @@ macro_rules! sql {
 }
 
 pub(super) use sql;
+
+/// For the first few ids of a range. The planner takes a range that has grown since its last
+/// statistics for a small one, and would read and sort all of it for each batch.
+const IN_INDEX_ORDER: &str = "SET LOCAL enable_sort = off;";
+/// For all of a range, whose size decides the plan. Until the table is vacuumed, going by the index
+/// reads a page for each row.
+const PLANNED_FOR_RANGE: &str = "SET LOCAL plan_cache_mode = force_custom_plan;
+    SET LOCAL enable_seqscan = on; SET LOCAL jit = off;";
 
 /// A replay only reads. A rival that commits after this statement began is seen by the next one.
 async fn insert(
@@ -107,7 +134,7 @@ async fn replace(
 pub(super) async fn insert_all(
     mut session: Session<'_>,
     writes: &[(RecordId, OwnedDraft)],
-) -> Answers<Insertion> {
+) -> WriteResults<Insertion> {
     const SQL: &str = sql!(
         "WITH writes AS (
             SELECT * FROM " [each ", $10" ", w10"] " LEFT JOIN LATERAL (
@@ -138,7 +165,7 @@ pub(super) async fn insert_all(
 pub(super) async fn replace_all(
     mut session: Session<'_>,
     writes: &[((RecordId, Expect), OwnedDraft)],
-) -> Answers<bool> {
+) -> WriteResults<bool> {
     const SQL: &str = sql!(
         "UPDATE {schema}memo_records r SET (" drafted ") = (" each_draft ")
         FROM " [each ", $10, $11" ", w10, w11"] "
@@ -212,13 +239,13 @@ pub(super) async fn scan(session: &mut Session<'_>, scan: &Scan) -> Result<Batch
     let (after, before) = scan.range();
     let statement = Statement::new(sql).bind(after).bind(&*before);
     let rows = session
-        .run_in_index_order(statement.bind(scan.size as i64))
+        .run_with(IN_INDEX_ORDER, statement.bind(scan.size as i64))
         .await?;
     let record = |row| Ok((RecordId::from_bytes(column(row, 10)?), read(row)?));
     Ok(scan.batch(rows.iter().map(record).collect::<Result<_, Error>>()?))
 }
 
-/// The first count can use an index alone, and the second finds only what is waiting to be purged.
+/// The first count looks only at ids, and the second finds only what is waiting to be purged.
 pub(super) async fn count(session: &mut Session<'_>, prefix: &[u8]) -> Result<Option<u64>, Error> {
     const SQL: &str = sql!(
         "SELECT (SELECT count(*) FROM {schema}memo_records WHERE id > $1 AND id < $2)
@@ -226,7 +253,10 @@ pub(super) async fn count(session: &mut Session<'_>, prefix: &[u8]) -> Result<Op
     );
     let end = backend::end_of_prefix(prefix);
     let rows = session
-        .run(Statement::new(SQL).bind(prefix).bind(&*end))
+        .run_with(
+            PLANNED_FOR_RANGE,
+            Statement::new(SQL).bind(prefix).bind(&*end),
+        )
         .await?;
     column(&rows[0], 0).map(|count: i64| Some(count.unsigned_abs()))
 }
@@ -266,7 +296,7 @@ pub(super) async fn clear(
     let end = backend::end_of_prefix(group);
     let statement = Statement::new(SQL).bind(group).bind(&*end);
     let removed = session
-        .run_in_index_order(statement.bind(limit as i64))
+        .run_with(IN_INDEX_ORDER, statement.bind(limit as i64))
         .await?;
     Ok(removed.len())
 }
@@ -299,7 +329,10 @@ pub(super) fn with_draft<'a>(
 }
 
 /// Binds what [`with_draft`] does, each as an array.
-fn with_drafts<'a, K: Target>(sql: &'static str, writes: &'a [(K, OwnedDraft)]) -> Statement<'a> {
+fn with_drafts<'a, K: HasRecordId>(
+    sql: &'static str,
+    writes: &'a [(K, OwnedDraft)],
+) -> Statement<'a> {
     fn array<'a, K, T>(writes: &'a [(K, OwnedDraft)], field: fn(Draft<'a>) -> T) -> Vec<T> {
         writes
             .iter()
@@ -336,43 +369,4 @@ fn read(row: &PgRow) -> Result<Stored, Error> {
         read_at: column(row, 8)?,
         value: column(row, 9)?,
     })
-}
-
-pub(super) fn column<'r, T>(row: &'r PgRow, index: usize) -> Result<T, Error>
-where
-    T: sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>,
-{
-    row.try_get(index).map_err(backend::damaged)
-}
-
-pub(crate) fn failure(error: sqlx::Error) -> Error {
-    let Some(refusal) = error.as_database_error() else {
-        let kind = match error {
-            sqlx::Error::Io(_) | sqlx::Error::Protocol(_) => ErrorKind::NoReply,
-            sqlx::Error::PoolTimedOut => ErrorKind::Busy,
-            _ => ErrorKind::Other,
-        };
-        return Error::new(kind, error).context("PostgreSQL");
-    };
-    Error::from_sqlstate(refusal.code().as_deref(), refusal.message())
-}
-
-impl Error {
-    /// Makes an error from PostgreSQL's five-character code, if the driver has one, for a
-    /// [`Transaction`](crate::idempotency::Transaction) of your own.
-    pub fn from_sqlstate(code: Option<&str>, message: impl std::fmt::Display) -> Error {
-        let kind = match code.unwrap_or_default() {
-            // Serialization failure or deadlock.
-            "40001" | "40P01" => ErrorKind::Conflict,
-            // Lock timeout or statement timeout.
-            "55P03" | "57014" => ErrorKind::Busy,
-            "53100" => ErrorKind::Full,
-            // Starting up, too many connections, or read-only since a failover.
-            "57P03" | "53300" | "25006" => ErrorKind::Unreachable,
-            // The session was ended, perhaps just after its commit.
-            code if code.starts_with("57P") || code.starts_with("08") => ErrorKind::NoReply,
-            _ => ErrorKind::Other,
-        };
-        Error::new(kind, message).context("PostgreSQL")
-    }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
+use super::Record;
+use super::filter::EFFECTS;
 use super::pages::SCAN_SIZE;
-use super::{EFFECTS, Record};
-use crate::store::backend::Scan;
+use crate::store::backend::{RecordId, Scan};
 use crate::store::background::{Retries, block_on};
-use crate::store::{Error, ErrorKind, Kind, Shared, State, Store, id};
+use crate::store::shared::Shared;
+use crate::store::{Error, ErrorKind, Kind, State, Store, id};
 
 /// How many records a store has of each kind and state; see [`Store::summary`].
 #[derive(Clone, Debug, Default)]
@@ -43,7 +45,7 @@ impl Store {
             None => Summary::by_scan(shared, false).await?,
         };
         #[cfg(feature = "metrics")]
-        crate::store::telemetry::unknown::publish(shared, &summary);
+        summary.publish(shared);
         Ok(summary)
     }
 }
@@ -81,7 +83,16 @@ impl Summary {
         self.oldest_unknown.as_ref()
     }
 
-    pub(in crate::store) async fn of_unfinished(shared: &Shared) -> Result<Summary, Error> {
+    #[cfg(feature = "metrics")]
+    pub(super) fn publish(&self, shared: &Shared) {
+        let oldest = self.oldest_unknown().map(Record::age).unwrap_or_default();
+        let Shared {
+            label, namespace, ..
+        } = shared;
+        crate::store::telemetry::set_unknown(label, namespace, self.unknown(), oldest);
+    }
+
+    pub(super) async fn of_unfinished(shared: &Shared) -> Result<Summary, Error> {
         Summary::by_scan(shared, true).await
     }
 
@@ -94,7 +105,10 @@ impl Summary {
             size: SCAN_SIZE,
         };
         loop {
-            let batch = Retries::run(|| shared.backend().scan(&scan)).await?;
+            let (batch, done) = Retries::run(|| shared.backend().scan_for_counts(&scan)).await?;
+            for kind in done.iter().filter_map(RecordId::kind) {
+                summary.counts.entry(kind).or_default()[State::Done as usize] += 1;
+            }
             for (id, stored) in batch.records {
                 summary.add(Record { id, stored });
             }
@@ -123,7 +137,8 @@ impl Summary {
     fn with_totals(mut self, totals: Vec<(Kind, u64)>) -> Summary {
         for (kind, total) in totals {
             let counts = self.counts.entry(kind).or_default();
-            counts[State::Done as usize] = total.saturating_sub(counts.iter().sum());
+            let unfinished = counts[State::Running as usize] + counts[State::Unknown as usize];
+            counts[State::Done as usize] = total.saturating_sub(unfinished);
         }
         self
     }
