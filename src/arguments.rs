@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -202,20 +203,22 @@ impl Arguments {
     }
 }
 
-/// Cuts each URL among the arguments short where `message` repeats it. One that was typed in the
-/// wrong place has the store's password in it.
+/// Cuts short each argument that may be a URL with a password, where `message` repeats it.
 pub fn hide_urls(mut message: String) -> String {
-    for argument in std::env::args_os() {
-        let argument = argument.to_string_lossy();
-        if let Some(start) = argument.find("://") {
-            let address = &argument[start..];
-            let quoted = format!("{address:?}");
-            let escaped = address.escape_debug().to_string();
-            for spelling in [&quoted[1..quoted.len() - 1], &escaped, address] {
-                if spelling != "://" {
-                    message = message.replace(spelling, "://...");
-                }
-            }
+    let mut addresses: Vec<String> = std::env::args_os()
+        .filter_map(|argument| {
+            let argument = argument.to_string_lossy();
+            Some(argument[argument.find("://")?..].to_owned())
+        })
+        .filter(|address| address.contains(['@', '?']))
+        .collect();
+    // One may be the start of another.
+    addresses.sort_by_key(|address| Reverse(address.len()));
+    for address in &addresses {
+        let quoted = format!("{address:?}");
+        let escaped = address.escape_debug().to_string();
+        for spelling in [&quoted[1..quoted.len() - 1], &escaped, address] {
+            message = message.replace(spelling, "://...");
         }
     }
     message

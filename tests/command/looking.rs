@@ -176,6 +176,18 @@ fn a_url_in_the_wrong_place_is_not_repeated() {
     }
 }
 
+#[test]
+fn only_a_url_that_may_have_a_password_is_hidden() {
+    let place = Place::sqlite();
+    place.open();
+    let ran = memo(&place, "cache invalidate-tag https://shop/a --yes");
+    assert!(ran.out.contains("https://shop/a"), "{ran:?}");
+
+    let (short, long) = ("redis://ann@db", "redis://ann@db?password=hunter2");
+    let ran = memo(&place, &format!("records show {short} {long}"));
+    assert!(ran.code == 2 && !ran.err.contains("hunter2"), "{ran:?}");
+}
+
 #[cfg(feature = "postgres")]
 #[test]
 fn status_exits_with_three_if_the_store_is_not_durable() {

@@ -187,7 +187,7 @@ async fn a_request_is_shown_and_resolved_as_a_response() {
 
 #[test]
 fn numbers_are_resolved_exactly_or_refused() {
-    type Numbers = (u128, Vec<i128>, BTreeMap<String, u128>, f64, u8);
+    type Numbers = (u128, Vec<i128>, BTreeMap<String, u128>, [f64; 3], u8);
     let place = Place::sqlite();
     let store = place.open();
     let pay = || call(&store, "a").run(|_| false, || Err::<Numbers, _>(Failure::TimedOut));
@@ -198,7 +198,11 @@ fn numbers_are_resolved_exactly_or_refused() {
     assert_eq!(state(&store, "a"), Some(State::Unknown));
 
     let (max, min, wei, rate) = (u128::MAX, i128::MIN, (1 << 64) + 1, 0.9856906946328695);
-    resolve(&format!(r#"[{max},[{min},-1],{{"wei":{wei}}},{rate},7]"#)).succeeds();
+    let floats = format!("[{rate},{0},-{0}]", 10_u128.pow(20));
+    resolve(&format!(r#"[{max},[{min},-1],{{"wei":{wei}}},{floats},7]"#)).succeeds();
     let fields = BTreeMap::from([("wei".into(), wei)]);
-    assert_eq!(pay(), Ok((max, vec![min, -1], fields, rate, 7)));
+    assert_eq!(
+        pay(),
+        Ok((max, vec![min, -1], fields, [rate, 1e20, -1e20], 7))
+    );
 }

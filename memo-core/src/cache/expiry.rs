@@ -160,8 +160,8 @@ impl Times {
 
     /// When a call would next run the body.
     pub fn next_run(&self, lifetimes: &Lifetimes) -> u64 {
-        let rests_until = self.retry_at.load(Relaxed).min(self.dead_at(lifetimes));
-        (self.fresh_until.min(self.idle_at(lifetimes))).max(rests_until)
+        let backs_off_until = self.retry_at.load(Relaxed).min(self.dead_at(lifetimes));
+        (self.fresh_until.min(self.idle_at(lifetimes))).max(backs_off_until)
     }
 
     /// How long ago the value was made, and how long until it expires if it ever does.
@@ -227,18 +227,18 @@ impl Times {
         }
     }
 
-    pub fn rest_until(&self, time: u64) {
+    pub fn back_off_until(&self, time: u64) {
         self.retry_at.store(time, Relaxed);
     }
 
     /// A caller that gives up on a refresh would leave the next one to time out in the same way, so
     /// the value is served for a while first: a second, and twice as long each time.
-    pub fn rest_after_cancellation(&self, now: u64) {
-        let rest = 1_000_000_000 << self.cancellations.fetch_add(1, Relaxed).min(10);
-        self.rest_until(now.saturating_add(rest).min(self.expires));
+    pub fn back_off_after_cancellation(&self, now: u64) {
+        let pause = 1_000_000_000 << self.cancellations.fetch_add(1, Relaxed).min(10);
+        self.back_off_until(now.saturating_add(pause).min(self.expires));
     }
 
-    pub fn is_resting(&self, now: u64) -> bool {
+    pub fn is_backing_off(&self, now: u64) -> bool {
         now < self.retry_at.load(Relaxed)
     }
 }

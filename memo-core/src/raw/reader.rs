@@ -28,7 +28,7 @@ pub struct Reader {
     /// Small, and unique among live threads.
     pub index: usize,
     pub fenced_reads: AtomicU32,
-    leased: AtomicBool,
+    is_taken: AtomicBool,
 }
 
 static RECORDS: Directory<Reader> = Directory::new();
@@ -51,7 +51,7 @@ impl Reader {
             exclusive_state: exclusive_state(index, GROUPS),
             index,
             fenced_reads: AtomicU32::new(0),
-            leased: AtomicBool::new(false),
+            is_taken: AtomicBool::new(false),
         }
     }
 
@@ -63,7 +63,7 @@ impl Reader {
     /// How many records have ever been in use at once.
     #[inline]
     pub fn count() -> usize {
-        // SeqCst here and on `leased` pairs with the fence in `ThreadSlot::acquire`: a writer that
+        // SeqCst here and on `is_taken` pairs with the fence in `ThreadSlot::acquire`: a writer that
         // misses a new thread has locked before that thread first looks at the lock.
         RECORD_COUNT.load(SeqCst)
     }
@@ -73,7 +73,7 @@ impl Reader {
         (group..Self::count())
             .step_by(GROUPS)
             .filter_map(|index| RECORDS.get(index))
-            .filter(|reader| reader.leased.load(SeqCst))
+            .filter(|reader| reader.is_taken.load(SeqCst))
     }
 }
 
@@ -116,7 +116,7 @@ impl ThreadSlot {
             .map(|index| RECORDS.get_or_init(index, || Reader::new(index, NOTHING)))
             .find(|reader| {
                 reader
-                    .leased
+                    .is_taken
                     .compare_exchange(false, true, SeqCst, Relaxed)
                     .is_ok()
             })
@@ -177,6 +177,6 @@ fn give_back(reader: &Reader) {
     // A record that still announces a read is never reused.
     if reader.holding.load(Relaxed) == NOTHING {
         // Release: writers skip this record from now on, and its next thread inherits its counts.
-        reader.leased.store(false, Release);
+        reader.is_taken.store(false, Release);
     }
 }

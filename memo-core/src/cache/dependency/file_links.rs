@@ -21,7 +21,7 @@ impl Node {
             let state = node.state.lock();
             let below = state.sources.iter().filter(|source| source.has_files());
             unvisited.extend(below.filter(|source| seen.insert(address(source))).cloned());
-            let own = state.rest.iter().flat_map(|rest| &rest.files);
+            let own = state.extra.iter().flat_map(|extra| &extra.files);
             files.extend(own.map(|file| (file.clone(), node.clone())));
         }
         let mut known = HashMap::<_, _, RandomState>::default();

@@ -36,8 +36,8 @@ impl Group {
 
     /// Whether this is a call of the cache to itself, and the group covers those.
     #[inline(always)]
-    pub fn links(&self, reader: CurrentRun) -> bool {
-        self.linked.load(Acquire) == reader.cache()
+    pub fn links(&self, run: CurrentRun) -> bool {
+        self.linked.load(Acquire) == run.cache()
     }
 
     #[inline(always)]

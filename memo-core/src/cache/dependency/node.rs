@@ -51,7 +51,7 @@ pub(super) struct Links {
     pub stale_until: u64,
     /// The length of the longest chain of results below it.
     depth: u32,
-    pub rest: Option<Box<NodeExtra>>,
+    pub extra: Option<Box<NodeExtra>>,
 }
 
 /// What few nodes have.
@@ -74,20 +74,21 @@ pub(super) fn address<T>(shared: &Arc<T>) -> usize {
 
 impl Links {
     fn index(&mut self) -> &mut NodeExtra {
-        let rest = self.rest.get_or_insert_default();
-        for source in &self.sources[mem::replace(&mut rest.indexed_sources, self.sources.len())..] {
-            rest.index.insert(address(source) as u64);
+        let extra = self.extra.get_or_insert_default();
+        for source in &self.sources[mem::replace(&mut extra.indexed_sources, self.sources.len())..]
+        {
+            extra.index.insert(address(source) as u64);
             let Some((registry, id)) = source.leaf.as_ref().filter(|(it, _)| it.kind != Kind::Tags)
             else {
                 continue;
             };
             let (registry, count) = (address(registry), if *id == ANY { MAX_KEYS } else { 1 });
-            match rest.keys.iter_mut().find(|(other, _)| *other == registry) {
+            match extra.keys.iter_mut().find(|(other, _)| *other == registry) {
                 Some((_, keys)) => *keys += count,
-                None => rest.keys.push((registry, count)),
+                None => extra.keys.push((registry, count)),
             }
         }
-        rest
+        extra
     }
 
     fn has(&mut self, source: &Arc<Node>) -> bool {
@@ -116,7 +117,7 @@ impl Node {
                 deadline: NEVER,
                 stale_until: NEVER,
                 depth: 0,
-                rest: None,
+                extra: None,
             }),
         })
     }
@@ -197,9 +198,9 @@ impl Node {
     pub fn add_file(&self, file: Arc<File>) {
         self.has_files.store(true, Relaxed);
         let mut state = self.state.lock();
-        let rest = state.rest.get_or_insert_default();
-        if rest.index.insert(file.digest()) {
-            rest.files.push(file);
+        let extra = state.extra.get_or_insert_default();
+        if extra.index.insert(file.digest()) {
+            extra.files.push(file);
         }
     }
 
@@ -207,7 +208,7 @@ impl Node {
     #[cfg(feature = "store")]
     pub fn set_files(&self, files: Vec<Arc<File>>) {
         self.has_files.store(!files.is_empty(), Relaxed);
-        self.state.lock().rest.get_or_insert_default().files = files;
+        self.state.lock().extra.get_or_insert_default().files = files;
     }
 
     /// Depends on all that `other` does, without keeping it.
@@ -230,14 +231,14 @@ impl Node {
 
     pub fn drop_sources(&self) {
         let mut state = self.state.lock();
-        let _dropped = (mem::take(&mut state.sources), state.rest.take());
+        let _dropped = (mem::take(&mut state.sources), state.extra.take());
         drop(state);
     }
 
     /// Its direct sources and files.
     pub fn reads(&self) -> (Vec<Arc<Node>>, Vec<Arc<File>>) {
         let state = self.state.lock();
-        let files = state.rest.as_ref().map(|rest| rest.files.clone());
+        let files = state.extra.as_ref().map(|extra| extra.files.clone());
         (state.sources.clone(), files.unwrap_or_default())
     }
 
@@ -262,15 +263,15 @@ impl Node {
         let mut state = self.state.lock();
         state.target = Some(target);
         state.sources.shrink_to_fit();
-        if let Some(rest) = &mut state.rest {
-            (rest.index, rest.keys, rest.indexed_sources) = Default::default();
-            rest.files.shrink_to_fit();
+        if let Some(extra) = &mut state.extra {
+            (extra.index, extra.keys, extra.indexed_sources) = Default::default();
+            extra.files.shrink_to_fit();
         }
     }
 
     #[cfg(feature = "store")]
     pub fn stored(&self) -> Option<Arc<dyn std::any::Any + Send + Sync>> {
-        self.state.lock().rest.as_ref()?.stored.clone()
+        self.state.lock().extra.as_ref()?.stored.clone()
     }
 
     #[cfg(feature = "store")]
@@ -278,7 +279,7 @@ impl Node {
         let mut state = self.state.lock();
         // A group goes on taking sources.
         if !matches!(state.target, Some(Target::Group(_))) {
-            state.rest.get_or_insert_default().stored = Some(stored);
+            state.extra.get_or_insert_default().stored = Some(stored);
         }
     }
 }

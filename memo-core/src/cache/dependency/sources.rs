@@ -57,11 +57,11 @@ impl Sources {
         };
         let has_deadline = deadline.min(self.stale_until) != NEVER;
         if (self.node.is_some() || group.is_some() || has_deadline)
-            && let Some(reader) = stack::node()
+            && let Some(run) = stack::node()
         {
-            self.node.iter().chain(group).for_each(|it| reader.link(it));
+            self.node.iter().chain(group).for_each(|it| run.link(it));
             if has_deadline {
-                reader.end_by(deadline, self.stale_until);
+                run.end_by(deadline, self.stale_until);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The one way into the table.
+//! Turning a load, or a given value, into an entry.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -58,7 +58,7 @@ impl Engine {
     #[cold]
     fn fills_own_table(&self, hash: Hash, key: &dyn NewKey, same: Same) -> bool {
         let (_thread_slot, is_key) = (ThreadSlot::new(), |stored: &_| same(key.get(), stored));
-        self.is_its_own_reader()
+        self.is_in_own_run()
             && (self.shard(self.shard_of(hash)).read())
                 .is_some_and(|shard| shard.table.find(hash.in_shard(), &is_key).entry.is_none())
     }
@@ -96,14 +96,15 @@ impl Engine {
             self.set_times_of(&mut admission, value);
         }
         if let Some(node) = &sources.node {
-            self.aim(node, hash);
+            self.set_target_of(node, hash);
             admission.sources = Some(sources);
         }
         admission
     }
 
     /// What [`commit`](Self::commit) comes to for most of a recursion's values: the thread has the
-    /// lock to itself, the room is earned, nothing is removed, and nobody waits. Otherwise this does nothing, and says so.
+    /// lock to itself, the room is earned, nothing is removed, and nobody waits. Otherwise this does
+    /// nothing, and says so.
     #[inline(always)]
     pub(super) fn commit_at_once(
         &self,

@@ -71,17 +71,10 @@ impl Engine {
         if spares_own {
             let (mut own, thread_slot) = (stack::loads(), ThreadSlot::new());
             own.sort_unstable();
-            loads.retain(|&(lock, slot, id)| {
-                lock.read().is_none_or(|shard| {
-                    let load = Reservation {
-                        shard: shard.number,
-                        slot,
-                        id,
-                    };
-                    let is_inner =
-                        || usize::from(shard.table.mark(slot).get()) == thread_slot.index() + 1;
+            loads.retain(|&load| {
+                self.shard(load.shard.into()).read().is_none_or(|shard| {
                     shard.holds(load)
-                        && !is_inner()
+                        && shard.table.runner(load.slot) != Some(thread_slot.index())
                         && own.binary_search(&self.load_id(load)).is_err()
                 })
             });
@@ -106,16 +99,13 @@ impl Drop for Raised<'_> {
     }
 }
 
-/// A running load: its shard, its slot and its id.
-type RunningLoad<'a> = (&'a Lock<Shard>, u32, u32);
-
 impl Engine {
     fn clear(&self) {
         let paused = Paused::new(self);
         let shards = self
             .used_shards()
             .filter_map(|lock| self.write_or_poison(lock));
-        let emptied: Vec<_> = shards.map(|mut shard| self.empty(&mut shard)).collect();
+        let emptied: Vec<_> = shards.map(|mut shard| self.take_all(&mut shard)).collect();
         drop(paused);
         self.dispose(emptied, Cause::Cleared);
         self.counters.free_counts();
@@ -189,26 +179,25 @@ impl Engine {
         }
     }
 
-    fn loads(&self) -> Vec<RunningLoad<'_>> {
+    fn loads(&self) -> Vec<Reservation> {
         let mut loads = Vec::new();
         for lock in self.used_shards() {
             let Some(shard) = self.write_or_poison(lock) else {
                 continue;
             };
             let slots = (0..shard.table.slots.len()).rev();
-            let running = slots.filter_map(|slot| Some((lock, slot, shard.table.load_id(slot)?)));
+            let running = slots.filter_map(|slot| shard.load_in(slot));
             loads.extend(running.take(shard.loads as usize));
         }
         loads
     }
 
-    fn cancel_loads(&self, loads: &[RunningLoad<'_>], removed: &mut Removed<'_>) {
-        for &(lock, slot, id) in loads {
-            let Some(mut shard) = self.write_or_poison(lock) else {
-                continue;
-            };
-            if shard.table.load_id(slot) == Some(id) {
-                removed.remove(&mut shard, slot, Cause::Invalidated);
+    fn cancel_loads(&self, loads: &[Reservation], removed: &mut Removed<'_>) {
+        for &load in loads {
+            if let Some(mut shard) = self.write_or_poison(self.shard(load.shard.into()))
+                && shard.holds(load)
+            {
+                removed.remove(&mut shard, load.slot, Cause::Invalidated);
             }
         }
     }
@@ -219,12 +208,11 @@ impl Engine {
         let mut loads = self.loads();
         let may_wait = raw::HAS_CLOCK && !stack::may_hold_up_loads();
         let (deadline, mut backoff) = (raw::now() + LOAD_PATIENCE, Backoff::default());
-        while let Some(&(lock, slot, id)) = loads.last()
+        while let Some(&load) = loads.last()
             && may_wait
             && raw::now() < deadline
         {
-            let is_running =
-                (lock.read()).is_some_and(|shard| shard.table.load_id(slot) == Some(id));
+            let is_running = self.read_load(load).is_some();
             match is_running {
                 true => backoff.pause(),
                 false => _ = loads.pop(),
@@ -316,7 +304,7 @@ impl Engine {
 }
 
 impl Engine {
-    pub(super) fn empty(&self, shard: &mut Shard) -> Table {
+    pub(super) fn take_all(&self, shard: &mut Shard) -> Table {
         self.counters.bounds.overflow.set_len(shard.number, 0);
         self.counters
             .bounds

@@ -116,8 +116,7 @@ impl Miss<'_> {
 
     fn remove_older(&self, engine: &Engine) {
         let (load, mut removed) = (self.load(), Removed::new(engine));
-        if let Some(mut shard) = engine.write(engine.shard(load.shard.into()))
-            && shard.holds(load)
+        if let Some(mut shard) = engine.write_load(load)
             && let Some(slot) = engine.find_beside(&shard, load.slot).entry
         {
             removed.supersede(&mut shard, slot, Cause::Replaced);
@@ -156,7 +155,7 @@ impl Miss<'_> {
         let is_plain = |engine: &Engine| {
             !engine.checks_hits
                 && engine.hooks.cache_if.get().is_none()
-                && engine.has_plain_reader()
+                && engine.is_in_plain_run()
                 && !engine.group.has_sources()
         };
         matches!(self.frame, Frame::Inner) && self.engine.is_some_and(is_plain)
@@ -267,9 +266,10 @@ impl Miss<'_> {
         let Some(engine) = self.engine else { return };
         let (mut admission, settings) = (self.conclude(engine), &engine.settings);
         let mut of_stale = Sources::NONE;
-        let rests = settings.error_ttl > 0
+        let backs_off = settings.error_ttl > 0
             && (keeps_errors || settings.lifetimes.stale_if_error > 0 || self.is_in_background());
-        let mut has_good = self.is_reserved && self.fall_back(engine, rests, stale, &mut of_stale);
+        let mut has_good =
+            self.is_reserved && self.fall_back(engine, backs_off, stale, &mut of_stale);
         let mut _changing = None;
         if has_good && engine.rejects(stale) {
             _changing =
@@ -277,7 +277,7 @@ impl Miss<'_> {
             self.remove_older(engine);
             (has_good, of_stale) = (false, Sources::NONE);
         }
-        let keeps = self.is_reserved && keeps_errors && rests && !has_good;
+        let keeps = self.is_reserved && keeps_errors && backs_off && !has_good;
         if let Some(error) = keeps.then(error).flatten() {
             return self.keep_error(engine, admission, error, settings.error_ttl);
         }
@@ -334,13 +334,12 @@ impl Miss<'_> {
     fn fall_back(
         &self,
         engine: &Engine,
-        rests: bool,
+        backs_off: bool,
         stale: &mut dyn Receiver,
         sources: &mut Sources,
     ) -> bool {
         let (load, _thread_slot) = (self.load(), ThreadSlot::new());
-        let shard = engine.shard(load.shard.into()).read();
-        let Some(shard) = shard.filter(|shard| shard.holds(load)) else {
+        let Some(shard) = engine.read_load(load) else {
             return false;
         };
         let found = engine.find_beside(&shard, load.slot);
@@ -348,8 +347,8 @@ impl Miss<'_> {
         let (Some(slot), Some(_)) = (found.entry, status) else {
             return false;
         };
-        if let Some(times) = shard.table.times(slot).filter(|_| rests) {
-            times.rest_until(engine.clock.now().saturating_add(engine.settings.error_ttl));
+        if let Some(times) = shard.table.times(slot).filter(|_| backs_off) {
+            times.back_off_until(engine.clock.now().saturating_add(engine.settings.error_ttl));
         }
         // An explicit refresh wants its own result, unless the function has asked for old values.
         let is_forced = self.extra.as_ref().is_some_and(|extra| extra.is_forced);

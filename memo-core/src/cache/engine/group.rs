@@ -53,9 +53,9 @@ impl Engine {
     pub(super) fn link_self_calls(&self) {
         let group = self.group_node();
         if group.is_changed()
-            && let Some(reader) = stack::node()
+            && let Some(run) = stack::node()
         {
-            reader.link(&group);
+            run.link(&group);
         }
     }
 

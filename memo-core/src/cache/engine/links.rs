@@ -35,13 +35,13 @@ impl Engine {
 
     /// Whether the thread's innermost run is one of this cache's.
     #[inline(always)]
-    pub(crate) fn is_its_own_reader(&self) -> bool {
+    pub(crate) fn is_in_own_run(&self) -> bool {
         stack::current_run().cache() == self.identity()
     }
 
     /// Whether that run has read nothing changeable, apart from this cache.
     #[inline(always)]
-    pub(super) fn has_plain_reader(&self) -> bool {
+    pub(super) fn is_in_plain_run(&self) -> bool {
         stack::current_run() == CurrentRun::of(self.identity())
     }
 
@@ -49,17 +49,17 @@ impl Engine {
     /// take a hit off its shortest path.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn before_read(&self, hash: Hash) -> u8 {
-        let reader = stack::current_run();
-        match reader.is_some() && self.is_changeable && !self.group.links(reader) {
+        let run = stack::current_run();
+        match run.is_some() && self.is_changeable && !self.group.links(run) {
             true => self.link_key(hash),
-            false => reader.marks(),
+            false => run.marks(),
         }
     }
 
     #[cold]
     #[inline(never)]
     fn link_key(&self, hash: Hash) -> u8 {
-        if self.is_its_own_reader() {
+        if self.is_in_own_run() {
             self.link_self_calls();
         } else if !stack::is_covered(Arc::as_ptr(self.keys()).addr()) {
             self.link_leaf(hash.leaf());
@@ -78,26 +78,26 @@ impl Engine {
     }
 
     fn link_leaf(&self, id: u64) {
-        let Some(reader) = (!self.settings.is_untracked).then(stack::node).flatten() else {
+        let Some(run) = (!self.settings.is_untracked).then(stack::node).flatten() else {
             return;
         };
         let keys = self.keys();
         if let Some(name) = self.counters.telemetry.name() {
             keys.name.get_or_init(|| name.into());
         }
-        if reader.link_leaf(keys, id) {
+        if run.link_leaf(keys, id) {
             stack::set_covered(Arc::as_ptr(keys).addr());
         }
         // Another thread has told the dependents of a change that this engine has yet to hear of.
         if self.shares_keys && self.control.upgrade().is_some_and(|it| it.is_behind()) {
-            reader.set_changed();
+            run.set_changed();
         }
     }
 
     /// A call to the run's own cache that the counts do not show.
     #[inline]
     pub(super) fn note_uncounted_read(&self) {
-        if self.is_its_own_reader() {
+        if self.is_in_own_run() {
             self.counters.count(Counts::note_self_call);
         }
     }
@@ -123,7 +123,7 @@ impl Engine {
     }
 
     fn link_entry(&self, shard: &Shard, slot: u32) {
-        let marks = match self.is_its_own_reader() {
+        let marks = match self.is_in_own_run() {
             true => Mark::LINKED | Mark::CHECKED,
             false => Mark::LINKED | Mark::CHECKED | Mark::GROUPED,
         };
@@ -183,7 +183,7 @@ impl Engine {
     }
 
     pub(crate) fn pass_on(&self, sources: &Sources) {
-        let to_own_cache = self.is_its_own_reader();
+        let to_own_cache = self.is_in_own_run();
         if to_own_cache || !self.settings.is_untracked {
             sources.pass_on(to_own_cache);
         }
@@ -202,7 +202,7 @@ impl Engine {
     }
 
     /// Makes a change to `node` remove the entry with this hash.
-    pub(super) fn aim(&self, node: &Node, hash: Hash) {
+    pub(super) fn set_target_of(&self, node: &Node, hash: Hash) {
         node.set_target(Target::Entry(self.control.clone(), hash));
     }
 
@@ -231,7 +231,7 @@ impl Drop for Changing<'_> {
 }
 
 impl Miss<'_> {
-    /// Whether the run that is ending has read anything, or has a reader.
+    /// Whether the run that is ending has read anything, or has a caller.
     #[inline(always)]
     pub(super) fn has_links(&self, engine: &Engine) -> bool {
         stack::current_run().has_node()
@@ -283,7 +283,7 @@ impl Miss<'_> {
             && let hash = self.hash(engine)
         {
             match (hash, own_node) {
-                (Some(hash), Some(node)) => engine.aim(node, hash),
+                (Some(hash), Some(node)) => engine.set_target_of(node, hash),
                 // Only its load would have shown that the group has changed since its calls to itself.
                 (None, _) if sources.group.is_some() && self.is_reserved => {
                     let changed = Node::new(None);
@@ -329,8 +329,7 @@ impl Miss<'_> {
     /// The hash of the run's key, unless its load has been cancelled.
     pub(super) fn hash(&self, engine: &Engine) -> Option<Hash> {
         let (load, _thread_slot) = (self.is_reserved.then(|| self.load())?, ThreadSlot::new());
-        let shard = engine.shard(load.shard.into()).read()?;
-        let hash = shard.holds(load).then(|| shard.table.hash(load.slot))?;
+        let hash = engine.read_load(load)?.table.hash(load.slot);
         Some(Hash::of(load.shard, hash))
     }
 }

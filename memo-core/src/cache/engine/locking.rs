@@ -1,4 +1,4 @@
-//! Locking a shard to change it, with no unbounded wait.
+//! Locking a shard, where a writer waits for readers only so long.
 //!
 //! A reader may be inside a `Clone` that waits for something which the writer holds. The lock is then
 //! *stuck*. A call gives up and does without the cache. A change that must take effect poisons the
@@ -11,7 +11,7 @@ use super::Engine;
 use super::shard::{Reservation, Shard};
 use crate::cache::Cause;
 use crate::cache::load::Ending;
-use crate::raw::{Intent, Lock, WriteGuard};
+use crate::raw::{Intent, Lock, ReadGuard, WriteGuard};
 
 /// How many pauses a writer waits: about two seconds, and a few milliseconds once a lock is stuck.
 const PATIENCE: [u32; 2] = [2500, 64];
@@ -34,6 +34,15 @@ impl Engine {
             self.is_stuck.store(true, Relaxed);
         }
         guard
+    }
+
+    /// The shard of a load that is still there. The caller must have a `ThreadSlot`.
+    pub(super) fn read_load(&self, load: Reservation) -> Option<ReadGuard<'_, Shard>> {
+        (self.shard(load.shard.into()).read()).filter(|shard| shard.holds(load))
+    }
+
+    pub(super) fn write_load(&self, load: Reservation) -> Option<WriteGuard<'_, Shard>> {
+        (self.write(self.shard(load.shard.into()))).filter(|shard| shard.holds(load))
     }
 
     #[inline]
@@ -65,8 +74,8 @@ impl Engine {
         let mut is_stuck = false;
         for lock in self.used_shards() {
             if lock.is_poisoned() {
-                let slots =
-                    (self.write_for(Intent::Reset, lock)).map(|mut shard| self.empty(&mut shard));
+                let slots = (self.write_for(Intent::Reset, lock))
+                    .map(|mut shard| self.take_all(&mut shard));
                 self.dispose(slots, Cause::Invalidated);
             }
             is_stuck |= self.write(lock).is_none();

@@ -1,4 +1,5 @@
-//! The two lookups. Outside a run, and files aside, neither allocates, or writes to memory that another thread uses.
+//! The two lookups. A plain hit outside a run allocates nothing, and writes only its entry's mark and
+//! its thread's counts.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::any::{Any, TypeId};
@@ -334,14 +335,15 @@ impl Engine {
             let is_hit = age == Age::Fresh && shard.table.error(slot).is_some_and(is_accepted);
             return is_hit.then_some(Status::Hit);
         }
-        let is_resting =
-            || (shard.table.times(slot)).is_some_and(|times| times.is_resting(self.clock.now()));
+        let is_backing_off = || {
+            (shard.table.times(slot)).is_some_and(|times| times.is_backing_off(self.clock.now()))
+        };
         match (age, purpose) {
             (Age::Dead, _) => None,
             (_, Purpose::Fallback) => Some(Status::Stale),
             (Age::Fresh, _) | (Age::Due, Purpose::Get | Purpose::Peek) => Some(Status::Hit),
-            (Age::Due, _) => (found.load.is_some() || is_resting()).then_some(Status::Hit),
-            (Age::Stale, Purpose::Call(_)) => is_resting().then_some(Status::Stale),
+            (Age::Due, _) => (found.load.is_some() || is_backing_off()).then_some(Status::Hit),
+            (Age::Stale, Purpose::Call(_)) => is_backing_off().then_some(Status::Stale),
             (Age::Stale, _) => None,
         }
     }

@@ -4,11 +4,13 @@
 /// How a call treats what the cache holds, and a load that is already under way.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Manner {
+    /// It takes a value, or else waits for a load that is under way.
     Wait,
     /// The same, for a body that runs next on this thread.
     WaitOnThread,
+    /// It takes a value, but does not wait.
     RunBeside,
-    /// It runs whatever the cache holds, and cancels that load.
+    /// It runs whatever the cache holds, and cancels any load.
     Supersede,
     /// The same, but an old value stays unless it gets a new one to keep.
     Renew,
@@ -16,7 +18,7 @@ pub enum Manner {
     ServeDue,
     /// Like `Wait`, for the refresh of that value.
     Background,
-    /// It runs beside that load, whatever the cache holds.
+    /// It runs beside any load, whatever the cache holds.
     Update,
     /// It leaves the cache alone.
     Bypass,

@@ -166,7 +166,7 @@ impl<'a> Miss<'a> {
     ) -> Option<Self> {
         let thread = ThreadSlot::current_index();
         let counts = engine.counters.existing_counts(thread)?;
-        if !counts.blocks_its_thread() || !engine.has_plain_reader() || engine.hooks.weigh.is_some()
+        if !counts.blocks_its_thread() || !engine.is_in_plain_run() || engine.hooks.weigh.is_some()
         {
             return None;
         }
@@ -188,7 +188,7 @@ impl<'a> Miss<'a> {
 
     /// A call that is waiting or ready to run. On a thread, a run is entered too.
     ///
-    /// The usual miss is put together last, since copying one that was just written stalls.
+    /// The usual miss is built in its return place, since moving freshly written fields stalls the processor.
     pub(super) fn begin(
         engine: &'a Engine,
         hash: Hash,
@@ -288,7 +288,9 @@ impl<'a> Miss<'a> {
             if let Some(slot) = found.load {
                 removed.remove(&mut shard, slot, Cause::Replaced);
             }
-        } else if let Some(runs) = self.meet(engine, &mut shard, (hash, key, same), found, manner) {
+        } else if let Some(runs) =
+            self.join_existing(engine, &mut shard, (hash, key, same), found, manner)
+        {
             return runs;
         }
         let kind = found.entry.map_or(Kind::Load, |_| Kind::SharedLoad);
@@ -396,7 +398,7 @@ impl Engine {
 
     #[inline]
     pub(super) fn load_id(&self, load: Reservation) -> LoadId {
-        // An engine has more bytes than shards.
+        // An engine is larger than its number of shards, so this sum is no other engine's.
         (self.identity() + usize::from(load.shard), load.id)
     }
 
@@ -426,9 +428,7 @@ impl Engine {
         if ending == Ending::Abandoned {
             self.delay_refresh(&shard, shard.table.hash(load.slot));
         }
-        if usize::from(shard.table.mark(load.slot).get()).checked_sub(1)
-            == Some(ThreadSlot::current_index())
-        {
+        if shard.table.runner(load.slot) == Some(ThreadSlot::current_index()) {
             shard.table.slots.slot_mut(load.slot).set_mark(0);
         }
         let (mut runners, mut to_serve) = (0, None);
@@ -473,7 +473,7 @@ impl Engine {
             && self.age(shard, slot) == Age::Due
             && let Some(times) = shard.table.times(slot)
         {
-            times.rest_after_cancellation(self.clock.now());
+            times.back_off_after_cancellation(self.clock.now());
         }
     }
 }

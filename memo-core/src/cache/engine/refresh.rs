@@ -15,7 +15,7 @@ use crate::cache::Cause;
 use crate::cache::expiry::Age;
 use crate::cache::hash::Hash;
 use crate::cache::load::new_id;
-use crate::cache::load::refreshes::{Claim, PendingRefresh, RefreshFailure, Refreshes};
+use crate::cache::load::refreshes::{Claim, ClaimRecord, RefreshFailure, Refreshes};
 use crate::raw::{self, ThreadSlot};
 
 /// How many of a cache's refreshes may be queued or running.
@@ -53,7 +53,7 @@ impl Engine {
         );
         Some(
             match times.map(|times| (times.age(now, &self.settings.lifetimes), times)) {
-                Some((Age::Due, times)) if !times.is_resting(now) => Need::Refresh {
+                Some((Age::Due, times)) if !times.is_backing_off(now) => Need::Refresh {
                     expires: times.expires(),
                     has_load: found.load.is_some(),
                 },
@@ -102,7 +102,7 @@ impl Engine {
             now.saturating_add(self.refresh_patience().saturating_mul(1 << retries.min(16)));
         claims.insert(
             hash.0,
-            PendingRefresh {
+            ClaimRecord {
                 id,
                 overdue_at,
                 expires,

@@ -115,7 +115,7 @@ impl<'a> Removed<'a> {
 
     /// Removes an entry and holds on to its room, or cancels a load.
     pub fn remove(&mut self, shard: &mut Shard, slot: u32, cause: Cause) {
-        if let Kind::Value | Kind::Error = self.empty(shard, slot, cause) {
+        if let Kind::Value | Kind::Error = self.vacate(shard, slot, cause) {
             shard.order.remove(slot);
         }
     }
@@ -123,7 +123,7 @@ impl<'a> Removed<'a> {
     #[inline(never)]
     pub fn evict(&mut self, shard: &mut Shard, recursive: bool) {
         let slot = shard.choose_victim(recursive);
-        self.empty(shard, slot, Cause::Evicted);
+        self.vacate(shard, slot, Cause::Evicted);
     }
 
     /// Like `remove`, for an entry that may have expired. Says whether it was a live value.
@@ -147,7 +147,7 @@ impl<'a> Removed<'a> {
         self.evictions += u32::from(cause == Cause::Evicted);
         self.expirations += u32::from(cause == Cause::Expired);
         match self.engine.keeps_removed {
-            true => self.keep(&mut shard.table.slots, slot, cause),
+            true => self.defer_drop(&mut shard.table.slots, slot, cause),
             false => shard.table.slots.slot_mut(slot).forget(),
         }
     }
@@ -157,7 +157,7 @@ impl<'a> Removed<'a> {
         (self.deferred).get_or_insert_with(|| spare().unwrap_or_default())
     }
 
-    fn keep(&mut self, from: &mut Slots, slot: u32, cause: Cause) {
+    fn defer_drop(&mut self, from: &mut Slots, slot: u32, cause: Cause) {
         let slots = (self.deferred().slots).get_or_insert_with(|| from.empty());
         if !slots.has_types_of(from) {
             // It is a spare from another cache, and empty.
@@ -168,7 +168,7 @@ impl<'a> Removed<'a> {
     }
 
     #[inline(always)]
-    fn empty(&mut self, shard: &mut Shard, slot: u32, cause: Cause) -> Kind {
+    fn vacate(&mut self, shard: &mut Shard, slot: u32, cause: Cause) -> Kind {
         let kind = shard.table.kind(slot);
         if let Some(keys) = self.engine.keys.get() {
             keys.note_removal(shard.table.hash(slot).into());

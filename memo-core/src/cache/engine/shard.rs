@@ -94,8 +94,8 @@ impl Shard {
         }
     }
 
-    /// Empties the shard. Returns its table, and the weight of the entries that were under the bound
-    /// if it has no overflow.
+    /// Empties the shard. Returns its table, and the weight to release. Only a cache with a
+    /// `max_weight` uses that, and such a cache has no overflow.
     pub fn take_all(&mut self, policy: Policy) -> (Table, u64) {
         let extra_weight: u64 = self.weights.iter().map(|weight| weight - 1).sum();
         let weight = u64::from(self.len) + extra_weight;
@@ -152,6 +152,11 @@ impl Shard {
         load.set_mark(mark);
         load.put_key(id, |place| key.put(place));
         Reservation { shard, slot, id }
+    }
+
+    pub fn load_in(&self, slot: u32) -> Option<Reservation> {
+        let (shard, id) = (self.number, self.table.load_id(slot)?);
+        Some(Reservation { shard, slot, id })
     }
 
     #[inline(always)]

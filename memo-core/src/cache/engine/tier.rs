@@ -74,7 +74,7 @@ impl Engine {
     /// Whether a read by the thread's innermost run gets a link to its key.
     pub(crate) fn links_each_key(&self) -> bool {
         !self.settings.is_untracked
-            && !self.is_its_own_reader()
+            && !self.is_in_own_run()
             && !stack::is_covered(Arc::as_ptr(self.keys()).addr())
     }
 
@@ -126,10 +126,7 @@ impl Miss<'_> {
             self.load(),
             ThreadSlot::new(),
         );
-        let shard = engine
-            .shard(load.shard.into())
-            .read()
-            .filter(|shard| shard.holds(load))?;
+        let shard = engine.read_load(load)?;
         Some(engine.copiers.get()?[0](shard.table.slots.key(load.slot)?))
     }
 
@@ -156,8 +153,7 @@ impl Miss<'_> {
             return 0;
         };
         let load = self.load();
-        if let Some(mut shard) = engine.write(engine.shard(load.shard.into()))
-            && shard.holds(load)
+        if let Some(mut shard) = engine.write_load(load)
             && (shard.table.callers(load.slot)).is_some_and(|callers| callers.runners > 1)
         {
             return 0;
@@ -231,7 +227,7 @@ impl Miss<'_> {
         if lifetimes.limit(life.ttl) {
             let now = engine.clock.now();
             let times = life.times(now, lifetimes);
-            times.rest_until(now.saturating_add(*rest));
+            times.back_off_until(now.saturating_add(*rest));
             engine.take_deadlines(sources, &times);
             (admission.now, admission.times) = (Some(now), Some(times));
         }
@@ -239,7 +235,7 @@ impl Miss<'_> {
             .as_ref()
             .and_then(|node| Some((node, self.hash(engine)?)))
         {
-            engine.aim(node, hash);
+            engine.set_target_of(node, hash);
         }
         sources.node.clone_from(node);
         admission.sources = Some(sources);

@@ -6,7 +6,7 @@ use std::task::{Poll, Waker, ready};
 
 use super::extra::Wait;
 use super::lookup::{Answered, Purpose};
-use super::shard::{Reservation, Shard};
+use super::shard::Shard;
 use super::{Engine, Manner, Miss};
 use crate::cache::counts::Counts;
 use crate::cache::erased::{NewKey, Receiver, Same};
@@ -112,7 +112,7 @@ fn block(waiter: &Waiter, patience: &dyn Fn() -> Patience) -> Turn {
 impl Miss<'_> {
     /// Joins what the key has, and says whether the call is to run the body. `None` if it has no load,
     /// nor an entry of use.
-    pub(super) fn meet(
+    pub(super) fn join_existing(
         &mut self,
         engine: &Engine,
         shard: &mut Shard,
@@ -134,16 +134,12 @@ impl Miss<'_> {
         let mut waiter = None;
         if !may_answer || manner == Manner::Update {
             let slot = found.load?;
-            let load = Reservation {
-                shard: shard.number,
-                slot,
-                id: shard.table.load_id(slot)?,
-            };
+            let load = shard.load_in(slot)?;
             let runs_beside = matches!(manner, Manner::RunBeside | Manner::Update)
                 || engine.settings.max_wait == Some(0)
                 || engine.counters.ask(Counts::is_in_a_quick_recursion);
             // A call that would wait for itself runs the body, and keeps nothing.
-            let thread = usize::from(shard.table.mark(slot).get()).checked_sub(1);
+            let thread = shard.table.runner(slot);
             if thread == Some(ThreadSlot::current_index()) || stack::contains(engine.load_id(load))
             {
                 return Some(true);

@@ -40,13 +40,13 @@ impl fmt::Display for RefreshFailure {
 /// A cache's background refreshes.
 pub(crate) struct Refreshes {
     /// By the key's hash alone, since all that is at stake is the time of a refresh.
-    pub claims: Mutex<HashMap<u64, PendingRefresh, foldhash::fast::RandomState>>,
+    pub claims: Mutex<HashMap<u64, ClaimRecord, foldhash::fast::RandomState>>,
     /// A bit for each kind of failure since the last success.
     pub reported: AtomicU8,
     pub counters: Arc<Counters>,
 }
 
-pub(crate) struct PendingRefresh {
+pub(crate) struct ClaimRecord {
     pub id: u64,
     /// By the real clock, as for waits.
     pub overdue_at: u64,

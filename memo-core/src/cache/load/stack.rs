@@ -51,7 +51,7 @@ impl CurrentRun {
     }
 }
 
-struct Record {
+struct StackedRun {
     load: LoadId,
     blocks_thread: bool,
     /// What `CURRENT_RUN` was before it.
@@ -60,11 +60,11 @@ struct Record {
 
 #[derive(Default)]
 struct Stack {
-    runs: Vec<Record>,
+    runs: Vec<StackedRun>,
     /// Of the runs that have one, in the same order.
     nodes: Vec<Arc<Node>>,
-
-    /// A thread that is exiting would otherwise change counts in mid-run.
+    /// Held during the runs of a thread that is exiting, which would otherwise get another slot, and
+    /// with it other counts, at each use.
     thread_slot: Option<ThreadSlot>,
 }
 
@@ -95,12 +95,12 @@ pub fn push(run: CurrentRun, load: LoadId, blocks_thread: bool) {
     if !ThreadSlot::is_taken() || with(|stack| stack.runs.len() == stack.runs.capacity()) {
         prepare();
     }
-    let record = Record {
+    let stacked = StackedRun {
         load,
         blocks_thread,
         outer: CURRENT_RUN.replace(run),
     };
-    with(|stack| stack.runs.push(record));
+    with(|stack| stack.runs.push(stacked));
 }
 
 #[cold]

@@ -114,6 +114,11 @@ impl Table {
             .filter(|_| self.kind(slot).is_load())
     }
 
+    /// The thread that runs a load which is on no stack. Such a load's mark is one more than its index.
+    pub fn runner(&self, slot: u32) -> Option<usize> {
+        usize::from(self.mark(slot).get()).checked_sub(1)
+    }
+
     /// Whether the slot holds this load, as a [`Kind::Load`].
     #[inline(always)]
     pub fn holds_plain_load(&self, slot: u32, id: u32) -> bool {

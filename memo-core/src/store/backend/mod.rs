@@ -89,8 +89,7 @@ pub trait Backend: Send + Sync + 'static {
     /// [`scan`](Self::scan) for a caller who only counts. Override it if it is cheaper to leave records
     /// that are done out of the batch, and give their ids beside it.
     fn scan_for_counts(&self, scan: &Scan) -> Reply<(Batch, Vec<RecordId>)> {
-        let batch = self.scan(scan);
-        Reply::spawn(async { Ok((batch.await?, Vec::new())) })
+        self.scan(scan).map(|batch| (batch, Vec::new()))
     }
 
     /// Frees up to `limit` expired records and says how many. A backend that frees them by itself

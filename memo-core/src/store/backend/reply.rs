@@ -43,6 +43,18 @@ impl<T> Reply<T> {
         reply
     }
 
+    /// An answer that is known already needs no runtime.
+    pub(super) fn map<U>(self, change: fn(T) -> U) -> Reply<U>
+    where
+        T: Send + 'static,
+        U: Send + 'static,
+    {
+        match self.state {
+            ReplyState::Now(answer) => Reply::new(ReplyState::Now(answer.map(|it| it.map(change)))),
+            ReplyState::Later(_) => Reply::spawn(async move { self.await.map(change) }),
+        }
+    }
+
     pub(in crate::store) fn channel() -> (oneshot::Sender<Result<T, Error>>, Reply<T>) {
         let (sender, receiver) = oneshot::channel();
         (sender, Reply::new(ReplyState::Later(receiver)))

@@ -223,6 +223,18 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
         }
     }
 
+    /// Serde's floats take integers too, but none past 64 bits.
+    #[inline]
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.skip(tag::UINT) {
+            visitor.visit_f64(self.number()? as f64)
+        } else if self.skip(tag::NEGATIVE) {
+            visitor.visit_f64(-(self.number()?.saturating_add(1) as f64))
+        } else {
+            self.value(visitor)
+        }
+    }
+
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         let value = self.value(visitor);
         self.was_ignored = true;
@@ -279,7 +291,7 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
     }
 
     by_tag! {
-        deserialize_bool() deserialize_char() deserialize_f64()
+        deserialize_bool() deserialize_char()
         deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
         deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()

@@ -15,8 +15,8 @@ pub(crate) struct Attempt {
     pub id: RecordId,
     pub owner: Owner,
     pub fingerprint: [u8; 16],
-    /// How another fingerprint of the same call begins, for `also_matches` to use. Only two are ever
-    /// compared, so this much is ample, and more would make every attempt slower to move.
+    /// The first bytes of the same call's other fingerprint, for `also_matches`. Six are enough to tell
+    /// two calls with one key apart, and keep an attempt small.
     pub alias: [u8; 6],
     /// Whether a fingerprint other than its own is of the same call.
     pub also_matches: fn(&Attempt, &[u8; 16]) -> bool,
@@ -154,7 +154,7 @@ impl Attempt {
         completion
     }
 
-    /// Nobody need look into the claim of a cache, which soon expires.
+    /// The claims of persisted results are left out: they soon expire, and need no operator.
     pub(super) fn report(&self, shared: &Arc<Shared>, kind: EventKind, cause: impl ToString) {
         if !self.id.is_cached() {
             shared.report(kind, &self.id, cause);

@@ -1,7 +1,7 @@
 //! The protocol: claim an id, renew the lease, then complete or release it.
 //!
-//! Every write after the claim checks the owner, so each can be repeated, and none can touch
-//! another attempt's record.
+//! Every write after the claim checks the owner, or that the record is gone. So each can be repeated,
+//! and none can touch another attempt's record.
 
 mod attempt;
 mod writes;
@@ -66,8 +66,8 @@ impl Lease {
         }
     }
 
-    /// Takes the record, or returns the one that is in the way. A running record with the same
-    /// fingerprint is waited for, and an unknown one is taken over if the caller says so.
+    /// Takes the record and returns `None`, or returns the one that is in the way. A running record
+    /// with the same fingerprint is waited for, and an unknown one is taken over if the caller says so.
     pub(crate) async fn claim(
         &mut self,
         max_wait: Duration,

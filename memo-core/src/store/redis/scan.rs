@@ -39,6 +39,9 @@ pub(super) async fn for_counts(
     server: &Arc<Server>,
     scan: &Scan,
 ) -> Result<(Batch, Vec<RecordId>), Error> {
+    if scan.unfinished_only {
+        return Ok((self::scan(server, scan).await?, Vec::new()));
+    }
     let link = server.link().await?;
     let (mut keys, next) = list(server, &link, scan).await?;
     let done = split_off_done(&link, &mut keys).await?;

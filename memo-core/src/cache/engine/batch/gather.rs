@@ -32,7 +32,7 @@ impl<T: Item<M::Key> + Send + 'static, M: ItemMap> Batch<'_, '_, T, M> {
         {
             return;
         }
-        // What may run user code is made before the lock is taken, and dropped after it.
+        // Copies are made before the lock is taken and dropped after it, so only `Eq` runs under it.
         let mut copies: Vec<T> = self.running.iter().map(|it| T::clone(&it.item)).collect();
         let (hash, stored) = (engine.hash(other_arguments).0, other_arguments.store());
         let _filled;

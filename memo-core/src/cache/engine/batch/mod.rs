@@ -1,6 +1,6 @@
 //! A call for many items, each of which is an entry with a load of its own.
 //!
-//! A batch never waits while it holds a load: it runs the body for the items that it has reserved,
+//! A batch never waits for a load while it holds one: it runs the body for the items that it has reserved,
 //! and only then waits for those that others are loading. So overlapping batches cannot deadlock.
 //!
 //! Threads and tasks go round the same loop:
