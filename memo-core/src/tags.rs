@@ -43,16 +43,13 @@ impl std::error::Error for TagError {}
 /// # Errors
 /// A store failed. This process's memory has changed all the same, and so have the other stores.
 pub fn invalidate_tag(tag: impl Display) -> Result<(), TagError> {
-    let id = tag::id_of(&tag);
-    tag::invalidate(id);
     #[cfg(feature = "store")]
-    if crate::persist::has_stores() {
-        let told = crate::persist::invalidate_tag(id);
-        // A call may have brought a stored result back meanwhile.
-        tag::invalidate(id);
-        told?;
+    return crate::store::background::block_here(invalidate_tag_async(tag));
+    #[cfg(not(feature = "store"))]
+    {
+        tag::invalidate(tag::id_of(&tag));
+        Ok(())
     }
-    Ok(())
 }
 
 /// [`invalidate_tag`] without blocking the thread.
@@ -69,6 +66,7 @@ pub fn invalidate_tag_async<T: Display>(
         if crate::persist::has_stores() {
             let told =
                 crate::store::background::unblock(move || crate::persist::invalidate_tag(id)).await;
+            // A call may have brought a stored result back meanwhile.
             tag::invalidate(id);
             told?;
         }

@@ -1,20 +1,19 @@
-//! A batch's business with the store: one request reads all its items, and each then goes on as a
+//! Loading a batch through the store: one request reads all its items, and each then goes on as a
 //! single miss would, side by side with the others.
 //!
 //! It waits for other processes only before it claims anything, so two batches cannot wait for each other.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
-use std::future::poll_fn;
 use std::mem;
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::Poll;
 use std::time::Instant;
 
 use super::call::note_call;
-use super::errand::{Ending, Errand};
-use super::inquiry::FirstRead;
-use super::instance::Instance;
-use super::wait::Wait;
+use super::instance::PersistedInstance;
+use super::join::join_all;
+use super::load::{RunOutput, StoreLoad};
+use super::lookup::Prefetched;
+use super::wait::ClaimWait;
 use crate::cache::engine::{Batch, ItemResult, Manner, Ran};
 use crate::cache::items::{BatchResult, Item, ItemMap};
 use crate::cache::outcome::{Outcome, Plain, Status};
@@ -22,28 +21,25 @@ use crate::key::query::Query;
 use crate::store::background::{block_here, block_on};
 use crate::store::{Error, State};
 
-/// Enough to share round trips and commits, and few enough to poll them all at each wake.
-const AT_ONCE: usize = 128;
-
-type ItemErrand<K, V> = Box<Errand<K, Option<V>>>;
+type ItemLoad<K, V> = Box<StoreLoad<K, Option<V>>>;
 
 /// `V` is the value of an item that is not absent.
 pub struct BatchTier<K: 'static, V: 'static> {
-    instance: Option<&'static Instance<K, Option<V>>>,
+    instance: Option<&'static PersistedInstance<K, Option<V>>>,
     is_forced: bool,
     /// For each item of the next load, in order.
-    errands: Vec<Option<ItemErrand<K, V>>>,
-    endings: Vec<(ItemErrand<K, V>, Ending)>,
+    loads: Vec<Option<ItemLoad<K, V>>>,
+    outputs: Vec<(ItemLoad<K, V>, RunOutput)>,
     failure: Option<Error>,
 }
 
 impl<K: Send + Sync, V: Clone + Send + Sync> BatchTier<K, V> {
-    pub fn new(instance: Option<&'static Instance<K, Option<V>>>, manner: Manner) -> Self {
+    pub fn new(instance: Option<&'static PersistedInstance<K, Option<V>>>, manner: Manner) -> Self {
         Self {
             instance,
             is_forced: manner.is_forced(),
-            errands: Vec::new(),
-            endings: Vec::new(),
+            loads: Vec::new(),
+            outputs: Vec::new(),
             failure: None,
         }
     }
@@ -63,7 +59,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> BatchTier<K, V> {
         block(batch.running.len(), self.read_async(batch));
     }
 
-    /// Answers the items of the next load that the store has, and gets tickets for the others.
+    /// Answers the items of the next load that the store has, and gets write tokens for the others.
     pub async fn read_async<T: Item<M::Key>, M: ItemMap<Value = V>>(
         &mut self,
         batch: &mut Batch<'_, '_, T, M>,
@@ -71,38 +67,32 @@ impl<K: Send + Sync, V: Clone + Send + Sync> BatchTier<K, V> {
         let Some(instance) = self.instance.filter(|_| batch.is_ready()) else {
             return;
         };
-        let forced_after = self.is_forced.then(|| instance.inquiries.load(SeqCst));
-        let (mut errands, mut has_errand) = (Vec::new(), Vec::new());
+        let forced_after = self.is_forced.then(|| instance.lookups.load(SeqCst));
+        let (mut loads, mut has_load) = (Vec::new(), Vec::new());
         for missing in &mut batch.running {
             let key = missing.miss.copy_key().and_then(|key| key.downcast().ok());
-            has_errand.push(key.is_some());
-            errands.extend(key.map(|key| Errand::new(instance, *key, forced_after)));
+            has_load.push(key.is_some());
+            loads.extend(key.map(|key| StoreLoad::new(instance, *key, forced_after)));
             missing.miss.note_verdict();
         }
         if !self.is_forced {
             let patience = batch.running[0].miss.patience();
-            // Each errand finds a failure again, at once, and reports it.
-            let _ = read_together(instance, &mut errands, patience).await;
+            // Each load finds a failure again, at once, and reports it.
+            let _ = read_together(instance, &mut loads, patience).await;
         }
-        let inquiries = errands
-            .into_iter()
-            .map(|errand| errand.inquire(None))
-            .collect();
-        let (mut errands, mut has_errand) =
-            (all(inquiries).await.into_iter(), has_errand.into_iter());
+        let lookups = loads.into_iter().map(|load| load.look_up(None)).collect();
+        let (mut loads, mut has_load) = (join_all(lookups).await.into_iter(), has_load.into_iter());
         batch.answer(|miss| {
-            let mut errand = has_errand.next()?.then(|| errands.next()).flatten();
-            let done = errand
-                .as_mut()
-                .and_then(|errand| errand.answer(miss, &Plain));
+            let mut load = has_load.next()?.then(|| loads.next()).flatten();
+            let done = load.as_mut().and_then(|load| load.answer(miss, &Plain));
             if done.is_none() {
-                self.errands.push(errand);
+                self.loads.push(load);
             }
             Some(done?.0)
         });
     }
 
-    /// After a failure the errands are dropped, which releases their claims in the background.
+    /// After a failure the loads are dropped, which releases their claims in the background.
     pub fn finish<T: Item<M::Key>, M: ItemMap<Value = V>, R, O>(
         &mut self,
         batch: &mut Batch<'_, '_, T, M>,
@@ -113,30 +103,30 @@ impl<K: Send + Sync, V: Clone + Send + Sync> BatchTier<K, V> {
         R: BatchResult<Map = M, Value = V>,
         O: Outcome<ItemResult<R>>,
     {
-        let mut errands = mem::take(&mut self.errands).into_iter();
+        let mut loads = mem::take(&mut self.loads).into_iter();
         let done = batch.finish_with(outcome, ran, |miss, result| {
-            if let Some(errand) = errands.next().flatten() {
-                let ending = errand.ending(result.as_ref().ok(), Status::Computed, miss);
-                self.endings.push((errand, ending));
+            if let Some(load) = loads.next().flatten() {
+                let output = load.output(result.as_ref().ok(), Status::Computed, miss);
+                self.outputs.push((load, output));
             }
         });
-        for mut errand in errands.flatten() {
-            self.failure = errand.account().or(self.failure.take());
+        for mut load in loads.flatten() {
+            self.failure = load.report_failure().or(self.failure.take());
         }
         done
     }
 
     pub fn write(&mut self) {
-        if !self.endings.is_empty() {
-            block(self.endings.len(), self.write_async());
+        if !self.outputs.is_empty() {
+            block(self.outputs.len(), self.write_async());
         }
     }
 
     pub async fn write_async(&mut self) {
-        let writes = (self.endings.drain(..))
-            .map(|(errand, ending)| errand.conclude(ending))
+        let writes = (self.outputs.drain(..))
+            .map(|(load, output)| load.finish(output))
             .collect();
-        let failure = all(writes).await.into_iter().flatten().next();
+        let failure = join_all(writes).await.into_iter().flatten().next();
         self.failure = self.failure.take().or(failure);
     }
 
@@ -153,71 +143,42 @@ fn block(items: usize, work: impl Future<Output = ()>) {
     }
 }
 
-/// Gives each errand its record, once no other run has a claim on one or the wait is over.
+/// Gives each load its record, once no other run has a claim on one or the wait is over.
 async fn read_together<K: Send + Sync, V: Clone + Send + Sync>(
-    instance: &'static Instance<K, V>,
-    errands: &mut [Box<Errand<K, V>>],
+    instance: &'static PersistedInstance<K, V>,
+    loads: &mut [Box<StoreLoad<K, V>>],
     patience: u64,
 ) -> Result<(), Error> {
     let (function, max_wait) = (instance.function, instance.engine.terms().max_wait);
-    let shelf = function.shelf().await?;
+    let keyspace = function.keyspace().await?;
     let (mut named, mut ids) = (Vec::new(), Vec::new());
-    for errand in errands {
-        if let Ok(id) = errand.name().and_then(|name| shelf.id(name)) {
-            named.push(errand);
+    for load in loads {
+        if let Ok(id) = load.name().and_then(|name| keyspace.id(name)) {
+            named.push(load);
             ids.push(id);
         }
     }
-    let mut wait = Wait::new(Instant::now(), max_wait, patience);
+    let mut wait = ClaimWait::new(Instant::now(), max_wait, patience);
     let (records, asked_at) = loop {
         function.reads.admit()?;
         let asked_at = Instant::now();
-        let records = shelf.get_many(&ids).await;
-        let records = records.map_err(|error| function.failed(&function.reads, &shelf, error))?;
+        let records = keyspace.get_many(&ids).await;
+        let records =
+            records.map_err(|error| function.failed(&function.reads, &keyspace, error))?;
         function.reads.reset();
         let claim =
             (records.iter().flatten()).find(|record| record.current_state() == State::Running);
         match claim {
-            Some(claim) if wait.goes_on(claim).await => {}
+            Some(claim) if wait.pause(claim).await => {}
             _ => break (records, asked_at),
         }
     };
-    for ((errand, id), record) in named.into_iter().zip(ids).zip(records) {
-        errand.first_read = Some(FirstRead {
+    for ((load, id), record) in named.into_iter().zip(ids).zip(records) {
+        load.prefetched = Some(Prefetched {
             id,
             record,
             asked_at,
         });
     }
     Ok(())
-}
-
-/// Runs futures side by side, and gives their outputs in order.
-pub(super) async fn all<F: Future>(futures: Vec<F>) -> Vec<F::Output> {
-    let mut outputs = Vec::from_iter(futures.iter().map(|_| None));
-    let (mut unstarted, mut running) = (futures.into_iter().enumerate(), Vec::new());
-    poll_fn(|context| {
-        let mut is_pending = |(index, future): &mut (usize, std::pin::Pin<Box<F>>)| {
-            let polled = future.as_mut().poll(context);
-            polled
-                .map(|output| outputs[*index] = Some(output))
-                .is_pending()
-        };
-        running.retain_mut(&mut is_pending);
-        while running.len() < AT_ONCE
-            && let Some((index, future)) = unstarted.next()
-        {
-            let mut started = (index, Box::pin(future));
-            if is_pending(&mut started) {
-                running.push(started);
-            }
-        }
-        if running.is_empty() {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
-    })
-    .await;
-    outputs.into_iter().flatten().collect()
 }

@@ -6,9 +6,9 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 
-use super::errand::{Done, Errand};
-use super::instance::Instance;
-use super::markers::{self, Reach};
+use super::instance::PersistedInstance;
+use super::load::{CallResult, StoreLoad};
+use super::markers::{self, MarkerScope};
 use crate::cache::dependency::registry::ANY;
 use crate::cache::engine::{self, Engine, Manner, NoHit};
 use crate::cache::load::stack;
@@ -17,20 +17,20 @@ use crate::key::query::Query;
 use crate::store::background::block_here;
 
 pub enum Start<K: 'static, V: 'static, R> {
-    Done(Done<R>),
+    Done(CallResult<R>),
     Miss(Miss<K, V>),
 }
 
 pub struct Miss<K: 'static, V: 'static> {
     pub(super) in_memory: engine::Miss<'static>,
     /// Boxed, since a recursion keeps this on the stack.
-    pub(super) errand: Option<Box<Errand<K, V>>>,
+    pub(super) load: Option<Box<StoreLoad<K, V>>>,
 }
 
 impl<K, V> Miss<K, V> {
     pub fn bypass() -> Self {
-        let (in_memory, errand) = (engine::Miss::bypass(), None);
-        Miss { in_memory, errand }
+        let (in_memory, load) = (engine::Miss::bypass(), None);
+        Miss { in_memory, load }
     }
 }
 
@@ -38,7 +38,7 @@ impl<K, V> Miss<K, V> {
 #[inline(always)]
 pub fn note_call<Q: Query, V: 'static>(
     query: &Q,
-    instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, V>>,
+    instance: impl FnOnce() -> Option<&'static PersistedInstance<Q::Stored, V>>,
 ) {
     if stack::reader().is_some() {
         link_marker(query, instance());
@@ -46,15 +46,16 @@ pub fn note_call<Q: Query, V: 'static>(
 }
 
 #[inline(never)]
-fn link_marker<Q: Query, V>(query: &Q, instance: Option<&'static Instance<Q::Stored, V>>) {
-    let is_wanted =
-        |it: &&Instance<_, _>| it.function.definition.has_handle && it.engine.links_each_key();
+fn link_marker<Q: Query, V>(query: &Q, instance: Option<&'static PersistedInstance<Q::Stored, V>>) {
+    let is_wanted = |it: &&PersistedInstance<_, _>| {
+        it.function.definition.has_handle && it.engine.links_each_key()
+    };
     if let Some(instance) = instance.filter(is_wanted)
         && let Some(reader) = stack::node()
     {
         let (function, name) = (instance.function, instance.name(&query.store()));
         let number = (function.identity().ok().zip(name.ok()))
-            .map(|(identity, name)| markers::number(&identity.digest, &Reach::Key(&name)));
+            .map(|(identity, name)| markers::number(&identity.digest, &MarkerScope::Key(&name)));
         reader.link_leaf(function.markers(), number.unwrap_or(ANY));
     }
 }
@@ -65,7 +66,7 @@ pub fn start<R, Q: Query, O: SharedOutcome<R>>(
     no_hit: NoHit,
     query: &Q,
     outcome: &O,
-    instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, O::Value>>,
+    instance: impl FnOnce() -> Option<&'static PersistedInstance<Q::Stored, O::Value>>,
 ) -> Start<Q::Stored, O::Value, R> {
     adopt(
         engine.start(Manner::Wait, no_hit, query, outcome),
@@ -82,16 +83,16 @@ pub fn start_as<R, Q: Query, O: SharedOutcome<R>>(
     query: &Q,
     outcome: &O,
     manner: Manner,
-    instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, O::Value>>,
+    instance: impl FnOnce() -> Option<&'static PersistedInstance<Q::Stored, O::Value>>,
 ) -> Start<Q::Stored, O::Value, R> {
     let instance = instance();
     let forced = instance.filter(|_| manner.is_forced());
-    let inquiries = forced.map(|instance| instance.inquiries.load(SeqCst));
+    let lookups = forced.map(|instance| instance.lookups.load(SeqCst));
     adopt(
         engine.start(manner, no_hit, query, outcome),
         query,
         || instance,
-        inquiries,
+        lookups,
     )
 }
 
@@ -99,7 +100,7 @@ pub fn start_refresh<R, Q: Query, O: SharedOutcome<R>>(
     engine: &'static Engine,
     query: &Q,
     outcome: &O,
-    instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, O::Value>>,
+    instance: impl FnOnce() -> Option<&'static PersistedInstance<Q::Stored, O::Value>>,
 ) -> Start<Q::Stored, O::Value, R> {
     start_as(
         engine,
@@ -115,15 +116,15 @@ pub fn start_refresh<R, Q: Query, O: SharedOutcome<R>>(
 fn adopt<Q: Query, V, R>(
     start: engine::Start<'static, R>,
     query: &Q,
-    instance: impl FnOnce() -> Option<&'static Instance<Q::Stored, V>>,
+    instance: impl FnOnce() -> Option<&'static PersistedInstance<Q::Stored, V>>,
     forced_after: Option<u64>,
 ) -> Start<Q::Stored, V, R> {
     let in_memory = match start {
         engine::Start::Done(done) => return Start::Done(done.into()),
         engine::Start::Miss(miss) => miss,
     };
-    let errand = instance().map(|instance| Errand::new(instance, query.store(), forced_after));
-    Start::Miss(Miss { in_memory, errand })
+    let load = instance().map(|instance| StoreLoad::new(instance, query.store(), forced_after));
+    Start::Miss(Miss { in_memory, load })
 }
 
 #[inline]
@@ -131,7 +132,7 @@ pub fn run<K: Send + Sync, R, O: SharedOutcome<R>>(
     miss: &mut Miss<K, O::Value>,
     outcome: &O,
     body: impl FnOnce() -> R,
-) -> Done<R> {
+) -> CallResult<R> {
     if let Some(done) = miss.before_body(outcome) {
         return done;
     }
@@ -141,19 +142,19 @@ pub fn run<K: Send + Sync, R, O: SharedOutcome<R>>(
 
 impl<K: Send + Sync, V: Clone + Send + Sync> Miss<K, V> {
     #[inline(never)]
-    fn before_body<R>(&mut self, outcome: &impl SharedOutcome<R, Value = V>) -> Option<Done<R>> {
+    fn before_body<R>(
+        &mut self,
+        outcome: &impl SharedOutcome<R, Value = V>,
+    ) -> Option<CallResult<R>> {
         if let Poll::Ready(Some(joined)) = self.in_memory.join(outcome, None) {
             return Some(joined.into());
         }
-        let errand = self
-            .errand
-            .take()
-            .filter(|_| self.in_memory.is_reserved())?;
+        let load = self.load.take().filter(|_| self.in_memory.is_reserved())?;
         self.in_memory.note_verdict();
-        let errand = self
-            .errand
-            .insert(block_here(errand.inquire(Some(self.in_memory.patience()))));
-        errand.answer(&mut self.in_memory, outcome)
+        let load = self
+            .load
+            .insert(block_here(load.look_up(Some(self.in_memory.patience()))));
+        load.answer(&mut self.in_memory, outcome)
     }
 
     #[inline(never)]
@@ -161,11 +162,11 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Miss<K, V> {
         &mut self,
         outcome: &impl SharedOutcome<R, Value = V>,
         (result, status): (R, Status),
-    ) -> Done<R> {
-        let failure = self.errand.take().and_then(|errand| {
-            let ending = errand.ending(outcome.value(&result), status, &mut self.in_memory);
-            block_here(errand.conclude(ending))
+    ) -> CallResult<R> {
+        let failure = self.load.take().and_then(|load| {
+            let output = load.output(outcome.value(&result), status, &mut self.in_memory);
+            block_here(load.finish(output))
         });
-        Done(result, status, failure)
+        CallResult(result, status, failure)
     }
 }

@@ -10,15 +10,16 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::bulletin::Notice;
-use super::entry::Entry;
+use super::entry::StoredEntry;
 use super::function::Function;
-use super::health::PATIENCE;
-use super::instance::{Instance, Memory, Serde, key_in};
-use super::manifest::Run;
-use super::shelf::Shelf;
+use super::health::TIMEOUT;
+use super::instance::{PersistedInstance, Serde, key_in};
+use super::keyspace::Keyspace;
+use super::local::LocalCache;
+use super::log::Invalidation;
+use super::manifest;
 use super::task::Boxed;
-use super::trim;
+use super::trim::{self, PAGE_SIZE};
 use crate::cache::dependency::Sources;
 use crate::cache::engine::{Engine, Life, Recalled, Start};
 use crate::cache::expiry::nanos;
@@ -29,7 +30,7 @@ use crate::key::query::Query;
 use crate::scoped::current_sandbox;
 use crate::store::backend::{Expect, RecordId, Stored};
 use crate::store::background::{block_here, spawn, unblock, within};
-use crate::store::{Error, Owner, State};
+use crate::store::{Error, Owner, Record, State};
 
 pub fn block<T>(operation: impl Future<Output = T>) -> T {
     block_here(operation)
@@ -37,9 +38,9 @@ pub fn block<T>(operation: impl Future<Output = T>) -> T {
 
 impl Function {
     /// Unlike a call, this tries a store that was last seen failing. It blocks.
-    fn shelf_now(&'static self) -> Result<Arc<Shelf>, Error> {
-        match self.known_shelf() {
-            Some(Ok(shelf)) => Ok(shelf),
+    fn keyspace_now(&'static self) -> Result<Arc<Keyspace>, Error> {
+        match self.known_keyspace() {
+            Some(Ok(keyspace)) => Ok(keyspace),
             _ => self.catch_up(),
         }
     }
@@ -48,19 +49,19 @@ impl Function {
     fn change<T>(
         &'static self,
         name: &[u8],
-        change: impl AsyncFn(&Shelf, &RecordId) -> Result<T, Error>,
+        change: impl AsyncFn(&Keyspace, &RecordId) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let missed = |_: &Error| self.forget_dependents(Some(name));
-        let mut shelf = self.shelf_now().inspect_err(missed)?;
+        let mut keyspace = self.keyspace_now().inspect_err(missed)?;
         loop {
-            let changed = block_here(change(&shelf, &shelf.id(name)?)).inspect_err(missed);
-            let changed = changed.map_err(|error| self.failed(&self.writes, &shelf, error))?;
-            let current = self.post(Notice::Key(name.into()))?;
-            if current.position.generation == shelf.position.generation {
+            let changed = block_here(change(&keyspace, &keyspace.id(name)?)).inspect_err(missed);
+            let changed = changed.map_err(|error| self.failed(&self.writes, &keyspace, error))?;
+            let current = self.publish(Invalidation::Key(name.into()))?;
+            if current.position.generation == keyspace.position.generation {
                 return Ok(changed);
             }
             // Another process had cleared the function, and this one had yet to hear.
-            shelf = current;
+            keyspace = current;
         }
     }
 }
@@ -68,7 +69,7 @@ impl Function {
 pub fn invalidate<Q: Query, V: Send + Sync>(
     engine: &'static Engine,
     query: &Q,
-    instance: Option<&'static Instance<Q::Stored, V>>,
+    instance: Option<&'static PersistedInstance<Q::Stored, V>>,
 ) -> Boxed<Result<bool, Error>> {
     let was_in_memory = engine.invalidate(query);
     let named = instance.map(|instance| (instance, instance.name(&query.store())));
@@ -79,13 +80,14 @@ pub fn invalidate<Q: Query, V: Send + Sync>(
         let function = instance.function;
         let removed = unblock(move || match name {
             Ok(name) => {
-                let _changing = function.changing();
-                let removed = function.change(&name, async |shelf, id| shelf.empty(id).await);
+                let _change = function.begin_change();
+                let removed =
+                    function.change(&name, async |keyspace, id| keyspace.remove_any(id).await);
                 instance.forget(&name);
                 removed
             }
             // It was never stored, but other processes may have it in memory.
-            Err(_) => function.post(Notice::Memory).map(|_| None),
+            Err(_) => function.publish(Invalidation::Local).map(|_| None),
         });
         let is_result = |record: Stored| record.state == State::Done;
         Ok(removed.await?.is_some_and(is_result) || was_in_memory)
@@ -99,7 +101,7 @@ pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
     outcome: &O,
     value: O::Value,
     sources: Sources,
-    instance: Option<&'static Instance<Q::Stored, O::Value>>,
+    instance: Option<&'static PersistedInstance<Q::Stored, O::Value>>,
 ) -> Boxed<Result<(), Error>> {
     let (key, life) = (query.store(), Life::at_age(engine.ttl_of(&value), 0));
     let encoded = instance.map(|instance| (instance, instance.name(&key), instance.encode(&value)));
@@ -129,7 +131,7 @@ pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
             return Ok(());
         };
         unblock(move || {
-            let _changing = instance.function.changing();
+            let _change = instance.function.begin_change();
             let stored = put(instance, &name, value, life, sources);
             if let (false, Ok(name)) = (keep(), name) {
                 instance.forget(&name);
@@ -141,7 +143,7 @@ pub fn insert<R, Q: Query, O: SharedOutcome<R>>(
 }
 
 fn put<K, V>(
-    instance: &Instance<K, V>,
+    instance: &PersistedInstance<K, V>,
     name: &Result<Vec<u8>, Error>,
     value: Result<Vec<u8>, Error>,
     life: Life,
@@ -151,23 +153,25 @@ fn put<K, V>(
     let key = match name {
         Ok(key) => key,
         Err(error) => {
-            return function.post(Notice::Memory).and(Err(error.clone()));
+            return function
+                .publish(Invalidation::Local)
+                .and(Err(error.clone()));
         }
     };
-    let manifest = block_here(Run::from(sources).manifest(function));
-    let manifest = manifest.map_err(|refusal| refusal.failure(function));
+    let manifest = block_here(manifest::of_run(function, sources));
+    let manifest = manifest.map_err(|reason| reason.failure(function));
     // If the value cannot be stored, the one that it replaces must still go.
-    function.change(key, async |shelf, id| {
+    function.change(key, async |keyspace, id| {
         let manifest = match &manifest {
             Ok(manifest) => manifest,
             Err(failure) => {
-                return shelf
-                    .empty(id)
+                return keyspace
+                    .remove_any(id)
                     .await
                     .map(|_| failure.clone().map_or(Ok(()), Err));
             }
         };
-        let entry = |value| Entry {
+        let entry = |value| StoredEntry {
             key,
             value,
             life,
@@ -175,14 +179,17 @@ fn put<K, V>(
         };
         let value = value.as_deref().map_err(Error::clone);
         let sealed = value.and_then(|value| entry(value).seal(id, &lifetimes));
-        let sealed = match sealed.and_then(|sealed| shelf.admit(sealed)) {
+        let sealed = match sealed.and_then(|sealed| keyspace.admit(sealed)) {
             Ok(sealed) => sealed,
-            Err(error) => return shelf.empty(id).await.map(|_| Err(error)),
+            Err(error) => return keyspace.remove_any(id).await.map(|_| Err(error)),
         };
         loop {
-            let expect = shelf.get(id).await?.as_ref().map(Expect::unchanged);
-            if shelf.write(id, expect, Owner::random()?, &sealed).await? {
-                return trim::charge(&shelf.store, sealed.size()).await.map(Ok);
+            let expect = keyspace.get(id).await?.as_ref().map(Expect::unchanged);
+            if keyspace
+                .write(id, expect, Owner::random()?, &sealed)
+                .await?
+            {
+                return trim::charge(&keyspace.store, sealed.size()).await.map(Ok);
             }
         }
     })?
@@ -194,15 +201,19 @@ pub async fn clear(function: &'static Function, site: &'static Site) -> Result<(
         return Ok(());
     }
     let cleared = unblock(move || {
-        let _changing = function.changing();
-        let (old, posted) = (function.catch_up(), function.post(Notice::Everything));
+        let _change = function.begin_change();
+        let (old, published) = (
+            function.catch_up(),
+            function.publish(Invalidation::Everything),
+        );
         site.clear();
-        posted.and(old)
+        published.and(old)
     });
-    // The new generation has made the old records unreachable, and this gives their room back.
+    // The new generation has made the old records unreachable, and this frees their space.
     let old = cleared.await?;
-    let removal = spawn(async move { old.walk().remove_if(|_, _| true).await });
-    match within(PATIENCE, removal).await {
+    let removal =
+        spawn(async move { trim::remove_if(&old.store, old.records(), |_, _| true).await });
+    match within(TIMEOUT, removal).await {
         Some(Ok(removed)) => removed,
         _ => Ok(()),
     }
@@ -215,8 +226,8 @@ pub async fn invalidate_if<K: 'static, V: 'static>(
     (keys, values): (Serde<K>, Serde<V>),
     mut predicate: impl FnMut(&K, &V) -> bool,
 ) -> Result<usize, Error> {
-    let _changing = function.changing();
-    let from_store = sift(function, |entry| {
+    let _change = function.begin_change();
+    let from_store = remove_matching(function, |entry| {
         let key = (keys.decode)(key_in(entry.key)).ok()?;
         Some(predicate(&key, &(values.decode)(entry.value).ok()?))
     });
@@ -231,10 +242,10 @@ pub async fn invalidate_if_any<V: 'static>(
     site: &'static Site,
     mut predicate: impl FnMut(&dyn Any, &V) -> bool,
 ) -> Result<usize, Error> {
-    let memories = function.memories();
-    let _changing = function.changing();
-    let from_store = sift(function, |entry| {
-        let [key, value] = memories.iter().find_map(|memory| memory.decode(entry))?;
+    let local_caches = function.local_caches();
+    let _change = function.begin_change();
+    let from_store = remove_matching(function, |entry| {
+        let [key, value] = local_caches.iter().find_map(|local| local.decode(entry))?;
         Some(predicate(&*key, value.downcast_ref()?))
     });
     let from_store = (from_store.await).inspect_err(|_| function.forget_dependents(None));
@@ -243,33 +254,34 @@ pub async fn invalidate_if_any<V: 'static>(
 }
 
 /// Removes and counts the results that `is_picked`. What it cannot test goes too, as do runs.
-pub(super) async fn sift(
+pub(super) async fn remove_matching(
     function: &'static Function,
-    mut is_picked: impl FnMut(&Entry<'_>) -> Option<bool>,
+    mut is_picked: impl FnMut(&StoredEntry<'_>) -> Option<bool>,
 ) -> Result<usize, Error> {
     if current_sandbox().is_some() {
         return Ok(0);
     }
-    let shelf = unblock(|| function.catch_up()).await?;
+    let keyspace = unblock(|| function.catch_up()).await?;
     let unfinished = Unfinished(function);
     // Runs go first, so that what one stores meanwhile is there to be tested.
-    let mut walk = shelf.walk();
-    while let Some(batch) = walk.next_batch().await? {
-        for (claim, _) in batch
-            .iter()
-            .filter(|(_, record)| record.state != State::Done)
-        {
-            shelf.empty(&shelf.claimed_id(claim)?).await?;
+    let mut pages = keyspace.records().unfinished().pages(PAGE_SIZE);
+    while let Some(claims) = pages.next_async().await {
+        for claim in claims? {
+            keyspace
+                .remove_any(&keyspace.claimed_id(&claim.id)?)
+                .await?;
         }
     }
-    let (mut walk, mut removed) = (shelf.walk(), 0);
-    while let Some(batch) = walk.next_batch().await? {
-        for (id, _) in batch {
-            while let Some(record) = shelf.get(&id).await? {
-                let verdict = Entry::open(&id, &record)
+    let (mut pages, mut removed) = (keyspace.records().pages(PAGE_SIZE), 0);
+    while let Some(page) = pages.next_async().await {
+        for Record { id, .. } in page? {
+            while let Some(record) = keyspace.get(&id).await? {
+                let verdict = StoredEntry::open(&id, &record)
                     .ok()
                     .and_then(|entry| is_picked(&entry));
-                if verdict == Some(false) || shelf.remove(&id, Expect::unchanged(&record)).await? {
+                if verdict == Some(false)
+                    || keyspace.remove(&id, Expect::unchanged(&record)).await?
+                {
                     removed += usize::from(verdict == Some(true));
                     break;
                 }
@@ -277,20 +289,20 @@ pub(super) async fn sift(
         }
     }
     mem::forget(unfinished);
-    unblock(|| function.post(Notice::Memory)).await?;
+    unblock(|| function.publish(Invalidation::Local)).await?;
     Ok(removed)
 }
 
-/// If a [`sift`] fails, panics or is dropped, no memory may keep what it has removed so far.
+/// If a [`remove_matching`] fails, panics or is dropped, no memory may keep what it has removed so far.
 struct Unfinished(&'static Function);
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
         let function = self.0;
         spawn(unblock(|| {
-            let posted = function.post(Notice::Memory);
+            let published = function.publish(Invalidation::Local);
             function.forget(&None);
-            posted
+            published
         }));
     }
 }

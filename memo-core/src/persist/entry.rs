@@ -1,8 +1,8 @@
 //! A result as a record holds it.
 //!
 //! The record's value is the tuple (key, value, ttl, age, time unused), as of the write, with its
-//! manifest as a sixth part if it has one. Its fingerprint is that tuple's length, which scans can see, and a checksum. It is written with a
-//! lease of zero, so `lease_until` is the store's time of the write.
+//! manifest as a sixth part if it has one. Its fingerprint is that tuple's length, which scans can see,
+//! and a checksum. It is written with a lease of zero, so `lease_until` is the store's time of the write.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub(super) const KEEP_UNUSED: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// About what a backend needs for a record beside its value, indexes included.
 const OVERHEAD_BYTES: u64 = 320;
 
-pub(super) struct Entry<'a> {
+pub(super) struct StoredEntry<'a> {
     /// The record's id holds only a short hash of it.
     pub key: &'a [u8],
     pub value: &'a [u8],
@@ -27,15 +27,15 @@ pub(super) struct Entry<'a> {
     pub manifest: &'a [u8],
 }
 
-/// An [`Entry`] that is ready to be written.
+/// An [`StoredEntry`] that is ready to be written.
 pub(super) struct Sealed {
     bytes: Vec<u8>,
     seal: [u8; 16],
     expires_in: i64,
 }
 
-impl<'a> Entry<'a> {
-    pub fn open(id: &RecordId, record: &'a Stored) -> Result<Entry<'a>, Error> {
+impl<'a> StoredEntry<'a> {
+    pub fn open(id: &RecordId, record: &'a Stored) -> Result<StoredEntry<'a>, Error> {
         if record.fingerprint != seal(id, &record.value) {
             let message = "a stored result was damaged";
             return Err(Error::new(ErrorKind::Unreadable, message));
@@ -50,7 +50,7 @@ impl<'a> Entry<'a> {
             age: since_written.saturating_add(age),
             unused_for: since_written.saturating_add(unused_for),
         };
-        Ok(Entry {
+        Ok(StoredEntry {
             key,
             value,
             life,
@@ -129,8 +129,8 @@ pub(super) fn time_since_write(record: &Stored) -> Duration {
     Duration::from_millis(record.read_at.abs_diff(written_at(record)))
 }
 
-/// The room that a result's record takes. It needs no value, so it works on a scan's records.
-pub(super) fn room_of(record: &Stored) -> u64 {
+/// The bytes that a result's record takes. It needs no value, so it works on a scan's records.
+pub(super) fn stored_size(record: &Stored) -> u64 {
     size_in(&record.fingerprint)
 }
 

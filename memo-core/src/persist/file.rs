@@ -12,8 +12,6 @@ use parking_lot::Mutex;
 
 use super::entry::KEEP_UNUSED;
 use super::identity::digest;
-use super::source::Source;
-use super::watch;
 use crate::store::fork::PerProcess;
 use crate::store::{Error, ErrorKind, Store, quota};
 
@@ -25,7 +23,7 @@ const LOCK: &str = "memo.lock";
 const DIGITS: usize = 16;
 
 static FOLDER: Lazy<Result<PathBuf, Error>> = Lazy::new(folder);
-static OPENED: PerProcess<Mutex<Option<Opened>>> = PerProcess::new(Mutex::default);
+static OPENED: PerProcess<Mutex<Option<OpenFile>>> = PerProcess::new(Mutex::default);
 
 /// The path of the file in which this program's functions with a bare `persist` keep their results.
 /// It need not exist yet.
@@ -42,41 +40,23 @@ pub fn cache_file() -> Result<PathBuf, Error> {
     Ok(FOLDER.clone()?.join(DATABASE))
 }
 
-/// Removes the [`cache_file`], and so the results of all builds and versions. Functions forget what
-/// they had from it: in this process at once, and in others within a second.
-///
-/// ```
-/// if std::env::args().any(|argument| argument == "--clear-cache") {
-///     memo_core::clear_cache_file()?;
-/// }
-/// # Ok::<(), memo_core::store::Error>(())
-/// ```
-///
-/// # Errors
-///
-/// The file cannot be removed. On Windows that is so while any process has it open.
-pub fn clear_cache_file() -> Result<(), Error> {
+/// Removes the database, if there is one.
+pub(super) fn remove() -> Result<(), Error> {
     let folder = FOLDER.clone()?;
     if folder.is_dir() {
         let removed = lock(&folder).and_then(|_lock| remove_database(&folder));
         removed.map_err(|error| cannot_use(&folder, &error))?;
     }
-    let mut users = watch::functions();
-    users.retain(|function| matches!(function.definition.source, Source::File));
-    users.iter().try_for_each(|function| {
-        let caught_up = function.catch_up();
-        function.forget(&None);
-        caught_up.map(drop)
-    })
+    Ok(())
 }
 
-struct Opened {
+struct OpenFile {
     file: FileId,
     /// `None` if the file would not open.
     store: Option<Store>,
 }
 
-impl Opened {
+impl OpenFile {
     /// `None` if the file is no longer at that path.
     fn store_at(&self, path: &Path) -> Option<&Store> {
         let is_there = FileId::at(path).is_ok_and(|current| current == self.file);
@@ -112,7 +92,7 @@ pub(super) fn open() -> Result<Store, Error> {
     let max_bytes = max_bytes()?;
     let (_lock, file) = prepare(folder, max_bytes).map_err(|error| cannot_use(folder, &error))?;
     let store = Store::builder().cache_file(&path, max_bytes);
-    *opened = Some(Opened {
+    *opened = Some(OpenFile {
         file,
         store: store.as_ref().ok().cloned(),
     });
@@ -131,11 +111,11 @@ pub(super) fn is_current(store: &Store) -> bool {
 /// Removes the file that was last opened, unless another process has replaced it already.
 pub(super) fn discard(failed: Option<&Store>) -> bool {
     let mut opened = OPENED.lock();
-    let has_failed = |opened: &mut Opened| {
+    let has_failed = |opened: &mut OpenFile| {
         let both = failed.zip(opened.store.as_ref());
         both.is_none_or(|(failed, current)| failed.is_clone_of(current))
     };
-    let (Ok(folder), Some(Opened { file, .. })) = (&*FOLDER, opened.take_if(has_failed)) else {
+    let (Ok(folder), Some(OpenFile { file, .. })) = (&*FOLDER, opened.take_if(has_failed)) else {
         return false;
     };
     let path = folder.join(DATABASE);

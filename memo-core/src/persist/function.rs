@@ -1,41 +1,52 @@
 //! The `static` in a persisted function: what all its instantiations share.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
-use super::contact::Contact;
+use super::definition::{CodeLocation, Definition};
 use super::health::Breaker;
-use super::identity::{Definition, Identity, Place};
-use super::instance::Memory;
-use super::manifest::Leaves;
-use super::markers;
+use super::identity::Identity;
+use super::keyspace::Keyspace;
+use super::local::LocalCache;
+use super::markers::{self, MarkerScope};
+use super::origin::StoreOrigin;
 use super::report::{PersistError, announce};
-use super::shelf::Shelf;
-use super::source::Source;
+use super::subscription::{PendingChange, StaleKeys, Subscription};
+use crate::cache::dependency::registry::Selection;
 use crate::cache::dependency::{Kind, Registry};
 use crate::raw::TypeMap;
 use crate::store::fork::{self, PerProcess};
 use crate::store::{Error, Store};
 
+/// What the leaves of a persisted function's registries stand for.
+#[derive(Clone, Copy)]
+pub(super) enum Leaves {
+    /// Its keys, as memory numbers them.
+    InMemory(&'static Function),
+    /// The markers of those keys.
+    Markers(&'static Function),
+}
+
 pub struct Function {
     pub(super) definition: Definition,
     identity: OnceCell<Result<Identity, Error>>,
     pub(super) instances: TypeMap,
-    pub(super) memories: Mutex<Vec<&'static dyn Memory>>,
-    pub(super) contact: PerProcess<Contact>,
-    /// Of the process that filled the memories.
+    pub(super) local_caches: Mutex<Vec<&'static dyn LocalCache>>,
+    pub(super) subscription: PerProcess<Subscription>,
+    /// Of the process that filled the local caches.
     generation: AtomicU32,
     /// Apart, because a store that is full or read-only still has answers.
     pub(super) reads: Breaker,
     pub(super) writes: Breaker,
     has_reported: AtomicBool,
     has_reported_a_read: AtomicBool,
-    /// That of its store, once that has been opened. A marker log's is itself.
-    pub(super) log: OnceCell<&'static Function>,
+    /// That of its store, once that has been opened. A marker function's is itself.
+    pub(super) marker_function: OnceCell<&'static Function>,
     markers: OnceCell<Arc<Registry>>,
 }
 
@@ -45,58 +56,61 @@ impl Function {
             definition,
             identity: OnceCell::new(),
             instances: TypeMap::new(),
-            memories: Mutex::new(Vec::new()),
-            contact: PerProcess::new(Contact::new),
+            local_caches: Mutex::new(Vec::new()),
+            subscription: PerProcess::new(Subscription::new),
             generation: AtomicU32::new(0),
             reads: Breaker::new(),
             writes: Breaker::new(),
             has_reported: AtomicBool::new(false),
             has_reported_a_read: AtomicBool::new(false),
-            log: OnceCell::new(),
+            marker_function: OnceCell::new(),
             markers: OnceCell::new(),
         }
     }
 
-    /// The marker log of the function's store, which is `store` as it has just been opened.
-    pub(super) fn log_in(&self, store: &Store) -> &'static Function {
-        static LOGS: Mutex<Vec<&'static Function>> = Mutex::new(Vec::new());
-        self.log.get_or_init(|| {
-            let source = match self.definition.source {
+    /// The marker function of the function's store, which is `store` as it has just been opened.
+    pub(super) fn marker_function_in(&self, store: &Store) -> &'static Function {
+        static ALL: Mutex<Vec<&'static Function>> = Mutex::new(Vec::new());
+        self.marker_function.get_or_init(|| {
+            let origin = match self.definition.origin {
                 #[cfg(feature = "sqlite")]
-                Source::File => Source::File,
-                _ => Source::Opened(store.clone()),
+                StoreOrigin::File => StoreOrigin::File,
+                _ => StoreOrigin::Opened(store.clone()),
             };
-            let mut logs = LOGS.lock();
-            let known = logs
+            let mut all = ALL.lock();
+            let known = all
                 .iter()
-                .find(|log| log.definition.source.is_same(&source));
+                .find(|marker_function| marker_function.definition.origin.is_same(&origin));
             known.copied().unwrap_or_else(|| {
-                logs.push(Function::new_log(source));
-                logs[logs.len() - 1]
+                all.push(Function::new_marker_function(origin));
+                all[all.len() - 1]
             })
         })
     }
 
-    fn new_log(source: Source) -> &'static Function {
-        let log = Box::leak(Box::new(Function::new(Definition {
-            place: || Place::of(()),
-            name: Some(&markers::LOG.name),
-            version: Some(markers::LOG_VERSION),
-            source,
+    fn new_marker_function(origin: StoreOrigin) -> &'static Function {
+        let marker_function = Box::leak(Box::new(Function::new(Definition {
+            location: || CodeLocation::of(()),
+            name: Some(&markers::IDENTITY.name),
+            version: Some(markers::VERSION),
+            origin,
             has_handle: false,
         })));
-        log.memories.get_mut().push(&markers::Dependents);
+        marker_function
+            .local_caches
+            .get_mut()
+            .push(&markers::Dependents);
         // The functions that use the store report its failures.
-        *log.has_reported.get_mut() = true;
-        log.log.get_or_init(|| log)
+        *marker_function.has_reported.get_mut() = true;
+        marker_function
+            .marker_function
+            .get_or_init(|| marker_function)
     }
 
-    pub(super) fn is_log(&self) -> bool {
-        self.log.get().is_some_and(|log| std::ptr::eq(*log, self))
-    }
-
-    pub(super) async fn log_shelf(&'static self) -> Result<Arc<Shelf>, Error> {
-        self.log_in(&self.shelf().await?.store).shelf().await
+    pub(super) fn is_marker_function(&self) -> bool {
+        self.marker_function
+            .get()
+            .is_some_and(|marker_function| std::ptr::eq(*marker_function, self))
     }
 
     /// Numbers its keys as their markers are. Only manifests read it.
@@ -131,20 +145,57 @@ impl Function {
     }
 
     /// A copy, since forgetting runs the user's code.
-    pub(super) fn memories(&self) -> Vec<&'static dyn Memory> {
-        self.memories.lock().clone()
+    pub(super) fn local_caches(&self) -> Vec<&'static dyn LocalCache> {
+        self.local_caches.lock().clone()
+    }
+
+    pub(super) fn forget(&self, stale: &StaleKeys) {
+        // A panic in the user's `on_evict` has been printed, and must not spare other keys.
+        let survive = |forget: &dyn Fn()| drop(catch_unwind(AssertUnwindSafe(forget)));
+        for local in self.local_caches() {
+            match stale {
+                Some(keys) => keys.iter().for_each(|key| survive(&|| local.forget(key))),
+                None => survive(&|| local.clear()),
+            }
+        }
+    }
+
+    /// For a change that its store has missed. The dependents that came from there still leave memory.
+    pub(super) fn forget_dependents(&self, key: Option<&[u8]>) {
+        if let Ok(identity) = self.identity() {
+            for scope in [
+                key.map_or(MarkerScope::AllKeys, MarkerScope::Key),
+                MarkerScope::AnyKey,
+            ] {
+                let number = markers::number(&identity.digest, &scope);
+                markers::KEYS.change(Selection::One(number), None);
+            }
+        }
+    }
+
+    pub(super) fn known_keyspace(&self) -> Option<Result<Arc<Keyspace>, Error>> {
+        self.subscription.keyspace.read().clone()
+    }
+
+    pub(super) fn begin_change(&'static self) -> PendingChange {
+        self.subscription.begin_change()
     }
 
     /// Takes note that an operation failed, and names the store in its error.
-    pub(super) fn failed(&'static self, breaker: &Breaker, shelf: &Shelf, error: Error) -> Error {
-        let error = error.context(shelf.store.label());
+    pub(super) fn failed(
+        &'static self,
+        breaker: &Breaker,
+        keyspace: &Keyspace,
+        error: Error,
+    ) -> Error {
+        let error = error.context(keyspace.store.label());
         breaker.trip(&error);
         if self
             .definition
-            .source
-            .discard_if_ruined(&error, Some(&shelf.store))
+            .origin
+            .discard_if_corrupt(&error, Some(&keyspace.store))
         {
-            *self.contact.shelf.write() = Some(Err(error.clone()));
+            *self.subscription.keyspace.write() = Some(Err(error.clone()));
         }
         error
     }

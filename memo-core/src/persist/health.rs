@@ -8,16 +8,18 @@ use crate::store::background::{no_answer_within, within};
 use crate::store::{Error, ErrorKind};
 
 /// How long a call waits for one answer from the store.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    within(PATIENCE, work).await.unwrap_or_else(|| Err(late()))
+    within(TIMEOUT, work)
+        .await
+        .unwrap_or_else(|| Err(timed_out()))
 }
 
-pub(super) fn late() -> Error {
-    no_answer_within(PATIENCE)
+pub(super) fn timed_out() -> Error {
+    no_answer_within(TIMEOUT)
 }
 
 /// After a failure, lets one call in at a time, and pauses twice as long each time that one fails.
@@ -35,7 +37,7 @@ impl Breaker {
         Breaker(Mutex::new(None))
     }
 
-    pub fn is_well(&self) -> bool {
+    pub fn is_healthy(&self) -> bool {
         self.0.lock().is_none()
     }
 
@@ -47,7 +49,7 @@ impl Breaker {
         if now < outage.next_try {
             return Err(outage.cause.clone());
         }
-        outage.next_try = now + PATIENCE;
+        outage.next_try = now + TIMEOUT;
         Ok(())
     }
 

@@ -1,73 +1,13 @@
-//! What a stored result belongs to: a function, its version or build, and its instantiation.
-#![allow(missing_docs, reason = "public for the macro's output alone")]
+//! How a store names a function and its results.
+//!
+//! A result's id is (namespace, `Memoized`, family, revision and generation, hash of the key).
 
-use std::any::{TypeId, type_name};
-use std::collections::BTreeMap;
+use crate::store::backend::RecordId;
+use crate::store::{Error, ErrorKind, Kind, Store, id};
 
-use findshlibs::{IterationControl, Segment, SharedLibrary, TargetSharedLibrary};
-use parking_lot::Mutex;
+const GENERATION_DIGITS: usize = 16;
 
-use super::source::Source;
-use crate::function::site::path_of;
-use crate::store::{Error, ErrorKind};
-
-/// The name of the static that the macro declares.
-const STATIC: &str = "::__MEMO_PERSISTED";
-/// The family of all results that are bound to a build.
-const BUILDS: &str = "build";
-
-/// The attribute's options.
-pub struct Definition {
-    pub place: fn() -> Place,
-    pub name: Option<&'static str>,
-    pub version: Option<&'static str>,
-    pub source: Source,
-    pub has_handle: bool,
-}
-
-/// A place in the program, known by the type of a closure there.
-#[derive(Clone, Copy)]
-pub struct Place {
-    pub(super) id: TypeId,
-    name: &'static str,
-    /// An address in the code of the executable or library that the closure was compiled into.
-    code: usize,
-}
-
-impl Place {
-    pub fn of<Marker>(_: Marker) -> Place {
-        Place {
-            id: typeid::of::<Marker>(),
-            name: type_name::<Marker>(),
-            code: (Place::of::<Marker> as *const ()).addr(),
-        }
-    }
-
-    /// Tells this place from every other, in this build and in all others.
-    fn in_this_build(self) -> Result<[String; 2], Error> {
-        let build = build_holding(self.code).ok_or_else(|| {
-            unnameable("this build has no identity; link it with --build-id, or give a `version`")
-        })?;
-        Ok([build, format!("{:?}", self.id)])
-    }
-}
-
-/// Read from the headers in memory, so it is quick, and right though the file has been replaced.
-/// Only code is searched, because on Windows nothing else counts as loaded.
-fn build_holding(address: usize) -> Option<String> {
-    let mut build = None;
-    TargetSharedLibrary::each(|library| {
-        let mut code = library.segments().filter(Segment::is_code);
-        if !code.any(|segment| segment.contains_avma(library, address.into())) {
-            return IterationControl::Continue;
-        }
-        build = library.debug_id().map(|id| id.to_string());
-        IterationControl::Break
-    });
-    build
-}
-
-pub(super) fn unnameable(cause: impl std::fmt::Display) -> Error {
+pub(super) fn invalid_input(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidInput, cause)
 }
 
@@ -87,9 +27,9 @@ pub(super) struct Identity {
     pub name: String,
     /// Names the function at this version or build, without doubt.
     pub digest: String,
-    /// Of the editions of one family, only the latest is still wanted. These two guide eviction.
+    /// Of the revisions of one family, only the latest is still wanted. These two guide eviction.
     pub family: String,
-    pub edition: String,
+    pub revision: String,
 }
 
 impl Identity {
@@ -97,73 +37,25 @@ impl Identity {
         Identity {
             digest: digest(&[name.as_str(), version], 32),
             family: digest(&[&name], 8),
-            edition: digest(&[version], 8),
+            revision: digest(&[version], 8),
             name,
         }
     }
-}
 
-impl Definition {
-    /// The `name` option, or else the function's path.
-    pub(super) fn name(&self) -> String {
-        let path = || path_of(&(self.place)().name.replace(STATIC, ""));
-        self.name.map_or_else(path, String::from)
-    }
-
-    pub(super) fn identity(&self) -> Result<Identity, Error> {
-        let identity = self.unreserved_identity()?;
-        // A path leaves out blocks and crate versions. A `name` is shared on purpose.
-        if self.version.is_some() && self.name.is_none() {
-            reserve(
-                identity.digest.clone(),
-                (self.place)().id,
-                "give one of them a `name`",
-            )?;
-        }
-        Ok(identity)
-    }
-
-    pub(super) fn unreserved_identity(&self) -> Result<Identity, Error> {
-        if let Some(version) = self.version {
-            return Ok(Identity::of_version(self.name(), version));
-        }
-        let parts = (self.place)().in_this_build()?;
-        Ok(Identity {
-            name: self.name(),
-            digest: digest(&[BUILDS, &parts[0], &parts[1]], 32),
-            family: BUILDS.into(),
-            edition: digest(&parts[..1], 8),
-        })
-    }
-
-    /// What the keys of the instantiation that holds `marker` begin with.
-    pub(super) fn instantiation(&self, marker: Place) -> Result<String, Error> {
-        let Some((start, end)) = marker.name.find('<').zip(marker.name.rfind('>')) else {
-            return Ok(String::new());
-        };
-        let types = &marker.name[start..=end];
-        if types.contains("{{") {
-            let cause = "has a closure in it, and closures have no names";
-            return Err(unnameable(format_args!(
-                "the instantiation {types} {cause}"
-            )));
-        }
-        if self.version.is_none() {
-            return Ok(digest(&marker.in_this_build()?, 32));
-        }
-        let here = format!("{:?}{types}", (self.place)().id);
-        reserve(here, marker.id, "rename one of the types")?;
-        Ok(digest(&[types], 32))
+    /// How the ids of its results begin.
+    pub fn prefix(&self, store: &Store, generation: u64) -> Result<Vec<u8>, Error> {
+        let scope = format!("{}{generation:0GENERATION_DIGITS$x}", self.revision);
+        id::scope_prefix(store.namespace(), Kind::Memoized, &self.family, scope)
     }
 }
 
-/// Refuses a name that something else in this program has taken.
-fn reserve(name: String, id: TypeId, advice: &str) -> Result<(), Error> {
-    static TAKEN: Mutex<BTreeMap<String, TypeId>> = Mutex::new(BTreeMap::new());
-    match *TAKEN.lock().entry(name).or_insert(id) == id {
-        true => Ok(()),
-        false => Err(unnameable(format_args!(
-            "two functions in this program have this path; {advice}"
-        ))),
-    }
+/// Which revision of its family a result's record belongs to.
+pub(super) fn revision_of(id: &RecordId) -> &str {
+    let scope = id.scope().unwrap_or_default();
+    let revision = scope.get(..scope.len().saturating_sub(GENERATION_DIGITS));
+    revision.unwrap_or_default()
+}
+
+pub(super) fn generation_of(id: &RecordId) -> Option<u64> {
+    u64::from_str_radix(id.scope()?.strip_prefix(revision_of(id))?, 16).ok()
 }

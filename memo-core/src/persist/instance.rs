@@ -11,11 +11,12 @@ use once_cell::sync::OnceCell;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::entry::Entry;
-use super::function::Function;
-use super::identity::{Place, unnameable};
-use super::manifest::Leaves;
-use super::uses::{Renewal, Uses};
+use super::definition::CodeLocation;
+use super::entry::StoredEntry;
+use super::function::{Function, Leaves};
+use super::identity::invalid_input;
+use super::local::{LocalCache, Uses};
+use super::touch::TouchTimer;
 use crate::cache::counters::StoreCount;
 use crate::cache::engine::{Change, Control, Engine};
 use crate::cache::erased::{Same, same};
@@ -67,7 +68,7 @@ pub fn value_of<R, O: Outcome<R>>(_: &O) -> Option<Result<O::Value, ()>> {
     None
 }
 
-pub struct Instance<K: 'static, V: 'static> {
+pub struct PersistedInstance<K: 'static, V: 'static> {
     pub(super) function: &'static Function,
     pub(super) engine: &'static Engine,
     /// What its stored keys begin with.
@@ -78,8 +79,8 @@ pub struct Instance<K: 'static, V: 'static> {
     pub(super) values: Serde<V>,
     likeness: Likeness<V>,
     /// How many calls have begun to ask the store.
-    pub(super) inquiries: AtomicU64,
-    renewal: Renewal,
+    pub(super) lookups: AtomicU64,
+    touch_timer: TouchTimer,
 }
 
 /// `None` in a test's sandbox, which starts empty and leaves nothing behind.
@@ -90,36 +91,36 @@ pub fn instance<Marker, Q: Query, V: Send + Sync + 'static>(
     _: &Q,
     (keys, values): (Serde<Q::Stored>, Serde<V>),
     likeness: Likeness<V>,
-) -> Option<&'static Instance<Q::Stored, V>> {
+) -> Option<&'static PersistedInstance<Q::Stored, V>> {
     if current_sandbox().is_some() {
         return None;
     }
     let cell: &OnceCell<_> = function.instances.get(TypeKey::of::<Marker>());
     let make = || {
-        let digest = function.definition.instantiation(Place::of(marker));
-        let instance: &Instance<_, _> = Box::leak(Box::new(Instance {
+        let digest = function.definition.instantiation(CodeLocation::of(marker));
+        let instance: &PersistedInstance<_, _> = Box::leak(Box::new(PersistedInstance {
             function,
             engine,
             prefix: digest.map(|digest| [digest.as_bytes(), &[SEPARATOR]].concat()),
             keys,
             same: same::<Q>,
-            invalidate: |engine, key| _ = engine.invalidate(&Owned::<Q>(key, PhantomData)),
+            invalidate: |engine, key| _ = engine.invalidate(&StoredKey::<Q>(key, PhantomData)),
             values,
             likeness,
-            inquiries: AtomicU64::new(0),
-            renewal: Renewal::new(),
+            lookups: AtomicU64::new(0),
+            touch_timer: TouchTimer::new(),
         }));
         (engine.keys().stored).get_or_init(|| Box::new(Leaves::InMemory(function)));
-        function.memories.lock().push(instance);
+        function.local_caches.lock().push(instance);
         instance
     };
     Some(*cell.get_or_init(make))
 }
 
 /// A key that came from the store, looked up as the function's own queries are.
-struct Owned<'a, Q: Query>(&'a Q::Stored, PhantomData<Q>);
+struct StoredKey<'a, Q: Query>(&'a Q::Stored, PhantomData<Q>);
 
-impl<Q: Query> Lookup for Owned<'_, Q> {
+impl<Q: Query> Lookup for StoredKey<'_, Q> {
     type Stored = Q::Stored;
 
     fn hash<H: Hasher>(&self, hasher: &mut H) {
@@ -130,7 +131,7 @@ impl<Q: Query> Lookup for Owned<'_, Q> {
     }
 }
 
-impl<K, V> Instance<K, V> {
+impl<K, V> PersistedInstance<K, V> {
     /// The key's stored form. Since that must decode to an equal key, no other key has the same.
     pub(super) fn name(&self, key: &K) -> Result<Vec<u8>, Error> {
         let prefix = self.prefix.as_ref().map_err(Error::clone)?;
@@ -139,7 +140,7 @@ impl<K, V> Instance<K, V> {
         let bytes = (self.keys.canonical)(bytes, key)?;
         match (self.keys.decode)(&bytes[prefix.len()..]) {
             Ok(decoded) if (self.same)(key, &decoded) => Ok(bytes),
-            _ => Err(unnameable(format_args!(
+            _ => Err(invalid_input(format_args!(
                 "a key of type `{}` does not decode back to itself; look for a field that serde \
                  skips, or an untagged enum",
                 std::any::type_name::<K>()
@@ -164,26 +165,7 @@ pub(super) fn key_in(name: &[u8]) -> &[u8] {
     parts.nth(1).unwrap_or_default()
 }
 
-/// An [`Instance`] without its types.
-pub(super) trait Memory: Sync {
-    /// Forgets the key with this stored form, if it is one of this instantiation's.
-    fn forget(&self, name: &[u8]);
-    fn clear(&self);
-    /// The key and value of an entry, if it is one of this instantiation's.
-    fn decode(&self, entry: &Entry<'_>) -> Option<[Box<dyn Any>; 2]>;
-    /// See [`Renewal::begin`].
-    fn begin_renewal(&self) -> Option<u64> {
-        None
-    }
-    /// The keys that were used in the last `span` nanoseconds.
-    fn uses_within(&self, _span: u64) -> (Uses, Lifetimes) {
-        (Uses::new(), Lifetimes::UNLIMITED)
-    }
-    /// Counts and reports a failure.
-    fn fail(&self, error: &Error);
-}
-
-impl<K: Send + Sync, V: Send + Sync> Memory for Instance<K, V> {
+impl<K: Send + Sync, V: Send + Sync> LocalCache for PersistedInstance<K, V> {
     fn forget(&self, name: &[u8]) {
         match self.decode_key(name) {
             Some(Ok(key)) => (self.invalidate)(self.engine, &key),
@@ -192,7 +174,7 @@ impl<K: Send + Sync, V: Send + Sync> Memory for Instance<K, V> {
         }
     }
 
-    fn decode(&self, entry: &Entry<'_>) -> Option<[Box<dyn Any>; 2]> {
+    fn decode(&self, entry: &StoredEntry<'_>) -> Option<[Box<dyn Any>; 2]> {
         let key = self.decode_key(entry.key)?.ok()?;
         let value = (self.values.decode)(entry.value).ok()?;
         Some([Box::new(key), Box::new(value)])
@@ -202,8 +184,8 @@ impl<K: Send + Sync, V: Send + Sync> Memory for Instance<K, V> {
         self.engine.apply(Change::Clear);
     }
 
-    fn begin_renewal(&self) -> Option<u64> {
-        self.renewal.begin(self.engine)
+    fn begin_touch(&self) -> Option<u64> {
+        self.touch_timer.begin(self.engine)
     }
 
     fn uses_within(&self, span: u64) -> (Uses, Lifetimes) {

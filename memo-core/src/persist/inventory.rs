@@ -1,16 +1,16 @@
 //! The persisted functions of a store, as a program that has none of them sees them.
 //!
-//! A result's id holds only digests and a generation. The bulletin of that generation has the name.
+//! A result's id holds only digests and a generation. The log of that generation has the name.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::bulletin::{self, Bulletin, Notice};
-use super::entry::room_of;
-use super::identity::Identity;
+use super::entry::stored_size;
+use super::identity::{Identity, generation_of};
+use super::log::{self, Invalidation, InvalidationLog};
 use super::markers;
-use super::shelf::{Walk, generation_of};
+use super::trim::{self, PAGE_SIZE};
 use crate::store::background::block_on;
-use crate::store::{Error, Kind, State, Store, id};
+use crate::store::{Error, Kind, Record, State, Store};
 
 /// What a store holds for one function with `persist`, in all its versions and builds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,16 +52,19 @@ impl Store {
         let functions = functions(self).await?;
         let names = functions.values().map(|function| Some(&function.name));
         let mut totals: BTreeMap<_, _> = names.map(|name| (name, (0, 0))).collect();
-        let mut walk = walk(self, Kind::Memoized)?;
-        while let Some(batch) = walk.next_batch().await? {
-            for (id, record) in batch.iter().filter(|(id, record)| {
-                record.state == State::Done && id.name() != markers::LOG.family
-            }) {
-                let function = generation_of(id).and_then(|generation| functions.get(&generation));
+        let results = self.records().kind(Kind::Memoized).state(State::Done);
+        let mut pages = results.pages(PAGE_SIZE);
+        while let Some(page) = pages.next_async().await {
+            for record in page?
+                .iter()
+                .filter(|record| record.id.name() != markers::IDENTITY.family)
+            {
+                let function =
+                    generation_of(&record.id).and_then(|generation| functions.get(&generation));
                 let total = totals
                     .entry(function.map(|function| &function.name))
                     .or_default();
-                *total = (total.0 + 1, total.1 + room_of(record));
+                *total = (total.0 + 1, total.1 + stored_size(&record.stored));
             }
         }
         let persisted = |(name, (results, bytes)): (Option<&String>, _)| Persisted {
@@ -83,28 +86,31 @@ impl Store {
         let mut functions = functions(self).await?;
         functions.retain(|_, function| name.is_none_or(|name| name == function.name));
         for function in functions.values() {
-            let notices = [Notice::Everything];
-            bulletin::exchange(self, function, &notices).await?;
-            let for_log = markers::notices_for(self, &function.digest, &notices).await?;
-            if !for_log.is_empty() {
-                markers::exchange(self, &for_log).await?;
+            let invalidations = [Invalidation::Everything];
+            log::exchange(self, function, &invalidations).await?;
+            let for_markers =
+                markers::invalidations_for(self, &function.digest, &invalidations).await?;
+            if !for_markers.is_empty() {
+                markers::exchange(self, &for_markers).await?;
             }
         }
         let is_cleared = |generation| functions.contains_key(&generation);
-        walk(self, Kind::Memoized)?
-            .remove_if(|id, _| name.is_none() || generation_of(id).is_some_and(is_cleared))
-            .await
+        trim::remove_if(self, self.records().kind(Kind::Memoized), |id, _| {
+            name.is_none() || generation_of(id).is_some_and(is_cleared)
+        })
+        .await
     }
 }
 
-/// Each function that has a bulletin, by its generation.
+/// Each function that has a log, by its generation.
 async fn functions(store: &Store) -> Result<HashMap<u64, Identity>, Error> {
-    let (mut functions, mut walk) = (HashMap::new(), walk(store, Kind::Bulletin)?);
-    while let Some(batch) = walk.next_batch().await? {
-        for (id, _) in batch {
-            if id.key() != markers::LOG.digest
+    let mut functions = HashMap::new();
+    let mut pages = store.records().kind(Kind::Bulletin).pages(PAGE_SIZE);
+    while let Some(page) = pages.next_async().await {
+        for Record { id, .. } in page? {
+            if id.key() != markers::IDENTITY.digest
                 && let Some(record) = store.get(&id).await?
-                && let Some(bulletin) = Bulletin::decode(&record)
+                && let Some(log) = InvalidationLog::decode(&record)
             {
                 let label = Some(record.label()).filter(|label| !label.is_empty());
                 let identity = Identity {
@@ -112,15 +118,11 @@ async fn functions(store: &Store) -> Result<HashMap<u64, Identity>, Error> {
                     digest: id.key().into(),
                     // They only place results.
                     family: String::new(),
-                    edition: String::new(),
+                    revision: String::new(),
                 };
-                functions.insert(bulletin.position.generation, identity);
+                functions.insert(log.position.generation, identity);
             }
         }
     }
     Ok(functions)
-}
-
-fn walk(store: &Store, kind: Kind) -> Result<Walk<'_>, Error> {
-    Ok(Walk::new(store, id::prefix(store.namespace(), kind, None)?))
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::bulletin;
-use super::function::Function;
-use super::identity::unnameable;
-use super::markers::{self, Numbers, Reach, Token};
+use super::function::{Function, Leaves};
+use super::identity::invalid_input;
+use super::keyspace::Keyspace;
+use super::log;
+use super::markers::{self, MarkerKind, MarkerScope, MarkerToken};
 use super::program;
-use super::shelf::Shelf;
 use crate::cache::dependency::registry::ANY;
 use crate::cache::dependency::{File, Kind, Node, Registry, Sources, tag};
 use crate::store::background::unblock;
@@ -19,23 +19,14 @@ use crate::store::{Error, Owner};
 /// Past this many keys of other functions, a result depends on those functions whole.
 const MAX_KEYS: usize = 2048;
 
-/// What the leaves of a persisted function's registries stand for.
-#[derive(Clone, Copy)]
-pub(super) enum Leaves {
-    /// Its keys, as memory numbers them.
-    InMemory(&'static Function),
-    /// The markers of those keys.
-    Markers(&'static Function),
-}
-
 #[derive(Default)]
 pub(super) struct Manifest {
-    /// That of the marker log, which tells one store from another.
+    /// That of the marker function, which tells one store from another.
     generation: u64,
-    tags: Vec<Token>,
-    keys: Vec<Token>,
+    tags: Vec<MarkerToken>,
+    keys: Vec<MarkerToken>,
     /// The versions of the functions that it read.
-    functions: Vec<Token>,
+    functions: Vec<MarkerToken>,
     files: Vec<Arc<File>>,
 }
 
@@ -54,7 +45,7 @@ fn path_of(bytes: Vec<u8>) -> PathBuf {
 
 impl Manifest {
     pub fn encode(&self) -> Result<Vec<u8>, Error> {
-        let tokens = |tokens: &[Token]| -> Vec<_> {
+        let tokens = |tokens: &[MarkerToken]| -> Vec<_> {
             tokens
                 .iter()
                 .map(|(number, token)| (*number, Blob(token.0)))
@@ -125,15 +116,15 @@ impl Manifest {
         node.set_files(manifest.files.clone());
         let tokens = [&manifest.tags[..], &manifest.keys].concat();
         if !tokens.is_empty() {
-            let log = function.log_shelf().await?;
-            if !log.has_tokens(Numbers::Markers, &tokens).await?
-                || !log
-                    .has_tokens(Numbers::Versions, &manifest.functions)
+            let markers = function.marker_keyspace().await?;
+            if !markers.has_tokens(MarkerKind::Dependency, &tokens).await?
+                || !markers
+                    .has_tokens(MarkerKind::Version, &manifest.functions)
                     .await?
             {
                 return Ok(None);
             }
-            manifest.generation = log.position.generation;
+            manifest.generation = markers.position.generation;
         }
         node.set_stored(Arc::new(manifest));
         Ok(Some(node))
@@ -145,7 +136,7 @@ impl Manifest {
 }
 
 /// Why a result is not stored.
-pub(super) enum Refusal {
+pub(super) enum NotStored {
     /// Something that it read has changed, or may have.
     Changed,
     /// It read a cache that the store knows nothing of.
@@ -153,23 +144,23 @@ pub(super) enum Refusal {
     Failed(Error),
 }
 
-impl Refusal {
+impl NotStored {
     /// What counts as a failure of the store.
     pub fn failure(self, function: &Function) -> Option<Error> {
         match self {
-            Refusal::Changed => None,
-            Refusal::CannotFollow(cause) => {
+            NotStored::Changed => None,
+            NotStored::CannotFollow(cause) => {
                 function.report_read(&cause);
                 None
             }
-            Refusal::Failed(error) => Some(error),
+            NotStored::Failed(error) => Some(error),
         }
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for NotStored {
     fn from(error: Error) -> Self {
-        Refusal::Failed(error)
+        NotStored::Failed(error)
     }
 }
 
@@ -184,7 +175,7 @@ struct Reads {
 }
 
 impl Reads {
-    fn gather(&mut self, node: &Arc<Node>, generation: u64) -> Result<(), Refusal> {
+    fn gather(&mut self, node: &Arc<Node>, generation: u64) -> Result<(), NotStored> {
         let (mut unvisited, mut seen) = (vec![node.clone()], HashSet::new());
         while let Some(node) = unvisited.pop() {
             let stored = node.stored().and_then(|it| it.downcast::<Manifest>().ok());
@@ -222,7 +213,7 @@ impl Reads {
         Ok(())
     }
 
-    fn add_leaf(&mut self, registry: &Registry, id: u64) -> Result<(), Refusal> {
+    fn add_leaf(&mut self, registry: &Registry, id: u64) -> Result<(), NotStored> {
         match registry.stored.get().and_then(|it| it.downcast_ref()) {
             _ if registry.kind == Kind::Tags => _ = self.tags.insert(id),
             // Each call has linked its key's marker too.
@@ -240,24 +231,24 @@ impl Reads {
     }
 
     /// Makes sure that each function is followed in this store, and lists the markers of their keys.
-    async fn markers_of_keys(&mut self, log: &Shelf) -> Result<Vec<u64>, Refusal> {
+    async fn markers_of_keys(&mut self, markers: &Keyspace) -> Result<Vec<u64>, NotStored> {
         let count: usize = self.functions.values().map(|(_, keys)| keys.len()).sum();
         let mut numbers = Vec::new();
         for (function, keys) in self.functions.values() {
-            let (identity, its_log) = (function.identity()?, function.log_shelf().await?);
-            if its_log.position.generation != log.position.generation {
+            let (identity, its_markers) = (function.identity()?, function.marker_keyspace().await?);
+            if its_markers.position.generation != markers.position.generation {
                 return Err(cannot_follow(Some(&identity.name)));
             }
             let version = markers::version_of(&identity.digest);
-            for token in log.tokens(Numbers::Versions, &[version]).await? {
+            for token in markers.tokens(MarkerKind::Version, &[version]).await? {
                 if !self.manifest.functions.contains(&token) {
                     self.manifest.functions.push(token);
                 }
             }
             if keys.contains(&ANY) || count > MAX_KEYS {
-                numbers.push(markers::number(&identity.digest, &Reach::AnyKey));
+                numbers.push(markers::number(&identity.digest, &MarkerScope::AnyKey));
             } else {
-                numbers.push(markers::number(&identity.digest, &Reach::AllKeys));
+                numbers.push(markers::number(&identity.digest, &MarkerScope::AllKeys));
                 numbers.extend(keys);
             }
         }
@@ -265,88 +256,77 @@ impl Reads {
     }
 }
 
-fn cannot_follow(name: Option<&str>) -> Refusal {
+fn cannot_follow(name: Option<&str>) -> NotStored {
     let what = name.map_or("a cache".into(), |name| format!("`{name}`"));
-    Refusal::CannotFollow(unnameable(format_args!(
+    NotStored::CannotFollow(invalid_input(format_args!(
         "it read {what}, whose changes its store cannot follow, so such results stay in memory; \
          persist that in the same store, or mark it `untracked`"
     )))
 }
 
-/// What a run leaves for its manifest.
-pub(super) struct Run {
-    node: Option<Arc<Node>>,
-    /// It has one if it has called its own function.
-    group: Option<Arc<Node>>,
+/// The encoded manifest of a run, which is empty if its result depends on nothing.
+pub(super) async fn of_run(
+    function: &'static Function,
+    sources: Sources,
+) -> Result<Vec<u8>, NotStored> {
+    // It has a group if it has called its own function.
+    let reads_own_keys = sources.group.is_some() && function.definition.has_handle;
+    if sources.node.is_none() && !reads_own_keys {
+        return Ok(Vec::new());
+    }
+    Box::pin(follow(function, sources, reads_own_keys)).await
 }
 
-impl From<Sources> for Run {
-    fn from(Sources { node, group, .. }: Sources) -> Run {
-        Run { node, group }
+async fn follow(
+    function: &'static Function,
+    Sources { node, group, .. }: Sources,
+    reads_own_keys: bool,
+) -> Result<Vec<u8>, NotStored> {
+    let (markers, mut reads) = (function.marker_keyspace().await?, Reads::default());
+    reads.manifest.generation = markers.position.generation;
+    if let Some(node) = &node {
+        reads.gather(node, markers.position.generation)?;
     }
-}
-
-impl Run {
-    /// The encoded manifest, which is empty if the result depends on nothing.
-    pub async fn manifest(self, function: &'static Function) -> Result<Vec<u8>, Refusal> {
-        let reads_own_keys = self.group.is_some() && function.definition.has_handle;
-        if self.node.is_none() && !reads_own_keys {
-            return Ok(Vec::new());
-        }
-        Box::pin(self.follow(function, reads_own_keys)).await
+    if reads_own_keys {
+        reads.add_key(function, ANY);
     }
-
-    async fn follow(
-        self,
-        function: &'static Function,
-        reads_own_keys: bool,
-    ) -> Result<Vec<u8>, Refusal> {
-        let (log, mut reads) = (function.log_shelf().await?, Reads::default());
-        reads.manifest.generation = log.position.generation;
-        if let Some(node) = &self.node {
-            reads.gather(node, log.position.generation)?;
-        }
-        if reads_own_keys {
-            reads.add_key(function, ANY);
-        }
-        let (keys, tags) = (
-            reads.markers_of_keys(&log).await?,
-            Vec::from_iter(reads.tags),
-        );
-        let mut manifest = reads.manifest;
-        for (tokens, numbers) in [(&mut manifest.keys, &keys), (&mut manifest.tags, &tags)] {
-            let mut new = log.tokens(Numbers::Markers, numbers).await?;
-            new.retain(|token| !tokens.contains(token));
-            tokens.extend(new);
-        }
-        // A change that came before a token was made has been posted by now.
-        let read = reads.functions.values().map(|(function, _)| *function);
-        for source in read.chain(function.log.get().copied().filter(|_| !tags.is_empty())) {
-            if !is_in_step(source).await? {
-                return Err(Refusal::Changed);
-            }
-        }
-        if self
-            .node
-            .iter()
-            .chain(&self.group)
-            .any(|node| node.is_changed())
-        {
-            return Err(Refusal::Changed);
-        }
-        let bytes = manifest.encode()?;
-        self.node
-            .inspect(|node| node.set_stored(Arc::new(manifest)));
-        Ok(bytes)
+    let (keys, tags) = (
+        reads.markers_of_keys(&markers).await?,
+        Vec::from_iter(reads.tags),
+    );
+    let mut manifest = reads.manifest;
+    for (tokens, numbers) in [(&mut manifest.keys, &keys), (&mut manifest.tags, &tags)] {
+        let mut new = markers.tokens(MarkerKind::Dependency, numbers).await?;
+        new.retain(|token| !tokens.contains(token));
+        tokens.extend(new);
     }
+    // A change that came before a token was made has been published by now.
+    let read = reads.functions.values().map(|(function, _)| *function);
+    for origin in read.chain(
+        function
+            .marker_function
+            .get()
+            .copied()
+            .filter(|_| !tags.is_empty()),
+    ) {
+        if !is_caught_up(origin).await? {
+            return Err(NotStored::Changed);
+        }
+    }
+    if node.iter().chain(&group).any(|node| node.is_changed()) {
+        return Err(NotStored::Changed);
+    }
+    let bytes = manifest.encode()?;
+    node.inspect(|node| node.set_stored(Arc::new(manifest)));
+    Ok(bytes)
 }
 
 /// Whether memory has acted on all of a function's changes until now.
-async fn is_in_step(function: &'static Function) -> Result<bool, Error> {
-    let shelf = function.shelf().await?;
-    let record = shelf.get(&shelf.bulletin).await?;
-    if !record.is_some_and(|record| bulletin::is_at(&shelf.store, &record, shelf.position)) {
+async fn is_caught_up(function: &'static Function) -> Result<bool, Error> {
+    let keyspace = function.keyspace().await?;
+    let record = keyspace.get(&keyspace.log_id).await?;
+    if !record.is_some_and(|record| log::is_at(&keyspace.store, &record, keyspace.position)) {
         unblock(|| function.catch_up()).await?;
     }
-    Ok(!function.contact.is_changing())
+    Ok(!function.subscription.is_changing())
 }

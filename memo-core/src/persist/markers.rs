@@ -4,7 +4,7 @@
 //! token, which each dependent result keeps. A change removes the marker, so no dependent matches it
 //! again, and a store that loses a marker loses nothing but time.
 //!
-//! Markers are the results of a function of their own, the store's *marker log*. Its bulletin tells
+//! Markers are the results of a function of their own, the store's *marker function*. Its log tells
 //! running processes which ones have changed.
 
 use std::any::Any;
@@ -14,14 +14,14 @@ use std::sync::Arc;
 use once_cell::sync::Lazy;
 use twox_hash::XxHash3_64;
 
-use super::bulletin::{self, Bulletin, Notice, Position};
-use super::entry::{Entry, KEEP_UNUSED, finished, time_since_write};
-use super::function::Function;
+use super::entry::{KEEP_UNUSED, StoredEntry, finished, time_since_write};
 use super::health::in_time;
 use super::identity::Identity;
-use super::instance::Memory;
-use super::shelf::{Shelf, write_if};
+use super::keyspace::Keyspace;
+use super::local::LocalCache;
+use super::log::{self, Invalidation, InvalidationLog, Position};
 use super::trim;
+use super::write::write_if;
 use crate::cache::dependency::registry::{ANY, Selection};
 use crate::cache::dependency::{Kind as LeafKind, Registry, tag};
 use crate::store::backend::{Expect, RecordId, Stored, millis};
@@ -33,41 +33,42 @@ const MAX_KNOWN: usize = 4096;
 const BYTES_PER_MARKER: u64 = 320;
 
 /// A marker's number, and its token.
-pub(super) type Token = (u64, Owner);
+pub(super) type MarkerToken = (u64, Owner);
 
 /// The markers of other functions' keys, on which results from a store depend.
 pub(super) static KEYS: Lazy<Arc<Registry>> = Lazy::new(|| Registry::new(LeafKind::Keys));
 
-pub(super) const LOG_VERSION: &str = "1";
-pub(super) static LOG: Lazy<Identity> =
-    Lazy::new(|| Identity::of_version("memo:markers".into(), LOG_VERSION));
+pub(super) const VERSION: &str = "1";
+pub(super) static IDENTITY: Lazy<Identity> =
+    Lazy::new(|| Identity::of_version("memo:markers".into(), VERSION));
 
 /// Which of a function's changes remove a marker.
-pub(super) enum Reach<'a> {
+pub(super) enum MarkerScope<'a> {
     Key(&'a [u8]),
     /// Those that name no key, such as `clear`.
     AllKeys,
     AnyKey,
 }
 
-pub(super) fn number(digest: &str, reach: &Reach<'_>) -> u64 {
-    let (seed, key) = match reach {
-        Reach::Key(key) => (0, *key),
-        Reach::AllKeys => (1, &[][..]),
-        Reach::AnyKey => (2, &[][..]),
+pub(super) fn number(digest: &str, scope: &MarkerScope<'_>) -> u64 {
+    let (seed, key) = match scope {
+        MarkerScope::Key(key) => (0, *key),
+        MarkerScope::AllKeys => (1, &[][..]),
+        MarkerScope::AnyKey => (2, &[][..]),
     };
     XxHash3_64::oneshot_with_seed(seed, &[digest.as_bytes(), key].concat()).min(ANY - 1)
 }
 
-pub(super) fn notice(number: u64) -> Notice {
-    Notice::Key(number.to_le_bytes().into())
+pub(super) fn invalidation(number: u64) -> Invalidation {
+    Invalidation::Key(number.to_le_bytes().into())
 }
 
 pub(super) fn version_of(digest: &str) -> u64 {
     XxHash3_64::oneshot(digest.as_bytes())
 }
 
-/// While a function has this record, its changes go to the marker log too. Its dependents keep its token.
+/// While a function has this record, its changes go to the marker function too. Its dependents keep
+/// its token.
 fn followed_id(store: &Store, version: u64) -> Result<RecordId, Error> {
     RecordId::new(
         store.namespace(),
@@ -79,53 +80,58 @@ fn followed_id(store: &Store, version: u64) -> Result<RecordId, Error> {
 
 /// Which records some numbers stand for.
 #[derive(Clone, Copy)]
-pub(super) enum Numbers {
-    Markers,
-    Versions,
+pub(super) enum MarkerKind {
+    Dependency,
+    Version,
 }
 
-/// What the marker log must be told of a function's notices, once those are posted.
-pub(super) async fn notices_for(
+/// What the marker function must be told of a function's invalidations, once those are published.
+pub(super) async fn invalidations_for(
     store: &Store,
     digest: &str,
-    notices: &[Notice],
-) -> Result<Vec<Notice>, Error> {
-    if notices.is_empty()
+    invalidations: &[Invalidation],
+) -> Result<Vec<Invalidation>, Error> {
+    if invalidations.is_empty()
         || in_time(store.get(&followed_id(store, version_of(digest))?))
             .await?
             .is_none()
     {
         return Ok(Vec::new());
     }
-    let reaches = notices
-        .iter()
-        .map(|notice| notice.key().map_or(Reach::AllKeys, Reach::Key));
-    Ok((reaches.chain([Reach::AnyKey]))
-        .map(|reach| notice(number(digest, &reach)))
+    let scopes = invalidations.iter().map(|invalidation| {
+        invalidation
+            .key()
+            .map_or(MarkerScope::AllKeys, MarkerScope::Key)
+    });
+    Ok((scopes.chain([MarkerScope::AnyKey]))
+        .map(|scope| invalidation(number(digest, &scope)))
         .collect())
 }
 
-/// [`bulletin::exchange`] for the marker log. The first post beats the runs that have yet to get a
-/// token, and the second reaches those who read a result before its marker went.
+/// [`log::exchange`] for the marker function. The first append beats the runs that have yet to get
+/// a token, and the second reaches those who read a result before its marker went.
 pub(super) async fn exchange(
     store: &Store,
-    notices: &[Notice],
-) -> Result<Vec<(Bulletin, Position)>, Error> {
-    // Too many notices have been folded into this one, so all markers go.
-    let notices = if notices.contains(&Notice::Memory) {
-        &[Notice::Everything]
+    invalidations: &[Invalidation],
+) -> Result<Vec<(InvalidationLog, Position)>, Error> {
+    // Too many invalidations have been folded into this one, so all markers go.
+    let invalidations = if invalidations.contains(&Invalidation::Local) {
+        &[Invalidation::Everything]
     } else {
-        notices
+        invalidations
     };
-    let mut posts = vec![bulletin::exchange(store, &LOG, notices).await?];
-    let (shelf, mut had_dependents) = (Shelf::new(store.clone(), &LOG, posts[0].1)?, false);
-    for number in notices.iter().filter_map(Notice::key) {
-        had_dependents |= shelf.empty(&shelf.id(number)?).await?.is_some();
+    let mut appends = vec![log::exchange(store, &IDENTITY, invalidations).await?];
+    let (keyspace, mut had_dependents) = (
+        Keyspace::new(store.clone(), &IDENTITY, appends[0].1)?,
+        false,
+    );
+    for number in invalidations.iter().filter_map(Invalidation::key) {
+        had_dependents |= keyspace.remove_any(&keyspace.id(number)?).await?.is_some();
     }
     if had_dependents {
-        posts.push(bulletin::exchange(store, &LOG, notices).await?);
+        appends.push(log::exchange(store, &IDENTITY, invalidations).await?);
     }
-    Ok(posts)
+    Ok(appends)
 }
 
 async fn read_all(store: &Store, ids: &[RecordId]) -> Result<Vec<Option<Stored>>, Error> {
@@ -155,13 +161,13 @@ async fn keep(store: &Store, id: &RecordId, mut found: Option<Stored>) -> Result
     }
 }
 
-/// For the marker log's.
-impl Shelf {
+/// For the marker function's keyspace.
+impl Keyspace {
     fn known_token(&self, number: u64) -> Option<Owner> {
         self.tokens.lock().get(&number).copied()
     }
 
-    fn remember(&self, (number, token): Token) {
+    fn remember(&self, (number, token): MarkerToken) {
         let mut tokens = self.tokens.lock();
         if tokens.len() >= MAX_KNOWN {
             tokens.clear();
@@ -169,17 +175,25 @@ impl Shelf {
         tokens.insert(number, token);
     }
 
-    fn ids(&self, of: Numbers, numbers: impl Iterator<Item = u64>) -> Result<Vec<RecordId>, Error> {
+    fn ids(
+        &self,
+        of: MarkerKind,
+        numbers: impl Iterator<Item = u64>,
+    ) -> Result<Vec<RecordId>, Error> {
         let id = |number: u64| match of {
-            Numbers::Markers => self.id(&number.to_le_bytes()),
-            Numbers::Versions => followed_id(&self.store, number),
+            MarkerKind::Dependency => self.id(&number.to_le_bytes()),
+            MarkerKind::Version => followed_id(&self.store, number),
         };
         numbers.map(id).collect()
     }
 
     /// Whether the markers still have these tokens.
-    pub(super) async fn has_tokens(&self, of: Numbers, tokens: &[Token]) -> Result<bool, Error> {
-        let is_unknown = |&(number, token): &Token| self.known_token(number) != Some(token);
+    pub(super) async fn has_tokens(
+        &self,
+        of: MarkerKind,
+        tokens: &[MarkerToken],
+    ) -> Result<bool, Error> {
+        let is_unknown = |&(number, token): &MarkerToken| self.known_token(number) != Some(token);
         let unknown: Vec<_> = tokens.iter().copied().filter(is_unknown).collect();
         let ids = self.ids(of, unknown.iter().map(|token| token.0))?;
         for ((token, id), record) in unknown
@@ -198,7 +212,11 @@ impl Shelf {
     }
 
     /// The tokens of these markers, which are made if need be.
-    pub(super) async fn tokens(&self, of: Numbers, numbers: &[u64]) -> Result<Vec<Token>, Error> {
+    pub(super) async fn tokens(
+        &self,
+        of: MarkerKind,
+        numbers: &[u64],
+    ) -> Result<Vec<MarkerToken>, Error> {
         let (mut tokens, mut unknown) = (Vec::new(), Vec::new());
         for &number in numbers {
             match self.known_token(number) {
@@ -220,21 +238,10 @@ impl Shelf {
     }
 }
 
-impl Function {
-    /// For a change that its store has missed. The dependents that came from there still leave memory.
-    pub(super) fn forget_dependents(&self, key: Option<&[u8]>) {
-        if let Ok(identity) = self.identity() {
-            for reach in [key.map_or(Reach::AllKeys, Reach::Key), Reach::AnyKey] {
-                KEYS.change(Selection::One(number(&identity.digest, &reach)), None);
-            }
-        }
-    }
-}
-
-/// What a process does about the marker log's notices.
+/// What a process does about the marker function's invalidations.
 pub(super) struct Dependents;
 
-impl Memory for Dependents {
+impl LocalCache for Dependents {
     fn forget(&self, name: &[u8]) {
         let number = name.try_into().map(u64::from_le_bytes);
         for registry in [&*KEYS, tag::registry()] {
@@ -246,7 +253,7 @@ impl Memory for Dependents {
         self.forget(&[]);
     }
 
-    fn decode(&self, _: &Entry<'_>) -> Option<[Box<dyn Any>; 2]> {
+    fn decode(&self, _: &StoredEntry<'_>) -> Option<[Box<dyn Any>; 2]> {
         None
     }
 
@@ -262,7 +269,7 @@ impl Store {
 
     /// [`Store::invalidate_tag`] without blocking the thread.
     pub async fn invalidate_tag_async(&self, tag: impl Display) -> Result<(), Error> {
-        let notices = [notice(tag::id_of(&tag))];
-        exchange(self, &notices).await.map(drop)
+        let invalidations = [invalidation(tag::id_of(&tag))];
+        exchange(self, &invalidations).await.map(drop)
     }
 }

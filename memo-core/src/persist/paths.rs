@@ -42,9 +42,9 @@ holders! {
 }
 
 /// Its inherent method wins over that of [`NotAPath`].
-pub struct Argument<'a, T>(pub &'a T);
+pub struct MaybePath<'a, T>(pub &'a T);
 
-impl<T: Paths> Argument<'_, T> {
+impl<T: Paths> MaybePath<'_, T> {
     pub fn memo_depend_on_files(&self) {
         self.0.depend_on_files();
     }
@@ -55,4 +55,4 @@ pub trait NotAPath {
     fn memo_depend_on_files(&self) {}
 }
 
-impl<T> NotAPath for Argument<'_, T> {}
+impl<T> NotAPath for MaybePath<'_, T> {}

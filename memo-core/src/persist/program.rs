@@ -1,4 +1,4 @@
-//! All of the program's persisted functions, including those that have not run.
+//! What concerns all of the program's persisted functions, including those that have not run.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::collections::BTreeSet;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::function::Function;
 use super::markers;
-use super::source::is_unset;
+use super::origin::is_unset;
 use crate::scoped::current_sandbox;
 use crate::store::{Error, ErrorKind};
 
@@ -42,7 +42,7 @@ pub(crate) fn has_stores() -> bool {
 
 /// Tells every store, even after one has failed. This blocks.
 pub(crate) fn invalidate_tag(number: u64) -> Result<(), Error> {
-    let (mut told, mut logs) = (Ok(()), Vec::<&Function>::new());
+    let (mut told, mut all) = (Ok(()), Vec::<&Function>::new());
     for function in functions() {
         let panicked = |_| {
             Err(Error::new(
@@ -50,15 +50,49 @@ pub(crate) fn invalidate_tag(number: u64) -> Result<(), Error> {
                 "the expression after `persist =` panicked",
             ))
         };
-        match catch_unwind(AssertUnwindSafe(|| function.open_log())).unwrap_or_else(panicked) {
-            Ok(log) if logs.iter().any(|other| std::ptr::eq(*other, log)) => {}
-            Ok(log) => {
-                logs.push(log);
-                told = told.and(log.post(markers::notice(number)).map(drop));
+        match catch_unwind(AssertUnwindSafe(|| function.open_marker_function()))
+            .unwrap_or_else(panicked)
+        {
+            Ok(marker_function)
+                if all
+                    .iter()
+                    .any(|other| std::ptr::eq(*other, marker_function)) => {}
+            Ok(marker_function) => {
+                all.push(marker_function);
+                told = told.and(
+                    marker_function
+                        .publish(markers::invalidation(number))
+                        .map(drop),
+                );
             }
             Err(error) if is_unset(&error) => {}
             Err(error) => told = told.and(Err(error.context(function.definition.name()))),
         }
     }
     told
+}
+
+/// Removes the [`cache_file`](crate::cache_file), and so the results of all builds and versions. Functions forget what
+/// they had from it: in this process at once, and in others within a second.
+///
+/// ```
+/// if std::env::args().any(|argument| argument == "--clear-cache") {
+///     memo_core::clear_cache_file()?;
+/// }
+/// # Ok::<(), memo_core::store::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// The file cannot be removed. On Windows that is so while any process has it open.
+#[cfg(feature = "sqlite")]
+pub fn clear_cache_file() -> Result<(), Error> {
+    super::file::remove()?;
+    let mut users = super::exchange::subscribed();
+    users.retain(|function| matches!(function.definition.origin, super::origin::StoreOrigin::File));
+    users.iter().try_for_each(|function| {
+        let caught_up = function.catch_up();
+        function.forget(&None);
+        caught_up.map(drop)
+    })
 }

@@ -1,7 +1,7 @@
 //! Reading the results that were stored after the one asked for, once a process reads many.
 //!
 //! A program that runs again tends to ask in the same order. What is read ahead belongs to one
-//! position of the bulletin, so any invalidation drops it. Each result that is asked for earns a few
+//! position of the log, so any invalidation drops it. Each result that is asked for earns a few
 //! more, which bounds the waste when they are never used.
 
 use std::mem;

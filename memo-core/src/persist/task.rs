@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use super::call::Miss;
-use super::errand::{Done, Ending, Errand};
+use super::load::{CallResult, RunOutput, StoreLoad};
 use crate::cache::engine::{self, Running};
 use crate::cache::outcome::{SharedOutcome, Status};
 use crate::store::Error;
@@ -20,40 +20,40 @@ pin_project! {
     pub struct Persisting<K: 'static, V: 'static, O, F> {
         #[pin]
         running: Running<'static, O, F>,
-        stage: Stage<K, V>,
+        stage: AsyncStage<K, V>,
     }
 }
 
-enum Stage<K: 'static, V: 'static> {
+enum AsyncStage<K: 'static, V: 'static> {
     /// Waits for another caller in this process, if there is one.
-    Joining(Box<Errand<K, V>>),
-    Inquiring(Boxed<Box<Errand<K, V>>>),
-    Computing(Option<Box<Errand<K, V>>>),
-    Concluding(Boxed<(V, Option<Error>)>),
+    Joining(Box<StoreLoad<K, V>>),
+    LookingUp(Boxed<Box<StoreLoad<K, V>>>),
+    Computing(Option<Box<StoreLoad<K, V>>>),
+    Writing(Boxed<(V, Option<Error>)>),
 }
 
 /// A [`Miss`] that has left the stack.
-pub struct Task<K: 'static, V: 'static> {
+pub struct AsyncMiss<K: 'static, V: 'static> {
     in_memory: Box<engine::Task<'static>>,
-    errand: Option<Box<Errand<K, V>>>,
+    load: Option<Box<StoreLoad<K, V>>>,
 }
 
 pub fn take_task<R, K, O: SharedOutcome<R>>(
     miss: &mut Miss<K, O::Value>,
     _: &O,
-) -> Task<K, O::Value> {
-    let (in_memory, errand) = (miss.in_memory.take_task(), miss.errand.take());
-    Task { in_memory, errand }
+) -> AsyncMiss<K, O::Value> {
+    let (in_memory, load) = (miss.in_memory.take_task(), miss.load.take());
+    AsyncMiss { in_memory, load }
 }
 
 pub fn run_async<K, O: SharedOutcome<F::Output>, F: Future>(
-    Task { in_memory, errand }: Task<K, O::Value>,
+    AsyncMiss { in_memory, load }: AsyncMiss<K, O::Value>,
     outcome: O,
     body: F,
 ) -> Persisting<K, O::Value, O, F> {
     Persisting {
         running: in_memory.run(outcome, body),
-        stage: errand.map_or(Stage::Computing(None), Stage::Joining),
+        stage: load.map_or(AsyncStage::Computing(None), AsyncStage::Joining),
     }
 }
 
@@ -63,7 +63,7 @@ where
     O: SharedOutcome<F::Output>,
     F: Future,
 {
-    type Output = Done<F::Output>;
+    type Output = CallResult<F::Output>;
 
     /// This frame stays on the stack through a recursion, so it does little itself.
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
@@ -76,44 +76,45 @@ where
     }
 }
 
-impl<K: Send + Sync, V: Clone + Send + Sync> Stage<K, V> {
+impl<K: Send + Sync, V: Clone + Send + Sync> AsyncStage<K, V> {
     /// `None` when it is the body's turn.
     fn advance<F: Future, O: SharedOutcome<F::Output, Value = V>>(
         &mut self,
         mut running: Pin<&mut Running<'static, O, F>>,
         context: &mut Context<'_>,
-    ) -> Option<Poll<Done<F::Output>>> {
-        if let Stage::Joining(_) = self {
+    ) -> Option<Poll<CallResult<F::Output>>> {
+        if let AsyncStage::Joining(_) = self {
             let (miss, outcome) = running.as_mut().parts();
             match miss.join(outcome, Some(context.waker())) {
                 Poll::Pending => return Some(Poll::Pending),
                 Poll::Ready(Some(joined)) => return Some(Poll::Ready(joined.into())),
                 Poll::Ready(None) => {}
             }
-            if let Stage::Joining(errand) = mem::replace(self, Stage::Computing(None))
+            if let AsyncStage::Joining(load) = mem::replace(self, AsyncStage::Computing(None))
                 && running.as_mut().parts().0.is_reserved()
             {
                 running.as_mut().parts().0.note_verdict();
-                *self = Stage::Inquiring(Box::pin(
-                    errand.inquire(Some(running.as_mut().parts().0.patience())),
+                *self = AsyncStage::LookingUp(Box::pin(
+                    load.look_up(Some(running.as_mut().parts().0.patience())),
                 ));
             }
         }
         let (miss, outcome) = running.parts();
         match self {
-            Stage::Inquiring(inquiry) => {
-                let Poll::Ready(mut errand) = inquiry.as_mut().poll(context) else {
+            AsyncStage::LookingUp(lookup) => {
+                let Poll::Ready(mut load) = lookup.as_mut().poll(context) else {
                     return Some(Poll::Pending);
                 };
-                let answer = errand.answer(miss, outcome);
-                *self = Stage::Computing(Some(errand));
+                let answer = load.answer(miss, outcome);
+                *self = AsyncStage::Computing(Some(load));
                 answer.map(Poll::Ready)
             }
-            Stage::Concluding(writing) => {
-                let done = |(value, failure)| Done(outcome.wrap(value), Status::Computed, failure);
+            AsyncStage::Writing(writing) => {
+                let done =
+                    |(value, failure)| CallResult(outcome.wrap(value), Status::Computed, failure);
                 Some(writing.as_mut().poll(context).map(done))
             }
-            Stage::Joining(_) | Stage::Computing(_) => None,
+            AsyncStage::Joining(_) | AsyncStage::Computing(_) => None,
         }
     }
 
@@ -122,24 +123,24 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Stage<K, V> {
         polled: Poll<(F::Output, Status)>,
         mut running: Pin<&mut Running<'static, O, F>>,
         context: &mut Context<'_>,
-    ) -> Poll<Done<F::Output>> {
+    ) -> Poll<CallResult<F::Output>> {
         let (result, status) = ready!(polled);
-        let Stage::Computing(Some(mut errand)) = mem::replace(self, Stage::Computing(None)) else {
-            return Poll::Ready(Done(result, status, None));
+        let AsyncStage::Computing(Some(mut load)) = mem::replace(self, AsyncStage::Computing(None))
+        else {
+            return Poll::Ready(CallResult(result, status, None));
         };
         let (miss, outcome) = running.as_mut().parts();
         let value = outcome.value(&result);
-        match (errand.ending(value, status, miss), value) {
-            (ending @ (Ending::Value { .. } | Ending::Unkept(_)), Some(value))
-                if errand.has_ticket() =>
+        match (load.output(value, status, miss), value) {
+            (output @ (RunOutput::Value { .. } | RunOutput::Unkept(_)), Some(value))
+                if load.has_write_token() =>
             {
                 let value = value.clone();
-                *self =
-                    Stage::Concluding(Box::pin(async { (value, errand.conclude(ending).await) }));
+                *self = AsyncStage::Writing(Box::pin(async { (value, load.finish(output).await) }));
                 self.advance(running, context).unwrap_or(Poll::Pending)
             }
-            // Dropping the errand releases its claim in the background.
-            _ => Poll::Ready(Done(result, status, errand.account())),
+            // Dropping the load releases its claim in the background.
+            _ => Poll::Ready(CallResult(result, status, load.report_failure())),
         }
     }
 }

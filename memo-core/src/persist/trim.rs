@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::entry::{room_of, written_at};
+use super::entry::{stored_size, written_at};
 use super::health::in_time;
-use super::shelf::{Walk, edition_of};
-use crate::store::backend::{RecordId, Stored};
+use super::identity::revision_of;
+use crate::store::backend::{Expect, RecordId, Stored};
 use crate::store::background::{spawn, within};
-use crate::store::{Error, ErrorKind, Kind, PURGE_BATCH, State, Store, id};
+use crate::store::{Error, ErrorKind, Kind, PURGE_BATCH, Record, Records, State, Store};
 
+/// How many records a scan holds at a time.
+pub(super) const PAGE_SIZE: usize = 1000;
 /// The longest that a call waits for a sweep, which goes on without it.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// A process that has written no more than this may be about to exit, so it sees its sweep through.
@@ -34,7 +36,7 @@ pub(super) async fn charge(store: &Store, bytes: u64) -> Result<(), Error> {
 }
 
 /// Makes a write, and makes it again after evicting some results if the store was full.
-pub(super) async fn with_room<T, F>(store: &Store, write: impl Fn() -> F) -> Result<T, Error>
+pub(super) async fn evicting_if_full<T, F>(store: &Store, write: impl Fn() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
@@ -70,42 +72,68 @@ async fn sweep_in_turn(store: &Store, reason: Reason) -> Result<(), Error> {
 async fn sweep(store: &Store, reason: Reason) -> Result<(), Error> {
     // Scans do not see what has expired, but it takes room.
     while store.backend().purge(PURGE_BATCH).await? == PURGE_BATCH {}
-    let prefix = id::prefix(store.namespace(), Kind::Memoized, None)?;
-    let (mut census, mut walk) = (Census::default(), Walk::new(store, prefix.clone()));
-    while let Some(batch) = walk.next_batch().await? {
-        batch.iter().for_each(|(id, record)| census.add(id, record));
+    let results = store.records().kind(Kind::Memoized);
+    let (mut usage, mut pages) = (Usage::default(), results.pages(PAGE_SIZE));
+    while let Some(page) = pages.next_async().await {
+        for record in page? {
+            usage.add(&record.id, &record.stored);
+        }
     }
-    let (total, bound) = (census.total_bytes(), store.quota().max_bytes);
+    let (total, bound) = (usage.total_bytes(), store.quota().max_bytes);
     if reason == Reason::Due && total <= bound / 8 * 7 {
         return Ok(());
     }
-    let mut eviction = census.evict(total - total.min(bound) / 4 * 3);
-    let walk = Walk::new(store, prefix);
-    walk.remove_if(|id, record| eviction.takes(id, record))
-        .await?;
+    let mut eviction = usage.evict(total - total.min(bound) / 4 * 3);
+    remove_if(store, results, |id, record| eviction.takes(id, record)).await?;
     store.quota().evictions.fetch_add(1, Relaxed);
     Ok(())
 }
 
-/// The results of each edition of each family: when each was last used, and its size.
-#[derive(Default)]
-struct Census(HashMap<String, HashMap<String, Vec<(i64, u64)>>>);
+/// Removes the records that `is_unwanted` picks, unless they change meanwhile.
+pub(super) async fn remove_if(
+    store: &Store,
+    records: Records,
+    mut is_unwanted: impl FnMut(&RecordId, &Stored) -> bool,
+) -> Result<(), Error> {
+    // Enough to share commits, and few enough to leave the connections to callers.
+    const AT_ONCE: usize = 64;
+    let start = |it: &Record| {
+        store
+            .backend()
+            .remove(&it.id, Expect::unchanged(&it.stored))
+    };
+    let mut pages = records.pages(PAGE_SIZE);
+    while let Some(page) = pages.next_async().await {
+        let mut page = page?;
+        page.retain(|record| is_unwanted(&record.id, &record.stored));
+        for some in page.chunks(AT_ONCE) {
+            for removal in Vec::from_iter(some.iter().map(start)) {
+                removal.await?;
+            }
+        }
+    }
+    Ok(())
+}
 
-/// Results go in this order: whether their edition is its family's latest, then their last use.
+/// The results of each revision of each family: when each was last used, and its size.
+#[derive(Default)]
+struct Usage(HashMap<String, HashMap<String, Vec<(i64, u64)>>>);
+
+/// Results go in this order: whether their revision is its family's latest, then their last use.
 type Rank = (bool, i64);
 
 struct Eviction {
-    latest_editions: HashMap<String, String>,
+    latest_revisions: HashMap<String, String>,
     /// All below this rank go, and this many bytes of those that have it.
     last: (Rank, u64),
 }
 
-impl Census {
+impl Usage {
     fn add(&mut self, id: &RecordId, record: &Stored) {
         if record.state == State::Done {
             let family = self.0.entry(id.name().into()).or_default();
-            let edition = family.entry(edition_of(id).into()).or_default();
-            edition.push((written_at(record), room_of(record)));
+            let revision = family.entry(revision_of(id).into()).or_default();
+            revision.push((written_at(record), stored_size(record)));
         }
     }
 
@@ -115,15 +143,15 @@ impl Census {
     }
 
     fn evict(self, mut excess: u64) -> Eviction {
-        let (mut latest_editions, mut ranked) = (HashMap::new(), Vec::new());
-        for (family, editions) in self.0 {
-            let by_last_use = editions.iter().max_by_key(|(_, uses)| uses.iter().max());
-            let latest = by_last_use.map(|(edition, _)| edition.clone());
-            for (edition, uses) in editions {
-                let is_latest = Some(edition) == latest;
+        let (mut latest_revisions, mut ranked) = (HashMap::new(), Vec::new());
+        for (family, revisions) in self.0 {
+            let by_last_use = revisions.iter().max_by_key(|(_, uses)| uses.iter().max());
+            let latest = by_last_use.map(|(revision, _)| revision.clone());
+            for (revision, uses) in revisions {
+                let is_latest = Some(revision) == latest;
                 ranked.extend((uses.into_iter()).map(|(at, bytes)| ((is_latest, at), bytes)));
             }
-            latest_editions.extend(latest.map(|latest| (family, latest)));
+            latest_revisions.extend(latest.map(|latest| (family, latest)));
         }
         ranked.sort_unstable();
         let mut last = ((false, i64::MIN), 0);
@@ -135,7 +163,7 @@ impl Census {
             excess = excess.saturating_sub(tied.iter().map(|(_, bytes)| bytes).sum());
         }
         Eviction {
-            latest_editions,
+            latest_revisions,
             last,
         }
     }
@@ -143,13 +171,13 @@ impl Census {
 
 impl Eviction {
     fn takes(&mut self, id: &RecordId, record: &Stored) -> bool {
-        let latest = self.latest_editions.get(id.name());
-        let is_latest = latest.is_none_or(|latest| latest == edition_of(id));
+        let latest = self.latest_revisions.get(id.name());
+        let is_latest = latest.is_none_or(|latest| latest == revision_of(id));
         let (rank, (last, bytes_left)) = ((is_latest, written_at(record)), &mut self.last);
         if record.state != State::Done || rank != *last {
             return record.state == State::Done && rank < *last;
         }
-        let size = room_of(record);
+        let size = stored_size(record);
         std::mem::replace(bytes_left, bytes_left.saturating_sub(size)) > 0
     }
 }

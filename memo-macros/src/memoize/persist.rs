@@ -29,7 +29,7 @@ impl Persist {
             None if !cfg!(feature = "sqlite") => {
                 return refuse("`persist` needs the `sqlite` feature of memo-core");
             }
-            None => quote!(#path::Source::File),
+            None => quote!(#path::StoreOrigin::File),
             Some(Expr::Lit(ExprLit {
                 lit: Lit::Bool(_), ..
             })) => return refuse("write `persist` alone, or `persist = STORE`"),
@@ -52,7 +52,7 @@ impl Persist {
             }
             Some(store) => {
                 let open = quote_spanned!(blame(ends(store).0)=> (&(#store)).memo_store());
-                quote!(#path::Source::Given(|| { use #path::StoreSource as _; #open }))
+                quote!(#path::StoreOrigin::Given(|| { use #path::StoreSource as _; #open }))
             }
         };
         let name = optional(options.string("name")?);
@@ -60,10 +60,10 @@ impl Persist {
         let has_handle = options.has("handle");
         let function = quote!({
             static __MEMO_PERSISTED: #path::Function = #path::Function::new(#path::Definition {
-                place: || #path::Place::of(|| ()),
+                location: || #path::CodeLocation::of(|| ()),
                 name: #name,
                 version: #version,
-                source: #source,
+                origin: #source,
                 has_handle: #has_handle,
             });
             #path::at_load!(#path::list, __MEMO_PERSISTED);

@@ -59,7 +59,7 @@ fn paths(plan: &Plan) -> TokenStream {
             Some(Paths::Many) => quote!(#(#cfg)* #name.iter().for_each(#runtime::depends_on_file);),
             None => quote!(#(#cfg)* {
                 use #path::NotAPath as _;
-                #path::Argument(&#name).memo_depend_on_files();
+                #path::MaybePath(&#name).memo_depend_on_files();
             }),
         }
     };

@@ -11,8 +11,8 @@ use crate::store::{Error, Owner, State, codec};
 /// One record, as it was when it was read.
 #[derive(Clone, Debug)]
 pub struct Record {
-    pub(super) id: RecordId,
-    pub(super) stored: Stored,
+    pub(crate) id: RecordId,
+    pub(crate) stored: Stored,
 }
 
 impl Record {

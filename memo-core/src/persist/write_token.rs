@@ -1,13 +1,13 @@
 //! The right to store the result of a run.
 //!
-//! A ticket is a record as it was before the body began: a claim, or an old result. The new result
-//! replaces that very record or nothing, so removing the record beats a run in any process.
+//! A write token is a record as it was before the body began: a claim, or an old result. The new
+//! result replaces that very record or nothing, so removing the record beats a run in any process.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::entry::{Entry, Sealed};
-use super::shelf::Shelf;
+use super::entry::{Sealed, StoredEntry};
+use super::keyspace::Keyspace;
 use super::trim;
 use crate::cache::expiry::nanos;
 use crate::store::backend::{Expect, RecordId, Stored, millis, random_bytes};
@@ -18,8 +18,8 @@ use crate::store::{Error, Owner, State};
 /// How long others wait for a process that has died. A living one renews its claim.
 const LEASE: Duration = Duration::from_secs(3);
 
-pub(super) struct Ticket {
-    pub shelf: Arc<Shelf>,
+pub(super) struct WriteToken {
+    pub keyspace: Arc<Keyspace>,
     pub id: RecordId,
     pub expect: Expect,
     /// This call's own claim, on the record or beside it. Dropping it releases the claim.
@@ -34,23 +34,26 @@ pub(super) fn is_of_this_process(claim: &Stored) -> bool {
 }
 
 /// Claims an id, or returns the record that is in the way.
-pub(super) async fn claim(shelf: &Shelf, id: &RecordId) -> Result<Result<Lease, Stored>, Error> {
+pub(super) async fn claim(
+    keyspace: &Keyspace,
+    id: &RecordId,
+) -> Result<Result<Lease, Stored>, Error> {
     let try_once = || async {
         let attempt = Attempt {
             is_lock: true,
             fingerprint: MARK.clone()?,
             ..Attempt::new(id.clone(), Owner::random()?, millis(LEASE))
         };
-        let mut lease = Lease::new(shelf.store.clone(), attempt);
+        let mut lease = Lease::new(keyspace.store.clone(), attempt);
         let in_the_way = lease.claim(Duration::ZERO, true).await?;
         Ok(in_the_way.map_or(Ok(lease), Err))
     };
-    trim::with_room(&shelf.store, try_once).await
+    trim::evicting_if_full(&keyspace.store, try_once).await
 }
 
 /// Removes a result from before a refresh began. The refresh that overtook that one may yet fail.
 pub(super) async fn remove_older(
-    shelf: &Shelf,
+    keyspace: &Keyspace,
     id: &RecordId,
     began: Instant,
 ) -> Result<(), Error> {
@@ -58,26 +61,27 @@ pub(super) async fn remove_older(
     const SLACK: Duration = Duration::from_millis(20);
     loop {
         let oldest = nanos(began.elapsed().saturating_sub(SLACK));
-        let is_older =
-            |record: &Stored| Entry::open(id, record).is_ok_and(|entry| entry.life.age >= oldest);
-        match shelf.get(id).await?.filter(is_older) {
-            Some(record) if !shelf.remove(id, Expect::unchanged(&record)).await? => {}
+        let is_older = |record: &Stored| {
+            StoredEntry::open(id, record).is_ok_and(|entry| entry.life.age >= oldest)
+        };
+        match keyspace.get(id).await?.filter(is_older) {
+            Some(record) if !keyspace.remove(id, Expect::unchanged(&record)).await? => {}
             _ => return Ok(()),
         }
     }
 }
 
-impl Ticket {
-    /// Stores the result, and says whether the ticket was still good.
-    pub async fn redeem(mut self, sealed: &Sealed) -> Result<bool, Error> {
-        let (shelf, expect) = (&self.shelf, Some(self.expect));
-        let was_stored = shelf
+impl WriteToken {
+    /// Stores the result, and says whether the write token was still good.
+    pub async fn commit(mut self, sealed: &Sealed) -> Result<bool, Error> {
+        let (keyspace, expect) = (&self.keyspace, Some(self.expect));
+        let was_stored = keyspace
             .write(&self.id, expect, Owner::random()?, sealed)
             .await?;
         if let Some(mut lease) = self.lease.take_if(|lease| lease.attempt.id == self.id) {
             lease.forget();
         }
-        let store = self.shelf.store.clone();
+        let store = self.keyspace.store.clone();
         self.release().await?;
         trim::charge(&store, sealed.size()).await?;
         Ok(was_stored)
@@ -86,7 +90,7 @@ impl Ticket {
     /// There is a new result, but not one to store. Says whether no old one can be left.
     pub async fn discard(self) -> Result<bool, Error> {
         let is_gone =
-            self.expect.state != State::Done || self.shelf.remove(&self.id, self.expect).await?;
+            self.expect.state != State::Done || self.keyspace.remove(&self.id, self.expect).await?;
         self.release().await.map(|()| is_gone)
     }
 
@@ -94,7 +98,7 @@ impl Ticket {
     pub async fn release(self) -> Result<(), Error> {
         if let Some(mut lease) = self.lease {
             let Attempt { id, .. } = &lease.attempt;
-            self.shelf.remove(id, lease.attempt.held()).await?;
+            self.keyspace.remove(id, lease.attempt.held()).await?;
             lease.forget();
         }
         Ok(())

@@ -1,11 +1,11 @@
-//! One record for each function, which holds its generation and its latest invalidations.
+//! A function's invalidation log: one record that holds its generation and its latest invalidations.
 
 use std::time::{Duration, Instant};
 
 use super::entry::{KEEP_UNUSED, finished, time_since_write};
-use super::health::{PATIENCE, in_time};
+use super::health::{TIMEOUT, in_time};
 use super::identity::Identity;
-use super::shelf::write_if;
+use super::write::write_if;
 use crate::store::backend::{Draft, Expect, RecordId, Stored, millis, note, random_bytes};
 use crate::store::background::sleep;
 use crate::store::codec::{self, Blob};
@@ -13,26 +13,26 @@ use crate::store::lease::poll_interval;
 use crate::store::{Error, ErrorKind, Kind, Owner, Store};
 
 /// A reader that has missed more than this holds empties its memory.
-pub(super) const MAX_NOTICES: usize = 256;
+pub(super) const MAX_INVALIDATIONS: usize = 256;
 const MAX_BYTES: usize = 16 << 10;
-/// Every reader that is in touch has seen notices this old.
-const NOTICES_LAST: Duration = Duration::from_secs(10);
+/// Every reader that is still polling has seen invalidations this old.
+const KEEP_INVALIDATIONS: Duration = Duration::from_secs(10);
 
 /// What other processes are to forget.
 #[derive(PartialEq)]
-pub(super) enum Notice {
+pub(super) enum Invalidation {
     Key(Vec<u8>),
     /// All that they have in memory. The store may still hold some of it.
-    Memory,
+    Local,
     /// All results, by a move to a new generation.
     Everything,
 }
 
-impl Notice {
+impl Invalidation {
     pub fn key(&self) -> Option<&[u8]> {
         match self {
-            Notice::Key(key) => Some(key),
-            Notice::Memory | Notice::Everything => None,
+            Invalidation::Key(key) => Some(key),
+            Invalidation::Local | Invalidation::Everything => None,
         }
     }
 }
@@ -40,33 +40,33 @@ impl Notice {
 /// How far a reader has come.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Position {
-    /// Random, so that results never come back when a store loses the bulletin.
+    /// Random, so that results never come back when a store loses the log.
     pub generation: u64,
-    /// How many notices there have been.
+    /// How many invalidations there have been.
     count: u64,
 }
 
-pub(super) struct Bulletin {
+pub(super) struct InvalidationLog {
     pub position: Position,
-    /// The keys of the last few notices, oldest first.
+    /// The keys of the last few invalidations, oldest first.
     keys: Vec<Blob<Vec<u8>>>,
 }
 
-impl Bulletin {
-    fn new() -> Result<Bulletin, Error> {
+impl InvalidationLog {
+    fn new() -> Result<InvalidationLog, Error> {
         let generation = u128::from_le_bytes(random_bytes()?) as u64;
         let position = Position {
             generation,
             count: 0,
         };
         let keys = Vec::new();
-        Ok(Bulletin { position, keys })
+        Ok(InvalidationLog { position, keys })
     }
 
-    pub fn decode(record: &Stored) -> Option<Bulletin> {
+    pub fn decode(record: &Stored) -> Option<InvalidationLog> {
         let (generation, count, keys) = codec::decode_own(&record.value).ok()?;
         let position = Position { generation, count };
-        Some(Bulletin { position, keys })
+        Some(InvalidationLog { position, keys })
     }
 
     fn encode(&self) -> Result<Vec<u8>, Error> {
@@ -82,15 +82,15 @@ impl Bulletin {
         Some(self.keys.drain(first..).map(|key| key.0).collect())
     }
 
-    fn with(mut self, notice: &Notice) -> Result<Bulletin, Error> {
-        match notice {
-            Notice::Key(key) => self.keys.push(Blob(key.clone())),
-            Notice::Memory => self.keys.clear(),
-            Notice::Everything => return Bulletin::new(),
+    fn with(mut self, invalidation: &Invalidation) -> Result<InvalidationLog, Error> {
+        match invalidation {
+            Invalidation::Key(key) => self.keys.push(Blob(key.clone())),
+            Invalidation::Local => self.keys.clear(),
+            Invalidation::Everything => return InvalidationLog::new(),
         }
         self.position.count += 1;
         let mut bytes = 0;
-        let newest_first = self.keys.iter().rev().take(MAX_NOTICES);
+        let newest_first = self.keys.iter().rev().take(MAX_INVALIDATIONS);
         let kept = newest_first.take_while(|key| {
             bytes += key.0.len();
             bytes <= MAX_BYTES
@@ -113,7 +113,7 @@ pub(super) fn id(store: &Store, identity: &Identity) -> Result<RecordId, Error> 
 /// Whether a reader at `seen` has no need of an [`exchange`].
 pub(super) fn is_at(store: &Store, record: &Stored, seen: Position) -> bool {
     !needs_rewrite(store, record)
-        && Bulletin::decode(record).is_some_and(|found| found.position == seen)
+        && InvalidationLog::decode(record).is_some_and(|found| found.position == seen)
 }
 
 /// It must name the store's epoch, and outlast the results that depend on it.
@@ -122,16 +122,16 @@ fn needs_rewrite(store: &Store, record: &Stored) -> bool {
         || time_since_write(record) >= KEEP_UNUSED
 }
 
-/// Reads the function's bulletin, which is made if there is none, and adds `notices` to it. Returns
+/// Reads the function's log, which is made if there is none, and adds `invalidations` to it. Returns
 /// it as it was, and the position after them.
 pub(super) async fn exchange(
     store: &Store,
     identity: &Identity,
-    notices: &[Notice],
-) -> Result<(Bulletin, Position), Error> {
+    invalidations: &[Invalidation],
+) -> Result<(InvalidationLog, Position), Error> {
     let id = id(store, identity)?;
     let start = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < TIMEOUT {
         let record = in_time(store.get(&id)).await?;
         let epoch = store.backend().epoch().to_be_bytes();
         let written_in = record.as_ref().map(|record| record.fingerprint);
@@ -139,27 +139,27 @@ pub(super) async fn exchange(
         let found = record
             .as_ref()
             .filter(|_| is_trusted)
-            .and_then(Bulletin::decode);
+            .and_then(InvalidationLog::decode);
         let age = record.as_ref().map_or(Duration::ZERO, time_since_write);
         let is_due = record
             .as_ref()
             .is_some_and(|record| needs_rewrite(store, record));
         let before = match found {
-            Some(before) if notices.is_empty() && !is_due => {
+            Some(before) if invalidations.is_empty() && !is_due => {
                 let position = before.position;
                 return Ok((before, position));
             }
             Some(before) => before,
-            None => Bulletin::new()?,
+            None => InvalidationLog::new()?,
         };
-        let is_recent = |_: &_| age < NOTICES_LAST;
+        let is_recent = |_: &_| age < KEEP_INVALIDATIONS;
         let recent = before.keys.iter().filter(is_recent);
-        let mut after = Bulletin {
+        let mut after = InvalidationLog {
             position: before.position,
             keys: recent.map(|key| Blob(key.0.clone())).collect(),
         };
-        for notice in notices {
-            after = after.with(notice)?;
+        for invalidation in invalidations {
+            after = after.with(invalidation)?;
         }
         let bytes = after.encode()?;
         let draft = Draft {

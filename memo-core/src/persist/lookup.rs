@@ -1,4 +1,4 @@
-//! Asking the store about a key before its body runs: single flight across processes.
+//! Looking a key up in the store before its body runs: single flight across processes.
 //!
 //! A key with no result is claimed in its own record. One with an old result is claimed beside it,
 //! so that others can go on serving that.
@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::entry::{Entry, KEEP_UNUSED, time_since_write};
+use super::entry::{KEEP_UNUSED, StoredEntry, time_since_write};
 use super::function::Function;
+use super::keyspace::Keyspace;
 use super::manifest::Manifest;
-use super::shelf::Shelf;
-use super::ticket::{self, Ticket};
-use super::wait::Wait;
-use super::watch::POLL_INTERVAL;
+use super::poll::POLL_INTERVAL;
+use super::wait::ClaimWait;
+use super::write_token::{self, WriteToken};
 use crate::cache::engine::{Engine, Life, Recalled, Terms};
 use crate::cache::expiry::{Age, nanos};
 use crate::store::backend::{Expect, RecordId, Stored};
@@ -23,51 +23,51 @@ use crate::store::{Error, ErrorKind, Owner, State};
 
 /// A use is written down once this share of the time that a result may lie unused has passed.
 const USES_PER_SPAN: u64 = 32;
-/// An old result's record is the ticket of the run that replaces it, so it is kept this long.
+/// An old result's record is the write token of the run that replaces it, so it is kept this long.
 const LONGEST_REFRESH: Duration = Duration::from_secs(60 * 60);
 
-pub(super) struct Question<'a, V> {
+pub(super) struct LookupRequest<'a, V> {
     pub function: &'static Function,
     pub key: &'a [u8],
     pub engine: &'static Engine,
     pub terms: Terms,
-    pub first_read: Option<FirstRead>,
+    pub prefetched: Option<Prefetched>,
     pub decode: fn(&[u8]) -> Result<V, Error>,
-    pub wait: Wait,
+    pub wait: ClaimWait,
     /// An explicit refresh, which runs whatever the store holds.
     pub is_forced: bool,
 }
 
 /// A record that was read with those of the rest of a batch.
-pub(super) struct FirstRead {
+pub(super) struct Prefetched {
     pub id: RecordId,
     pub record: Option<Stored>,
     pub asked_at: Instant,
 }
 
-pub(super) struct Findings<V> {
+pub(super) struct LookupResult<V> {
     /// The answer, or else the old value that a run is to replace.
     pub stored: Option<Recalled<V>>,
     pub is_answer: bool,
-    pub ticket: Option<Ticket>,
+    pub write_token: Option<WriteToken>,
     pub failure: Option<Error>,
 }
 
-impl<V> Default for Findings<V> {
+impl<V> Default for LookupResult<V> {
     fn default() -> Self {
-        Findings {
+        LookupResult {
             stored: None,
             is_answer: false,
-            ticket: None,
+            write_token: None,
             failure: None,
         }
     }
 }
 
-struct Inquiry<'a, V> {
-    question: Question<'a, V>,
-    findings: &'a mut Findings<V>,
-    shelf: Arc<Shelf>,
+struct StoreLookup<'a, V> {
+    request: LookupRequest<'a, V>,
+    found: &'a mut LookupResult<V>,
+    keyspace: Arc<Keyspace>,
     id: RecordId,
     refresh_claim: Option<Lease>,
     /// The breaker is asked once, since it lets only one caller try.
@@ -82,53 +82,53 @@ enum Next {
     Return,
 }
 
-impl<'a, V: 'static> Question<'a, V> {
-    /// What was found before a failure stays in `findings`.
-    pub async fn ask(self, findings: &'a mut Findings<V>) -> Result<(), Error> {
+impl<'a, V: 'static> LookupRequest<'a, V> {
+    /// What was found before a failure stays in `found`.
+    pub async fn run(self, found: &'a mut LookupResult<V>) -> Result<(), Error> {
         let function = self.function;
-        let shelf = match self.is_forced {
+        let keyspace = match self.is_forced {
             // It must not go to a generation that another process has just cleared.
             true => unblock(|| function.catch_up()).await?,
-            false => function.shelf().await?,
+            false => function.keyspace().await?,
         };
-        let mut inquiry = Inquiry {
-            id: shelf.id(self.key)?,
+        let mut lookup = StoreLookup {
+            id: keyspace.id(self.key)?,
             may_write: self.is_forced,
-            question: self,
-            findings,
-            shelf,
+            request: self,
+            found,
+            keyspace,
             refresh_claim: None,
             is_in_batch: false,
         };
-        let mut next = inquiry.first_step().await?;
+        let mut next = lookup.first_step().await?;
         while next == Next::ReadAgain {
-            next = inquiry.step().await?;
+            next = lookup.step().await?;
         }
         Ok(())
     }
 }
 
-impl<V: 'static> Inquiry<'_, V> {
+impl<V: 'static> StoreLookup<'_, V> {
     /// Saves the first read where it can.
     async fn first_step(&mut self) -> Result<Next, Error> {
-        let function = self.question.function;
+        let function = self.request.function;
         // The function may have moved to another generation since.
-        self.question.first_read.take_if(|read| read.id != self.id);
-        self.is_in_batch = self.question.first_read.is_some();
-        if self.question.is_forced || self.is_in_batch {
+        self.request.prefetched.take_if(|read| read.id != self.id);
+        self.is_in_batch = self.request.prefetched.is_some();
+        if self.request.is_forced || self.is_in_batch {
             return self.step().await;
         }
-        if let Some(record) = self.shelf.ahead.take(&self.id) {
-            // Any other may have been replaced, of which there is no notice.
+        if let Some(record) = self.keyspace.ahead.take(&self.id) {
+            // Any other may have been replaced, which the log does not tell.
             return match self.open(&record, Instant::now()).await? {
                 Some(Age::Fresh) => self.serve(&record).await,
                 _ => Ok(Next::ReadAgain),
             };
         }
         // A claim returns the record that is in its way, but costs more than a read if there is one.
-        if self.shelf.expects_absent.load(Relaxed)
-            && function.reads.is_well()
-            && function.writes.is_well()
+        if self.keyspace.expects_absent.load(Relaxed)
+            && function.reads.is_healthy()
+            && function.writes.is_healthy()
         {
             let asked_at = Instant::now();
             return match self.claim(self.id.clone()).await {
@@ -143,7 +143,7 @@ impl<V: 'static> Inquiry<'_, V> {
     /// A store that refuses writes may still have the answer, but a silent one has had its time.
     fn after_failed_claim(&mut self, error: Error) -> Result<Next, Error> {
         if error.kind() == ErrorKind::NoReply {
-            self.question.function.reads.trip(&error);
+            self.request.function.reads.trip(&error);
             return Err(error);
         }
         self.may_write = false;
@@ -152,11 +152,11 @@ impl<V: 'static> Inquiry<'_, V> {
 
     async fn step(&mut self) -> Result<Next, Error> {
         let (record, asked_at) = self.read().await?;
-        self.findings.stored = None;
+        self.found.stored = None;
         if let Some(record) = record {
             return self.act_on(record, asked_at).await;
         }
-        self.shelf.expects_absent.store(true, Relaxed);
+        self.keyspace.expects_absent.store(true, Relaxed);
         Ok(match self.claim(self.id.clone()).await? {
             Ok(lease) => self.compute_on(lease.attempt.held(), Some(lease)),
             Err(_) => Next::ReadAgain,
@@ -164,11 +164,11 @@ impl<V: 'static> Inquiry<'_, V> {
     }
 
     async fn act_on(&mut self, record: Stored, asked_at: Instant) -> Result<Next, Error> {
-        self.shelf.expects_absent.store(false, Relaxed);
+        self.keyspace.expects_absent.store(false, Relaxed);
         let stage = match record.current_state() {
             State::Done => self.open(&record, asked_at).await?,
-            State::Running if !self.question.is_forced => {
-                return Ok(match self.question.wait.goes_on(&record).await {
+            State::Running if !self.request.is_forced => {
+                return Ok(match self.request.wait.pause(&record).await {
                     true => Next::ReadAgain,
                     false => self.compute_on(Expect::unchanged(&record), None),
                 });
@@ -176,16 +176,16 @@ impl<V: 'static> Inquiry<'_, V> {
             State::Running | State::Unknown => None,
         };
         match stage {
-            Some(Age::Fresh) if !self.question.is_forced => {
+            Some(Age::Fresh) if !self.request.is_forced => {
                 if !self.is_in_batch {
-                    self.shelf.read_ahead(&self.id, &record).await;
+                    self.keyspace.read_ahead(&self.id, &record).await;
                 }
                 self.serve(&record).await
             }
             Some(stage) => Box::pin(self.replace(&record, stage)).await,
             None => {
-                let (shelf, id) = (self.shelf.clone(), self.id.clone());
-                self.write(shelf.remove(&id, Expect::unchanged(&record)))
+                let (keyspace, id) = (self.keyspace.clone(), self.id.clone());
+                self.write(keyspace.remove(&id, Expect::unchanged(&record)))
                     .await?;
                 Ok(Next::ReadAgain)
             }
@@ -193,8 +193,8 @@ impl<V: 'static> Inquiry<'_, V> {
     }
 
     fn compute_on(&mut self, expect: Expect, lease: Option<Lease>) -> Next {
-        self.findings.ticket = Some(Ticket {
-            shelf: self.shelf.clone(),
+        self.found.write_token = Some(WriteToken {
+            keyspace: self.keyspace.clone(),
             id: self.id.clone(),
             expect,
             lease,
@@ -203,8 +203,8 @@ impl<V: 'static> Inquiry<'_, V> {
     }
 
     async fn serve(&mut self, record: &Stored) -> Result<Next, Error> {
-        self.findings.is_answer = true;
-        let span = self.question.terms.lifetimes.idle.min(nanos(KEEP_UNUSED));
+        self.found.is_answer = true;
+        let span = self.request.terms.lifetimes.idle.min(nanos(KEEP_UNUSED));
         if nanos(time_since_write(record)) > span / USES_PER_SPAN {
             Box::pin(self.rewrite(record, record.owner, Duration::ZERO)).await?;
         }
@@ -214,7 +214,7 @@ impl<V: 'static> Inquiry<'_, V> {
     /// Works towards the right to replace a result.
     async fn replace(&mut self, record: &Stored, stage: Age) -> Result<Next, Error> {
         if self.refresh_claim.is_some() {
-            // A new owner makes void the tickets of runs that began earlier.
+            // A new owner makes void the write tokens of runs that began earlier.
             let (owner, state) = (Owner::random()?, State::Done);
             if !self.rewrite(record, owner, LONGEST_REFRESH).await? {
                 return Ok(Next::ReadAgain);
@@ -222,18 +222,20 @@ impl<V: 'static> Inquiry<'_, V> {
             let lease = self.refresh_claim.take();
             return Ok(self.compute_on(Expect { owner, state }, lease));
         }
-        let (shelf, beside) = (self.shelf.clone(), self.shelf.refresh_id(&self.id)?);
+        let (keyspace, beside) = (self.keyspace.clone(), self.keyspace.refresh_id(&self.id)?);
         match self.claim(beside.clone()).await? {
             // Its last holder may have just stored a result.
             Ok(lease) => self.refresh_claim = Some(lease),
-            Err(_) if self.question.is_forced => _ = self.write(shelf.empty(&beside)).await?,
+            Err(_) if self.request.is_forced => {
+                _ = self.write(keyspace.remove_any(&beside)).await?
+            }
             Err(_) if stage == Age::Due => {
-                self.findings.is_answer = true;
-                let stored = self.findings.stored.iter_mut();
+                self.found.is_answer = true;
+                let stored = self.found.stored.iter_mut();
                 stored.for_each(|stored| stored.rest = nanos(POLL_INTERVAL));
                 return Ok(Next::Return);
             }
-            Err(claim) if self.question.wait.goes_on(&claim).await => {}
+            Err(claim) if self.request.wait.pause(&claim).await => {}
             // It computes for its own process alone.
             Err(_) => return Ok(Next::Return),
         }
@@ -242,13 +244,13 @@ impl<V: 'static> Inquiry<'_, V> {
 
     /// Decodes a result into the findings, if it is still of use. `None` if it never can be.
     async fn open(&mut self, record: &Stored, asked_at: Instant) -> Result<Option<Age>, Error> {
-        let Question {
+        let LookupRequest {
             function,
             key,
             terms,
             ..
-        } = self.question;
-        let (entry, mut node) = (Entry::open(&self.id, record), None);
+        } = self.request;
+        let (entry, mut node) = (StoredEntry::open(&self.id, record), None);
         match &entry {
             // Two keys with one hash take turns at the record.
             Ok(entry) if entry.key != key => return Ok(None),
@@ -271,12 +273,12 @@ impl<V: 'static> Inquiry<'_, V> {
                 life.unused_for = 0;
             }
             if stage != Age::Dead {
-                let (value, rest) = ((self.question.decode)(entry.value)?, 0);
-                let Some(lifetimes) = self.question.engine.judge(&value) else {
+                let (value, rest) = ((self.request.decode)(entry.value)?, 0);
+                let Some(lifetimes) = self.request.engine.judge(&value) else {
                     return Ok(None);
                 };
                 stage = life.stage(&lifetimes);
-                self.findings.stored = Some(Recalled {
+                self.found.stored = Some(Recalled {
                     value,
                     life,
                     rest,
@@ -286,7 +288,7 @@ impl<V: 'static> Inquiry<'_, V> {
             Ok(Some(stage))
         });
         Ok(opened.unwrap_or_else(|error| {
-            self.findings.failure = Some(error);
+            self.found.failure = Some(error);
             None
         }))
     }
@@ -298,45 +300,47 @@ impl<V: 'static> Inquiry<'_, V> {
         owner: Owner,
         at_least: Duration,
     ) -> Result<bool, Error> {
-        let (shelf, id) = (self.shelf.clone(), self.id.clone());
-        let mut entry = Entry::open(&id, record)?;
-        if let Some(stored) = &self.findings.stored {
+        let (keyspace, id) = (self.keyspace.clone(), self.id.clone());
+        let mut entry = StoredEntry::open(&id, record)?;
+        if let Some(stored) = &self.found.stored {
             entry.life.unused_for = stored.life.unused_for;
         }
-        let sealed = entry.seal(&id, &self.question.terms.lifetimes)?;
+        let sealed = entry.seal(&id, &self.request.terms.lifetimes)?;
         let (expect, sealed) = (Some(Expect::unchanged(record)), sealed.kept_for(at_least));
-        self.write(shelf.write(&id, expect, owner, &sealed)).await
+        self.write(keyspace.write(&id, expect, owner, &sealed))
+            .await
     }
 
     async fn read(&mut self) -> Result<(Option<Stored>, Instant), Error> {
-        if let Some(read) = self.question.first_read.take() {
+        if let Some(read) = self.request.prefetched.take() {
             return Ok((read.record, read.asked_at));
         }
-        let (function, asked_at) = (self.question.function, Instant::now());
-        if !self.question.is_forced {
+        let (function, asked_at) = (self.request.function, Instant::now());
+        if !self.request.is_forced {
             function.reads.admit()?;
         }
-        let record = self.shelf.get(&self.id).await;
+        let record = self.keyspace.get(&self.id).await;
         let record =
-            record.map_err(|error| function.failed(&function.reads, &self.shelf, error))?;
+            record.map_err(|error| function.failed(&function.reads, &self.keyspace, error))?;
         function.reads.reset();
         Ok((record, asked_at))
     }
 
     async fn claim(&mut self, id: RecordId) -> Result<Result<Lease, Stored>, Error> {
-        let shelf = self.shelf.clone();
-        self.write(Box::pin(ticket::claim(&shelf, &id))).await
+        let keyspace = self.keyspace.clone();
+        self.write(Box::pin(write_token::claim(&keyspace, &id)))
+            .await
     }
 
     async fn write<T>(
         &mut self,
         write: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let function = self.question.function;
+        let function = self.request.function;
         if !std::mem::replace(&mut self.may_write, true) {
             function.writes.admit()?;
         }
         let written = write.await.inspect(|_| function.writes.relax());
-        written.map_err(|error| function.failed(&function.writes, &self.shelf, error))
+        written.map_err(|error| function.failed(&function.writes, &self.keyspace, error))
     }
 }

@@ -9,17 +9,17 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::health::{FIRST_PAUSE, PATIENCE};
+use super::health::{FIRST_PAUSE, TIMEOUT};
 use crate::store::fork::PerProcess;
 use crate::store::{Error, ErrorKind, Store};
 
-pub enum Source {
+pub enum StoreOrigin {
     /// The program's own file.
     #[cfg(feature = "sqlite")]
     File,
     /// Evaluates the expression after `persist =`.
     Given(fn() -> Result<Store, Error>),
-    /// For a marker log.
+    /// For a marker function.
     Opened(Store),
 }
 
@@ -31,23 +31,23 @@ pub(super) fn is_unset(error: &Error) -> bool {
     message.ends_with(UNSET) || message.ends_with(&VarError::NotPresent.to_string())
 }
 
-impl Source {
+impl StoreOrigin {
     /// `opened` holds the store from one call to the next. This blocks.
     pub(super) fn open(&self, opened: &mut Option<Store>) -> Result<Store, Error> {
         match (self, &opened) {
             #[cfg(feature = "sqlite")]
-            (Source::File, _) => super::file::open(),
-            (Source::Opened(store), _) => Ok(store.clone()),
-            (Source::Given(_), Some(store)) => Ok(store.clone()),
-            (Source::Given(open), None) => Ok(opened.insert(open()?).clone()),
+            (StoreOrigin::File, _) => super::file::open(),
+            (StoreOrigin::Opened(store), _) => Ok(store.clone()),
+            (StoreOrigin::Given(_), Some(store)) => Ok(store.clone()),
+            (StoreOrigin::Given(open), None) => Ok(opened.insert(open()?).clone()),
         }
     }
 
-    pub(super) fn is_same(&self, other: &Source) -> bool {
+    pub(super) fn is_same(&self, other: &StoreOrigin) -> bool {
         match (self, other) {
             #[cfg(feature = "sqlite")]
-            (Source::File, Source::File) => true,
-            (Source::Opened(a), Source::Opened(b)) => a.is_clone_of(b),
+            (StoreOrigin::File, StoreOrigin::File) => true,
+            (StoreOrigin::Opened(a), StoreOrigin::Opened(b)) => a.is_clone_of(b),
             _ => false,
         }
     }
@@ -57,19 +57,21 @@ impl Source {
     pub(super) fn is_replaced(&self, store: &Store) -> bool {
         match self {
             #[cfg(feature = "sqlite")]
-            Source::File => !super::file::is_current(store),
-            Source::Given(_) | Source::Opened(_) => false,
+            StoreOrigin::File => !super::file::is_current(store),
+            StoreOrigin::Given(_) | StoreOrigin::Opened(_) => false,
         }
     }
 
-    /// Removes the file, if it is ours and `error` shows it to be ruined. Says whether it is gone.
+    /// Removes the file, if it is ours and `error` shows it to be corrupt. Says whether it is gone.
     /// `from` is the store that failed, if that may since have been replaced.
     #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
-    pub(super) fn discard_if_ruined(&self, error: &Error, from: Option<&Store>) -> bool {
+    pub(super) fn discard_if_corrupt(&self, error: &Error, from: Option<&Store>) -> bool {
         match self {
             #[cfg(feature = "sqlite")]
-            Source::File => error.kind() == ErrorKind::Unreadable && super::file::discard(from),
-            Source::Given(_) | Source::Opened(_) => false,
+            StoreOrigin::File => {
+                error.kind() == ErrorKind::Unreadable && super::file::discard(from)
+            }
+            StoreOrigin::Given(_) | StoreOrigin::Opened(_) => false,
         }
     }
 }
@@ -85,7 +87,7 @@ impl StoreSource for Store {
     }
 }
 
-/// A URL. Functions that give the same one share its connections, and the news that it is down.
+/// A URL. Functions that give the same one share its connections, and the knowledge that it is down.
 impl StoreSource for str {
     fn memo_store(&self) -> Result<Store, Error> {
         type Tried = (Result<Store, Error>, Instant);
@@ -95,7 +97,7 @@ impl StoreSource for str {
                 return outcome.clone();
             }
             // Others get the old error while this caller tries again.
-            *at = Instant::now() + PATIENCE * 2;
+            *at = Instant::now() + TIMEOUT * 2;
         }
         let (opened, mut tried) = (Store::open(self), TRIED.lock());
         if let Some((Ok(store), _)) = tried.get(self) {

@@ -8,23 +8,23 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::batch::all;
-use super::entry::Entry;
+use super::entry::StoredEntry;
 use super::function::Function;
-use super::shelf::Shelf;
+use super::join::join_all;
+use super::keyspace::Keyspace;
 use crate::cache::engine::Engine;
 use crate::cache::expiry::{Lifetimes, NEVER, nanos};
 use crate::store::backend::{Expect, RecordId, Stored};
 use crate::store::background::{spawn, unblock};
 use crate::store::{Error, State};
 
-const RENEWALS_PER_SPAN: u64 = 8;
+const TOUCHES_PER_SPAN: u64 = 8;
 const READ_AT_ONCE: usize = 256;
 
 /// When an instantiation's uses were last written, and how many hits it had had.
-pub(super) struct Renewal(Mutex<(Instant, u64)>);
+pub(super) struct TouchTimer(Mutex<(Instant, u64)>);
 
-impl Renewal {
+impl TouchTimer {
     pub fn new() -> Self {
         Self(Mutex::new((Instant::now(), 0)))
     }
@@ -33,28 +33,24 @@ impl Renewal {
     pub fn begin(&self, engine: &Engine) -> Option<u64> {
         let idle = Some(engine.terms().lifetimes.idle).filter(|&idle| idle != NEVER)?;
         let mut last = self.0.lock();
-        let span =
-            Some(nanos(last.0.elapsed())).filter(|&span| span >= idle / RENEWALS_PER_SPAN)?;
+        let span = Some(nanos(last.0.elapsed())).filter(|&span| span >= idle / TOUCHES_PER_SPAN)?;
         let hits = engine.counters.totals().hits;
         (std::mem::replace(&mut *last, (Instant::now(), hits)).1 != hits).then_some(span)
     }
 }
 
-/// The stored forms of keys, each with the time of its last use.
-pub(super) type Uses = Vec<(Vec<u8>, Instant)>;
-
-pub(super) fn renew(function: &'static Function, shelf: &Arc<Shelf>) {
-    for memory in function.memories() {
-        let Some(span) = memory.begin_renewal() else {
+pub(super) fn start_if_due(function: &'static Function, keyspace: &Arc<Keyspace>) {
+    for local in function.local_caches() {
+        let Some(span) = local.begin_touch() else {
             continue;
         };
-        let shelf = shelf.clone();
+        let keyspace = keyspace.clone();
         spawn(async move {
             // Copying and encoding keys runs the user's code.
-            let (uses, lifetimes) = unblock(move || memory.uses_within(span)).await;
+            let (uses, lifetimes) = unblock(move || local.uses_within(span)).await;
             for some in uses.chunks(READ_AT_ONCE) {
                 // A failure only lets a result expire sooner, and the next call finds it too.
-                if write_uses(&shelf, some, &lifetimes).await.is_err() {
+                if write_uses(&keyspace, some, &lifetimes).await.is_err() {
                     break;
                 }
             }
@@ -63,37 +59,43 @@ pub(super) fn renew(function: &'static Function, shelf: &Arc<Shelf>) {
 }
 
 async fn write_uses(
-    shelf: &Shelf,
+    keyspace: &Keyspace,
     uses: &[(Vec<u8>, Instant)],
     lifetimes: &Lifetimes,
 ) -> Result<(), Error> {
-    let ids: Vec<_> = (uses.iter().map(|(name, _)| shelf.id(name))).collect::<Result<_, _>>()?;
-    let (records, mut writes) = (shelf.get_many(&ids).await?, Vec::new());
+    let ids: Vec<_> = (uses.iter().map(|(name, _)| keyspace.id(name))).collect::<Result<_, _>>()?;
+    let (records, mut writes) = (keyspace.get_many(&ids).await?, Vec::new());
     for ((id, record), (_, used_at)) in ids.iter().zip(&records).zip(uses) {
         if let Some(record) = record.as_ref().filter(|record| record.state == State::Done) {
-            writes.push(write_use(shelf, id, record, used_at.elapsed(), lifetimes));
+            writes.push(write_use(
+                keyspace,
+                id,
+                record,
+                used_at.elapsed(),
+                lifetimes,
+            ));
         }
     }
-    all(writes).await.into_iter().collect()
+    join_all(writes).await.into_iter().collect()
 }
 
-/// The owner stays, so that a run which holds the record as its ticket can still replace it.
+/// The owner stays, so that a run which holds the record as its write token can still replace it.
 async fn write_use(
-    shelf: &Shelf,
+    keyspace: &Keyspace,
     id: &RecordId,
     record: &Stored,
     unused_for: Duration,
     lifetimes: &Lifetimes,
 ) -> Result<(), Error> {
-    let Ok(mut entry) = Entry::open(id, record) else {
+    let Ok(mut entry) = StoredEntry::open(id, record) else {
         return Ok(());
     };
     let gain = entry.life.unused_for.saturating_sub(nanos(unused_for));
     // Another process, or the run that stored it, may have written a use about as late.
-    if gain > lifetimes.idle / RENEWALS_PER_SPAN / 4 {
+    if gain > lifetimes.idle / TOUCHES_PER_SPAN / 4 {
         entry.life.unused_for -= gain;
         let (sealed, expect) = (entry.seal(id, lifetimes)?, Some(Expect::unchanged(record)));
-        shelf.write(id, expect, record.owner, &sealed).await?;
+        keyspace.write(id, expect, record.owner, &sealed).await?;
     }
     Ok(())
 }
