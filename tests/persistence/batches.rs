@@ -119,7 +119,11 @@ macro_rules! count_round_trips {
         };
         // The fewest of several, since any may meet a poll.
         let batches = || (0..5).map(|batch| batch * 100..batch * 100 + 100);
-        batches().for_each(|ids| _ = round_trips(ids, Status::Computed));
+        let writes = batches()
+            .map(|ids| round_trips(ids, Status::Computed))
+            .min();
+        // Each item is claimed and then written, so one at a time they would take 200.
+        assert!(writes < Some(50), "{writes:?}");
         restart($name);
         let reads = batches().map(|ids| round_trips(ids, Status::Stored)).min();
         assert_eq!(reads, Some(1));
@@ -128,12 +132,12 @@ macro_rules! count_round_trips {
 
 #[test]
 #[cfg(feature = "postgres")]
-fn one_request_reads_a_batch_from_postgres() {
+fn a_batch_takes_few_round_trips_to_postgres() {
     count_round_trips!("counted_in_postgres", crate::support::Place::postgres());
 }
 
 #[test]
 #[cfg(feature = "redis")]
-fn one_request_reads_a_batch_from_redis() {
+fn a_batch_takes_few_round_trips_to_redis() {
     count_round_trips!("counted_in_redis", crate::support::Place::redis());
 }

@@ -64,7 +64,7 @@ fn each_change_reaches_running_and_later_processes(place: &Place) {
         }
         reader.comes_to_see(&heard, "new");
         author.comes_to_see(&heard, "new");
-        // Every notice has been heard before the next round's runs.
+        // Every invalidation has been heard before the next round's runs.
         sleep(Duration::from_millis(700));
     }
     assert_eq!([author.reports(), reader.reports()].concat(), [""; 0]);

@@ -46,3 +46,31 @@ fn fifty_functions_share_one_poll(place: &Place) {
         "{requests}"
     );
 }
+
+#[cfg(feature = "redis")]
+#[test]
+fn fifty_functions_share_one_poll_of_each_primary_in_a_cluster() {
+    let server = server::Server::start(&["cluster"]);
+    let place = Place::at(&server.url);
+    let fleet = Fleet::new(&place);
+    let (mut other, mut idle) = (with_fifty_functions(&fleet), with_fifty_functions(&fleet));
+    fleet.set_truth("new");
+    assert_eq!(other.ask("invalidate_fifty"), "done");
+    eventually(|| idle.ask("fifty") == "50 new");
+    drop(other);
+
+    let connect = |node| ::redis::Client::open(server.node(node))?.get_connection();
+    let mut nodes = [0, 1, 2].map(|node| connect(node).unwrap());
+    let mut requests = || {
+        nodes.each_mut().map(|node| {
+            let stats: ::redis::InfoDict = ::redis::cmd("INFO").arg("stats").query(node).unwrap();
+            stats.get::<u32>("total_reads_processed").unwrap()
+        })
+    };
+    let (start, before) = (Instant::now(), requests());
+    std::thread::sleep(Duration::from_secs(6));
+    for (after, before) in requests().into_iter().zip(before) {
+        let rate = f64::from(after - before) / start.elapsed().as_secs_f64();
+        assert!(rate <= 5.0, "{rate}");
+    }
+}

@@ -315,7 +315,7 @@ fn the_handle_changes_memory_and_the_store_together() {
     assert_eq!(handled::with_status("a"), (7, Stored));
     assert_eq!(handled::with_status("bb"), (2, Computed));
     assert_eq!(handled::refresh("a"), Ok(1));
-    // Its own notices must not come back to it.
+    // Its own invalidations must not come back to it.
     sleep(SECOND * 6 / 10);
     assert_eq!(handled::with_status("a"), (1, Hit));
     handled::clear().unwrap();

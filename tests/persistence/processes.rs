@@ -158,7 +158,7 @@ fn each_operation_beats_a_run_in_another_process(place: &Place) {
 fn a_reader_that_falls_behind_forgets_everything(place: &Place) {
     let fleet = Fleet::new(place);
     let (mut reader, mut changer) = (fleet.start("sync"), fleet.start("async"));
-    // Longer than a bulletin has room for.
+    // Longer than the invalidation log holds.
     let long = "k".repeat(20_000);
     reader.comes_to_see(&long, "old Hit");
     fleet.set_truth("new");

@@ -1,4 +1,4 @@
-//! `cargo run --release -- [hit] [write] [read] [first] [redis] [stores]`
+//! `cargo run --release -- [hit] [write] [read] [first] [redis] [redis-large] [stores]`
 
 mod disk;
 mod shared;
@@ -32,10 +32,19 @@ fn main() {
         [PART, "write"] => disk::writes(),
         [PART, "read"] => disk::reads(),
         [PART, "first"] => disk::first_calls(),
-        [PART, "redis"] => shared::beside_cached(),
+        [PART, "redis"] => shared::beside_cached(8, 400),
+        [PART, "redis-large"] => shared::beside_cached(64 << 10, 100),
         [PART, "stores"] => shared::on_each_store(),
         [PART, other] => panic!("no benchmark is called {other:?}"),
-        [] => run(&["hit", "write", "read", "first", "redis", "stores"]),
+        [] => run(&[
+            "hit",
+            "write",
+            "read",
+            "first",
+            "redis",
+            "redis-large",
+            "stores",
+        ]),
         _ => run(&arguments),
     }
 }

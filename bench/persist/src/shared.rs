@@ -60,43 +60,49 @@ async fn in_redis_async(key: u64) -> Result<String, String> {
     Ok(text(key))
 }
 
-pub fn beside_cached() {
+/// Each size gets a server of its own, since checking the store's bound reads all its records.
+pub fn beside_cached(bytes: usize, count: usize) {
     let server = serve_redis();
     REDIS.get_or_init(|| server.url.clone());
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let mut track = Track::new(String::new(), 11);
-    for (bytes, count) in [(8, 500), (64 << 10, 100)] {
-        let on_threads = [
-            ours(|&key| shared(sized(key, bytes))),
-            peer("cached", |&key| in_redis(sized(key, bytes)).unwrap()),
-        ];
-        let in_tasks = [
-            ours(|&key| runtime.block_on(shared_async(sized(key, bytes)))),
-            peer("cached", |&key| {
-                runtime.block_on(in_redis_async(sized(key, bytes))).unwrap()
-            }),
-        ];
-        let repeated = |seed| {
-            new_keys(count * 4)(seed)
-                .iter()
-                .map(|key| key % 64)
-                .collect()
-        };
-        let stored_by_others = |seed| {
+    let on_threads = [
+        ours(|&key| shared(sized(key, bytes))),
+        peer("cached", |&key| in_redis(sized(key, bytes)).unwrap()),
+    ];
+    let in_tasks = [
+        ours(|&key| runtime.block_on(shared_async(sized(key, bytes)))),
+        peer("cached", |&key| {
+            runtime.block_on(in_redis_async(sized(key, bytes))).unwrap()
+        }),
+    ];
+    let repeated = |seed| {
+        new_keys(count * 4)(seed)
+            .iter()
+            .map(|key| key % 64)
+            .collect()
+    };
+    let stored_by_others = |count| {
+        move |seed| {
             let keys = new_keys(count)(seed);
             for &key in &keys {
                 assert_eq!(Ok(shared(sized(key, bytes))), in_redis(sized(key, bytes)));
             }
             memo_core::clear_all();
             keys
-        };
-        for (name, contenders) in [("sync", &on_threads), ("async", &in_tasks)] {
-            let name = |work| format!("{work}, {bytes} bytes, {name}");
-            track.race(&name("repeated keys"), 1, repeated, contenders);
-            track.race(&name("first read"), 1, stored_by_others, contenders);
-            track.race(&name("first read"), 8, stored_by_others, contenders);
-            track.race(&name("write"), 1, new_keys(count), contenders);
         }
+    };
+    for (name, contenders) in [("sync", &on_threads), ("async", &in_tasks)] {
+        let name = |work| format!("{work}, {bytes} bytes, {name}");
+        track.race(&name("repeated keys"), 1, repeated, contenders);
+        track.race(&name("first read"), 1, stored_by_others(count), contenders);
+        track.race(
+            &name("first read"),
+            8,
+            stored_by_others(count / 4),
+            contenders,
+        );
+        track.race(&name("write"), 1, new_keys(count), contenders);
     }
     assert_eq!(shared::stats().store_errors, 0);
     track.report("Redis");

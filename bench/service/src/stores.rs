@@ -23,16 +23,13 @@ macro_rules! race_on {
         URL.get_or_init(|| server.url.clone());
         let each = |ids: &Vec<u64>| HashMap::from_iter(ids.iter().map(|&id| (id, single(id))));
         let contenders = [ours(|ids: &Vec<u64>| many(ids)), peer("single calls", each)];
-        let new = |seed: u64| {
-            Vec::from_iter((0..3).map(|batch| Vec::from_iter(((seed + batch) * 100..).take(100))))
-        };
-        let stored = |seed| {
-            let batches = new(seed);
-            batches
-                .iter()
-                .for_each(|ids| assert_eq!(many(ids), each(ids)));
+        let new = |seed: u64| vec![Vec::from_iter((seed * 100..).take(100))];
+        // Above those of any seed.
+        let batches = Vec::from_iter((1 << 40..).take(3).flat_map(new));
+        (batches.iter()).for_each(|ids| assert_eq!(many(ids), each(ids)));
+        let stored = |_| {
             memo_core::clear_all();
-            batches
+            batches.clone()
         };
         $track.race(concat!("100 stored keys, ", $kind), 1, stored, &contenders);
         $track.race(concat!("100 new keys, ", $kind), 1, new, &contenders);

@@ -80,7 +80,7 @@ impl<K: Send + Sync, V: Clone + Send + Sync> BatchTier<K, V> {
             // Each load finds a failure again, at once, and reports it.
             let _ = read_together(instance, &mut loads, patience).await;
         }
-        let lookups = loads.into_iter().map(|load| load.look_up(None)).collect();
+        let lookups = loads.into_iter().map(|load| load.look_up(None));
         let (mut loads, mut has_load) = (join_all(lookups).await.into_iter(), has_load.into_iter());
         batch.answer(|miss| {
             let mut load = has_load.next()?.then(|| loads.next()).flatten();
@@ -123,10 +123,13 @@ impl<K: Send + Sync, V: Clone + Send + Sync> BatchTier<K, V> {
     }
 
     pub async fn write_async(&mut self) {
-        let writes = (self.outputs.drain(..))
-            .map(|(load, output)| load.finish(output))
-            .collect();
-        let failure = join_all(writes).await.into_iter().flatten().next();
+        let writes =
+            Vec::from_iter((self.outputs.drain(..)).map(|(load, output)| load.finish(output)));
+        let failure = join_all(writes.into_iter())
+            .await
+            .into_iter()
+            .flatten()
+            .next();
         self.failure = self.failure.take().or(failure);
     }
 
@@ -153,7 +156,7 @@ async fn read_together<K: Send + Sync, V: Clone + Send + Sync>(
     let keyspace = function.keyspace().await?;
     let (mut named, mut ids) = (Vec::new(), Vec::new());
     for load in loads {
-        if let Ok(id) = load.name().and_then(|name| keyspace.id(name)) {
+        if let Ok(id) = load.name().map(|name| keyspace.id(name)) {
             named.push(load);
             ids.push(id);
         }

@@ -3,6 +3,7 @@
 //! The names mirror those of a plain function's miss, so the macro only changes their path.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
+use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 
@@ -151,9 +152,8 @@ impl<K: Send + Sync, V: Clone + Send + Sync> Miss<K, V> {
         }
         let load = self.load.take().filter(|_| self.in_memory.is_reserved())?;
         self.in_memory.note_verdict();
-        let load = self
-            .load
-            .insert(block_here(load.look_up(Some(self.in_memory.patience()))));
+        let lookup = pin!(load.look_up(Some(self.in_memory.patience())));
+        let load = self.load.insert(block_here(lookup));
         load.answer(&mut self.in_memory, outcome)
     }
 

@@ -54,7 +54,7 @@ impl Function {
         let missed = |_: &Error| self.forget_dependents(Some(name));
         let mut keyspace = self.keyspace_now().inspect_err(missed)?;
         loop {
-            let changed = block_here(change(&keyspace, &keyspace.id(name)?)).inspect_err(missed);
+            let changed = block_here(change(&keyspace, &keyspace.id(name))).inspect_err(missed);
             let changed = changed.map_err(|error| self.failed(&self.writes, &keyspace, error))?;
             let current = self.publish(Invalidation::Key(name.into()))?;
             if current.position.generation == keyspace.position.generation {

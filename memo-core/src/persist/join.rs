@@ -8,9 +8,11 @@ use std::task::Poll;
 const AT_ONCE: usize = 128;
 
 /// Runs futures side by side, and gives their outputs in order.
-pub(super) async fn join_all<F: Future>(futures: Vec<F>) -> Vec<F::Output> {
-    let mut outputs = Vec::from_iter(futures.iter().map(|_| None));
-    let (mut unstarted, mut running) = (futures.into_iter().enumerate(), Vec::new());
+pub(super) async fn join_all<F: Future>(
+    futures: impl ExactSizeIterator<Item = F>,
+) -> Vec<F::Output> {
+    let mut outputs = Vec::from_iter((0..futures.len()).map(|_| None));
+    let (mut unstarted, mut running) = (futures.enumerate(), Vec::new());
     poll_fn(|context| {
         let mut is_pending = |(index, future): &mut (usize, Pin<Box<F>>)| {
             let polled = future.as_mut().poll(context);

@@ -10,7 +10,7 @@ use super::entry::Sealed;
 use super::health::{TIMEOUT, in_time};
 use super::identity::Identity;
 use super::log::{self, Position};
-use super::read_ahead::ReadAhead;
+use super::read_ahead::{ReadAhead, Suffix};
 use super::write::write_if;
 use crate::store::backend::{Expect, RecordId, Stored};
 use crate::store::background::{Retries, within};
@@ -44,9 +44,17 @@ impl Keyspace {
         })
     }
 
-    pub fn id(&self, key: &[u8]) -> Result<RecordId, Error> {
-        let hash = XxHash3_128::oneshot(key) as u64;
-        RecordId::in_group(&self.prefix, format_args!("{hash:016x}"))
+    pub fn id(&self, key: &[u8]) -> RecordId {
+        RecordId::from_bytes([&self.prefix[..], &suffix_of(key)].concat())
+    }
+
+    pub fn holds(&self, id: &RecordId) -> bool {
+        id.as_bytes().starts_with(&self.prefix)
+    }
+
+    /// The key's id and record, if that has been read ahead.
+    pub fn take_read_ahead(&self, key: &[u8]) -> Option<(RecordId, Stored)> {
+        self.ahead.take(&suffix_of(key))
     }
 
     /// Where the claim to recompute a key goes, while its old result stays in use.
@@ -115,5 +123,22 @@ impl Keyspace {
     pub fn records(&self) -> Records {
         let records = self.store.records().in_group(self.prefix.clone());
         records.kind(Kind::Memoized)
+    }
+}
+
+/// A hash of the key, in hex. Every miss needs one, and `format!` is slow.
+fn suffix_of(key: &[u8]) -> Suffix {
+    let hash = XxHash3_128::oneshot(key) as u64;
+    let digit = |at: u32| b"0123456789abcdef"[(hash >> (4 * at)) as usize & 0xF];
+    // Gathered in a number, since reading back single bytes as a word stalls the processor.
+    let digits = (0..16).fold(0, |digits, at| digits | u128::from(digit(at)) << (8 * at));
+    digits.to_be_bytes()
+}
+
+#[test]
+fn a_suffix_is_the_hash_in_sixteen_digits() {
+    for key in (0..1000_u32).map(u32::to_le_bytes) {
+        let hash = XxHash3_128::oneshot(&key) as u64;
+        assert_eq!(suffix_of(&key), format!("{hash:016x}").as_bytes());
     }
 }

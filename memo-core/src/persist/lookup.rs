@@ -76,6 +76,13 @@ struct StoreLookup<'a, V> {
     is_in_batch: bool,
 }
 
+/// What is known of the record before the lookup asks the store.
+enum FirstRead {
+    None,
+    Ahead(Stored),
+    InBatch(Option<Stored>, Instant),
+}
+
 #[derive(PartialEq)]
 enum Next {
     ReadAgain,
@@ -84,25 +91,48 @@ enum Next {
 
 impl<'a, V: 'static> LookupRequest<'a, V> {
     /// What was found before a failure stays in `found`.
-    pub async fn run(self, found: &'a mut LookupResult<V>) -> Result<(), Error> {
+    pub async fn run(mut self, found: &'a mut LookupResult<V>) -> Result<(), Error> {
         let function = self.function;
         let keyspace = match self.is_forced {
             // It must not go to a generation that another process has just cleared.
-            true => unblock(|| function.catch_up()).await?,
+            true => Box::pin(unblock(|| function.catch_up())).await?,
             false => function.keyspace().await?,
         };
+        // The function may have moved to another generation since.
+        let prefetched = self
+            .prefetched
+            .take()
+            .filter(|read| keyspace.holds(&read.id));
+        let is_in_batch = prefetched.is_some();
+        let (id, first) = match prefetched {
+            Some(read) => (read.id, FirstRead::InBatch(read.record, read.asked_at)),
+            None if self.is_forced => (keyspace.id(self.key), FirstRead::None),
+            None => match keyspace.take_read_ahead(self.key) {
+                Some((id, record)) => (id, FirstRead::Ahead(record)),
+                None => (keyspace.id(self.key), FirstRead::None),
+            },
+        };
         let mut lookup = StoreLookup {
-            id: keyspace.id(self.key)?,
+            id,
             may_write: self.is_forced,
             request: self,
             found,
             keyspace,
             refresh_claim: None,
-            is_in_batch: false,
+            is_in_batch,
         };
-        let mut next = lookup.first_step().await?;
+        // Each step that asks the store is boxed, since its future is large and slow to move.
+        let mut next = match first {
+            // Any but a fresh one may have been replaced, which the log does not tell.
+            FirstRead::Ahead(record) => match lookup.open(&record, None).await? {
+                Some(Age::Fresh) => lookup.serve(&record).await?,
+                _ => Next::ReadAgain,
+            },
+            FirstRead::InBatch(record, asked_at) => lookup.after_read(record, asked_at).await?,
+            FirstRead::None => Box::pin(lookup.first_step()).await?,
+        };
         while next == Next::ReadAgain {
-            next = lookup.step().await?;
+            next = Box::pin(lookup.step()).await?;
         }
         Ok(())
     }
@@ -112,21 +142,9 @@ impl<V: 'static> StoreLookup<'_, V> {
     /// Saves the first read where it can.
     async fn first_step(&mut self) -> Result<Next, Error> {
         let function = self.request.function;
-        // The function may have moved to another generation since.
-        self.request.prefetched.take_if(|read| read.id != self.id);
-        self.is_in_batch = self.request.prefetched.is_some();
-        if self.request.is_forced || self.is_in_batch {
-            return self.step().await;
-        }
-        if let Some(record) = self.keyspace.ahead.take(&self.id) {
-            // Any other may have been replaced, which the log does not tell.
-            return match self.open(&record, Instant::now()).await? {
-                Some(Age::Fresh) => self.serve(&record).await,
-                _ => Ok(Next::ReadAgain),
-            };
-        }
         // A claim returns the record that is in its way, but costs more than a read if there is one.
-        if self.keyspace.expects_absent.load(Relaxed)
+        if !self.request.is_forced
+            && self.keyspace.expects_absent.load(Relaxed)
             && function.reads.is_healthy()
             && function.writes.is_healthy()
         {
@@ -152,12 +170,20 @@ impl<V: 'static> StoreLookup<'_, V> {
 
     async fn step(&mut self) -> Result<Next, Error> {
         let (record, asked_at) = self.read().await?;
+        self.after_read(record, asked_at).await
+    }
+
+    async fn after_read(
+        &mut self,
+        record: Option<Stored>,
+        asked_at: Instant,
+    ) -> Result<Next, Error> {
         self.found.stored = None;
         if let Some(record) = record {
             return self.act_on(record, asked_at).await;
         }
         self.keyspace.expects_absent.store(true, Relaxed);
-        Ok(match self.claim(self.id.clone()).await? {
+        Ok(match Box::pin(self.claim(self.id.clone())).await? {
             Ok(lease) => self.compute_on(lease.attempt.held(), Some(lease)),
             Err(_) => Next::ReadAgain,
         })
@@ -166,7 +192,7 @@ impl<V: 'static> StoreLookup<'_, V> {
     async fn act_on(&mut self, record: Stored, asked_at: Instant) -> Result<Next, Error> {
         self.keyspace.expects_absent.store(false, Relaxed);
         let stage = match record.current_state() {
-            State::Done => self.open(&record, asked_at).await?,
+            State::Done => self.open(&record, Some(asked_at)).await?,
             State::Running if !self.request.is_forced => {
                 return Ok(match self.request.wait.pause(&record).await {
                     true => Next::ReadAgain,
@@ -178,15 +204,14 @@ impl<V: 'static> StoreLookup<'_, V> {
         match stage {
             Some(Age::Fresh) if !self.request.is_forced => {
                 if !self.is_in_batch {
-                    self.keyspace.read_ahead(&self.id, &record).await;
+                    Box::pin(self.keyspace.read_ahead(&self.id, &record)).await;
                 }
                 self.serve(&record).await
             }
             Some(stage) => Box::pin(self.replace(&record, stage)).await,
             None => {
                 let (keyspace, id) = (self.keyspace.clone(), self.id.clone());
-                self.write(keyspace.remove(&id, Expect::unchanged(&record)))
-                    .await?;
+                Box::pin(self.write(keyspace.remove(&id, Expect::unchanged(&record)))).await?;
                 Ok(Next::ReadAgain)
             }
         }
@@ -243,7 +268,12 @@ impl<V: 'static> StoreLookup<'_, V> {
     }
 
     /// Decodes a result into the findings, if it is still of use. `None` if it never can be.
-    async fn open(&mut self, record: &Stored, asked_at: Instant) -> Result<Option<Age>, Error> {
+    /// `asked_at` is when the store was asked, unless the record's time of reading is now.
+    async fn open(
+        &mut self,
+        record: &Stored,
+        mut asked_at: Option<Instant>,
+    ) -> Result<Option<Age>, Error> {
         let LookupRequest {
             function,
             key,
@@ -255,6 +285,8 @@ impl<V: 'static> StoreLookup<'_, V> {
             // Two keys with one hash take turns at the record.
             Ok(entry) if entry.key != key => return Ok(None),
             Ok(entry) if !entry.manifest.is_empty() => {
+                // The result ages while its sources are checked.
+                asked_at.get_or_insert_with(Instant::now);
                 node = Box::pin(Manifest::check(function, entry.manifest)).await?;
                 if node.is_none() {
                     return Ok(None);
@@ -263,9 +295,10 @@ impl<V: 'static> StoreLookup<'_, V> {
             _ => {}
         }
         let opened = entry.and_then(|entry| {
+            let since_read = asked_at.map_or(0, |at| nanos(at.elapsed()));
             let mut life = Life {
                 ttl: entry.life.ttl.min(terms.longest_ttl),
-                age: entry.life.age.saturating_add(nanos(asked_at.elapsed())),
+                age: entry.life.age.saturating_add(since_read),
                 ..entry.life
             };
             let mut stage = life.stage(&terms.lifetimes);
@@ -312,9 +345,6 @@ impl<V: 'static> StoreLookup<'_, V> {
     }
 
     async fn read(&mut self) -> Result<(Option<Stored>, Instant), Error> {
-        if let Some(read) = self.request.prefetched.take() {
-            return Ok((read.record, read.asked_at));
-        }
         let (function, asked_at) = (self.request.function, Instant::now());
         if !self.request.is_forced {
             function.reads.admit()?;
@@ -328,8 +358,7 @@ impl<V: 'static> StoreLookup<'_, V> {
 
     async fn claim(&mut self, id: RecordId) -> Result<Result<Lease, Stored>, Error> {
         let keyspace = self.keyspace.clone();
-        self.write(Box::pin(write_token::claim(&keyspace, &id)))
-            .await
+        self.write(write_token::claim(&keyspace, &id)).await
     }
 
     async fn write<T>(

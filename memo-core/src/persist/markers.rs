@@ -126,7 +126,7 @@ pub(super) async fn exchange(
         false,
     );
     for number in invalidations.iter().filter_map(Invalidation::key) {
-        had_dependents |= keyspace.remove_any(&keyspace.id(number)?).await?.is_some();
+        had_dependents |= keyspace.remove_any(&keyspace.id(number)).await?.is_some();
     }
     if had_dependents {
         appends.push(log::exchange(store, &IDENTITY, invalidations).await?);
@@ -181,7 +181,7 @@ impl Keyspace {
         numbers: impl Iterator<Item = u64>,
     ) -> Result<Vec<RecordId>, Error> {
         let id = |number: u64| match of {
-            MarkerKind::Dependency => self.id(&number.to_le_bytes()),
+            MarkerKind::Dependency => Ok(self.id(&number.to_le_bytes())),
             MarkerKind::Version => followed_id(&self.store, number),
         };
         numbers.map(id).collect()

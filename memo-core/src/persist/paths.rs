@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use crate::cache::dependency::depends_on_file;
 
-pub trait Paths {
+pub trait HoldsPaths {
     fn depend_on_files(&self);
 }
 
-impl Paths for Path {
+impl HoldsPaths for Path {
     fn depend_on_files(&self) {
         depends_on_file(self);
     }
@@ -20,10 +20,10 @@ impl Paths for Path {
 /// Each type with its generic parameters, and what goes through the paths in it.
 macro_rules! holders {
     ($([$($generics:tt)*] $holder:ty => |$it:ident| $paths:expr;)*) => {$(
-        impl<$($generics)*> Paths for $holder {
+        impl<$($generics)*> HoldsPaths for $holder {
             fn depend_on_files(&self) {
                 let $it = self;
-                $paths.into_iter().for_each(Paths::depend_on_files);
+                $paths.into_iter().for_each(HoldsPaths::depend_on_files);
             }
         }
     )*};
@@ -32,19 +32,19 @@ macro_rules! holders {
 holders! {
     [] PathBuf => |it| [it.as_path()];
     [] Cow<'_, Path> => |it| [&**it];
-    [T: Paths + ?Sized] &T => |it| [*it];
-    [T: Paths + ?Sized] Box<T> => |it| [&**it];
-    [T: Paths + ?Sized] Arc<T> => |it| [&**it];
-    [T: Paths] Option<T> => |it| it;
-    [T: Paths] [T] => |it| it;
-    [T: Paths] Vec<T> => |it| it;
-    [T: Paths, const N: usize] [T; N] => |it| it;
+    [T: HoldsPaths + ?Sized] &T => |it| [*it];
+    [T: HoldsPaths + ?Sized] Box<T> => |it| [&**it];
+    [T: HoldsPaths + ?Sized] Arc<T> => |it| [&**it];
+    [T: HoldsPaths] Option<T> => |it| it;
+    [T: HoldsPaths] [T] => |it| it;
+    [T: HoldsPaths] Vec<T> => |it| it;
+    [T: HoldsPaths, const N: usize] [T; N] => |it| it;
 }
 
 /// Its inherent method wins over that of [`NotAPath`].
 pub struct MaybePath<'a, T>(pub &'a T);
 
-impl<T: Paths> MaybePath<'_, T> {
+impl<T: HoldsPaths> MaybePath<'_, T> {
     pub fn memo_depend_on_files(&self) {
         self.0.depend_on_files();
     }

@@ -20,13 +20,16 @@ const EARNED_BY_HIT: usize = 2;
 const MIN_BATCH: usize = 64;
 const MAX_BATCH: usize = 256;
 
+/// What follows a keyspace's prefix in the id of a result.
+pub(super) type Suffix = [u8; 16];
+
 #[derive(Default)]
 pub(super) struct ReadAhead(Mutex<Buffer>);
 
 #[derive(Default)]
 struct Buffer {
     /// Each with the time of its read, by this machine's clock.
-    records: HashMap<RecordId, (Stored, i64), foldhash::fast::RandomState>,
+    records: HashMap<Suffix, (RecordId, Stored, i64), foldhash::fast::RandomState>,
     /// How many records may be read ahead.
     credit: usize,
     is_in_use: bool,
@@ -34,13 +37,13 @@ struct Buffer {
 
 impl ReadAhead {
     /// The record as if it were read now. It is given out once.
-    pub fn take(&self, id: &RecordId) -> Option<Stored> {
+    pub fn take(&self, suffix: &Suffix) -> Option<(RecordId, Stored)> {
         let mut buffer = self.0.lock();
-        let (mut record, read_at) = buffer.records.remove(id)?;
+        let (id, mut record, read_at) = buffer.records.remove(suffix)?;
         buffer.credit += EARNED_BY_HIT;
         buffer.is_in_use = true;
         record.read_at += (system_time() - read_at).abs();
-        Some(record)
+        Some((id, record))
     }
 
     /// Follows a read from the store that found a result.
@@ -59,9 +62,10 @@ impl ReadAhead {
         if buffer.records.len() >= MAX_RECORDS {
             buffer.records.clear();
         }
-        buffer
-            .records
-            .extend(results.map(|(id, record)| (id, (record, asked_at))));
+        buffer.records.extend(results.filter_map(|(id, record)| {
+            let suffix = id.as_bytes().strip_prefix(prefix)?.try_into().ok()?;
+            Some((suffix, (id, record, asked_at)))
+        }));
         buffer.is_in_use = true;
     }
 

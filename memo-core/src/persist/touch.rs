@@ -63,7 +63,7 @@ async fn write_uses(
     uses: &[(Vec<u8>, Instant)],
     lifetimes: &Lifetimes,
 ) -> Result<(), Error> {
-    let ids: Vec<_> = (uses.iter().map(|(name, _)| keyspace.id(name))).collect::<Result<_, _>>()?;
+    let ids = Vec::from_iter(uses.iter().map(|(name, _)| keyspace.id(name)));
     let (records, mut writes) = (keyspace.get_many(&ids).await?, Vec::new());
     for ((id, record), (_, used_at)) in ids.iter().zip(&records).zip(uses) {
         if let Some(record) = record.as_ref().filter(|record| record.state == State::Done) {
@@ -76,7 +76,7 @@ async fn write_uses(
             ));
         }
     }
-    join_all(writes).await.into_iter().collect()
+    join_all(writes.into_iter()).await.into_iter().collect()
 }
 
 /// The owner stays, so that a run which holds the record as its write token can still replace it.

@@ -8,8 +8,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use redis::{Client, RedisResult};
 
-use super::connection::Connection;
-use super::discovery::Driver;
 use crate::store::background;
 
 const MAX_CONNECTIONS: usize = 8;
@@ -18,16 +16,18 @@ const REQUESTS_PER_CONNECTION: usize = 16;
 /// No timer can interrupt the thread, so this is as long as a cache waits for an answer.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) struct Pool {
+pub(super) type BlockingConnection = Arc<Mutex<redis::Connection>>;
+
+pub(super) struct BlockingPool {
     client: Client,
-    idle: Mutex<Vec<Arc<Connection>>>,
+    idle: Mutex<Vec<BlockingConnection>>,
     /// How many requests have found none idle.
     shortages: AtomicUsize,
 }
 
-impl Pool {
-    pub(super) fn new(client: Client) -> Arc<Pool> {
-        Arc::new(Pool {
+impl BlockingPool {
+    pub(super) fn new(client: Client) -> Arc<BlockingPool> {
+        Arc::new(BlockingPool {
             client,
             idle: Mutex::default(),
             shortages: AtomicUsize::new(0),
@@ -35,7 +35,7 @@ impl Pool {
     }
 
     /// It never waits: with none idle, the caller uses the shared connection.
-    pub(super) fn borrow(self: &Arc<Pool>) -> Option<Arc<Connection>> {
+    pub(super) fn borrow(self: &Arc<BlockingPool>) -> Option<BlockingConnection> {
         self.idle.lock().pop().or_else(|| {
             let shortages = self.shortages.fetch_add(1, Relaxed) + 1;
             if shortages.is_multiple_of(REQUESTS_PER_CONNECTION)
@@ -48,7 +48,7 @@ impl Pool {
         })
     }
 
-    pub(super) fn give_back(&self, connection: Arc<Connection>) {
+    pub(super) fn give_back(&self, connection: BlockingConnection) {
         self.idle.lock().push(connection);
     }
 
@@ -56,8 +56,7 @@ impl Pool {
         let connection = self.client.get_connection_with_timeout(TIMEOUT)?;
         connection.set_read_timeout(Some(TIMEOUT))?;
         connection.set_write_timeout(Some(TIMEOUT))?;
-        let driver = Driver::Blocking(Arc::new(Mutex::new(connection)));
-        self.give_back(Connection::new(driver));
+        self.give_back(Arc::new(Mutex::new(connection)));
         Ok(())
     }
 }

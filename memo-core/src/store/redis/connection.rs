@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use redis::cluster_routing::{Route, SingleNodeRoutingInfo, Slot, SlotAddr};
 use redis::{Cmd, ConnectionLike, FromRedisValue, Pipeline, RedisResult, Value};
 
-use super::discovery::Driver;
+use super::driver::Driver;
 use super::failure::failure;
 use super::record::{self, Extent, parse};
 use super::script::Script;
@@ -94,6 +94,15 @@ impl Connection {
             let answers = self.for_each(keys, |key| record::get(key, extent)).await?;
             return answers.into_iter().map(record::read).collect();
         }
+        self.records_on_one_server(keys, extent).await
+    }
+
+    /// In one request. It fails unless the server of the first key holds them all.
+    pub(super) async fn records_on_one_server(
+        &self,
+        keys: &[Vec<u8>],
+        extent: Extent,
+    ) -> Result<Vec<Option<Stored>>, Error> {
         let mut commands = Pipeline::with_capacity(keys.len() + 1);
         // Before the reads, so that no lease seems to run out before it has.
         commands.cmd("TIME");

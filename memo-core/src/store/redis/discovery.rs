@@ -1,10 +1,9 @@
 //! Finding out what is behind an address, and connecting as that needs: a server, Sentinel or Cluster.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
@@ -14,9 +13,9 @@ use redis::{
     RedisResult, TlsMode, Value,
 };
 
-use super::blocking::Pool;
+use super::driver::{Driver, Primary};
 use super::failure::failure;
-use super::settings::Settings;
+use super::settings::UrlSettings;
 use super::topology;
 use crate::store::background::within;
 use crate::store::{Error, ErrorKind, location};
@@ -26,51 +25,21 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a silent address keeps the next one from being tried.
 const NEXT_SEED_AFTER: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
-pub(super) enum Driver {
-    Single(Primary),
-    Sentinel(Primary),
-    Cluster(ClusterConnection),
-    /// One of a [`Pool`].
-    Blocking(Arc<Mutex<redis::Connection>>),
-}
-
-/// A server that holds every key.
-#[derive(Clone)]
-pub(super) struct Primary {
-    pub connection: MultiplexedConnection,
-    pub pool: Arc<Pool>,
-    address: ConnectionAddr,
-    /// How many a sentinel lists.
-    pub replicas: usize,
-}
-
-impl Primary {
-    fn new(client: Client, connection: MultiplexedConnection) -> Primary {
-        Primary {
-            connection,
-            address: client.get_connection_info().addr().clone(),
-            pool: Pool::new(client),
-            replicas: 0,
-        }
-    }
-}
-
 /// The first connection to one of the URL's addresses.
-struct Seed {
+struct SeedConnection {
     client: Client,
     connection: MultiplexedConnection,
     mode: Option<String>,
 }
 
 pub(super) struct Discovery {
-    pub settings: Settings,
+    pub settings: UrlSettings,
     /// Kept, so that a sentinel can take on more primaries while the program runs.
     primary_name: OnceLock<String>,
 }
 
 impl Discovery {
-    pub(super) fn new(settings: Settings) -> Discovery {
+    pub(super) fn new(settings: UrlSettings) -> Discovery {
         if settings.seeds.iter().any(|seed| tls_mode(seed).is_some()) {
             // The driver panics unless the process has a provider. One that it has is kept.
             #[allow(deprecated, reason = "sqlx uses ring too, and it builds without CMake")]
@@ -133,7 +102,7 @@ impl Discovery {
 
     /// The URL's login is for the servers that hold the data. A sentinel has no databases, and has
     /// the same login, its own or none.
-    async fn log_in(&self, address: &ConnectionInfo) -> Result<Seed, Error> {
+    async fn log_in(&self, address: &ConnectionInfo) -> Result<SeedConnection, Error> {
         let with = |login| self.greet(address.clone().set_redis_settings(login));
         if let Some(login) = &self.settings.sentinel_login {
             return with(login.clone()).await;
@@ -155,7 +124,7 @@ impl Discovery {
         Err(refusal)
     }
 
-    async fn greet(&self, address: ConnectionInfo) -> Result<Seed, Error> {
+    async fn greet(&self, address: ConnectionInfo) -> Result<SeedConnection, Error> {
         let client = match self.settings.certificates.clone() {
             Some(certificates) => Client::build_with_tls(address, certificates),
             None => Client::open(address),
@@ -163,7 +132,7 @@ impl Discovery {
         let client = client.map_err(location::invalid)?;
         let mut connection = open(&client).await?;
         let mode = mode(&mut connection).await?;
-        Ok(Seed {
+        Ok(SeedConnection {
             client,
             connection,
             mode,
@@ -185,7 +154,7 @@ impl Discovery {
 
     async fn ask_sentinel(
         &self,
-        mut seed: Seed,
+        mut seed: SeedConnection,
         known: Option<&Primary>,
     ) -> Result<Primary, Error> {
         let name = self.primary_name(&mut seed.connection).await?;

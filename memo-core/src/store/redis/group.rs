@@ -13,7 +13,7 @@ use redis::cluster_routing::Slot;
 use redis::{Cmd, ToRedisArgs, Value};
 
 use super::record::{self, parse};
-use super::replication::Written;
+use super::replication::AppliedWrite;
 use super::scan::Page;
 use super::script::LIST_STEP;
 use super::server::{Link, Server};
@@ -50,7 +50,7 @@ impl Group {
     }
 
     /// Lists a key, and then runs the command that inserts its record.
-    pub(super) async fn insert(self, key: &[u8], insert: Cmd) -> Result<Written, Error> {
+    pub(super) async fn insert(self, key: &[u8], insert: Cmd) -> Result<AppliedWrite, Error> {
         let listing = match &self.index {
             Some(index) => with(LIST_STEP.call(&[&self.set, index]), key),
             None => command("SADD", &self.set, key),
@@ -68,7 +68,10 @@ impl Group {
             let mut both = redis::pipe();
             both.add_command(listing).add_command(insert);
             let mut answers = connection.query_all(Slot::for_key(key), &both).await?;
-            (answers.remove(0), Written::unreplicated(answers.remove(0)))
+            (
+                answers.remove(0),
+                AppliedWrite::unreplicated(answers.remove(0)),
+            )
         };
         let count: usize = parse(count)?;
         if count > 0 && count.is_multiple_of(PRUNE_EVERY) {

@@ -5,13 +5,13 @@ use crate::store::backend::RecordId;
 const RECORD: &[u8] = b"memo:";
 const GROUP: &[u8] = b"memo-group:";
 
-pub(super) struct Keys {
+pub(super) struct KeyNames {
     prefix: Vec<u8>,
 }
 
-impl Keys {
-    pub(super) fn new(prefix: &str) -> Keys {
-        Keys {
+impl KeyNames {
+    pub(super) fn new(prefix: &str) -> KeyNames {
+        KeyNames {
             prefix: prefix.into(),
         }
     }

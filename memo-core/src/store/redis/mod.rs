@@ -7,10 +7,12 @@
 mod blocking;
 mod connection;
 mod discovery;
+mod driver;
 mod durability;
 mod failure;
 mod group;
 mod keys;
+mod queue;
 mod record;
 mod replication;
 mod scan;
@@ -23,15 +25,15 @@ mod topology;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use redis::Cmd;
+use redis::{Cmd, Value};
 use url::Url;
 
 use self::connection::Connection;
-use self::discovery::Driver;
+use self::driver::Driver;
 use self::group::Group;
 use self::record::{Extent, parse};
 use self::server::{Link, Server};
-use self::settings::Settings;
+use self::settings::UrlSettings;
 use super::backend::{Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored};
 use super::background::{block_on, may_block};
 use super::{Error, Kind, State};
@@ -43,7 +45,7 @@ pub(super) struct Redis {
 
 impl Redis {
     pub(super) async fn open(url: Url, assume_durable: bool) -> Result<Redis, Error> {
-        let server = Arc::new(Server::new(Settings::read(&url, assume_durable)?));
+        let server = Arc::new(Server::new(UrlSettings::read(&url, assume_durable)?));
         Reply::spawn(async move {
             let capacity = server.link().await?.capacity();
             Ok(Redis { server, capacity })
@@ -66,28 +68,42 @@ impl Redis {
         })
     }
 
-    /// For work on a cache's records, which needs no survey and no replicas.
-    fn start_cached<T, F>(
+    /// Does a cache's work on this thread, if it may block and a connection is idle. Otherwise it
+    /// gives `input` back.
+    fn run_here<I, T>(
         &self,
-        work: impl FnOnce(Arc<Connection>) -> F + Send + 'static,
-    ) -> Reply<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, Error>> + Send,
-    {
+        input: I,
+        work: impl AsyncFnOnce(&Connection, I) -> Result<T, Error>,
+    ) -> Result<Reply<T>, I> {
         if may_block()
             && let Some(link) = self.server.current_link()
             && let Driver::Single(primary) | Driver::Sentinel(primary) = &link.connection.driver
             && let Some(own) = primary.pool.borrow()
         {
-            let answer = block_on(work(Arc::clone(&own)));
-            match own.is_broken() {
+            let connection = Connection::new(Driver::Blocking(Arc::clone(&own)));
+            let answer = block_on(work(&connection, input));
+            match connection.is_broken() {
                 true => link.connection.has_failed.store(true, Relaxed),
                 false => primary.pool.give_back(own),
             }
-            return Reply::ready(answer);
+            return Ok(Reply::ready(answer));
         }
-        self.start(|_, link| work(Arc::clone(&link.connection)))
+        Err(input)
+    }
+
+    /// A cache's write, which waits for no replica.
+    fn write_cached<T: Send + 'static>(
+        &self,
+        key: Vec<u8>,
+        command: Cmd,
+        read: fn(Value) -> Result<T, Error>,
+    ) -> Reply<T> {
+        let here = self.run_here(command, async |to, command| {
+            read(to.query(&key, command).await?)
+        });
+        here.unwrap_or_else(|command| {
+            self.start(async move |_, link| read(link.write_cached(&key, command).await?))
+        })
     }
 
     fn key(&self, id: &RecordId) -> Vec<u8> {
@@ -104,7 +120,7 @@ impl Redis {
     ) -> Reply<bool> {
         let key = self.key(id);
         if id.is_cached() {
-            return self.start_cached(async move |to| to.query(&key, command).await);
+            return self.write_cached(key, command, parse);
         }
         let reopened = id
             .group()
@@ -125,15 +141,12 @@ impl Redis {
 
 impl Backend for Redis {
     fn insert(&self, id: &RecordId, draft: &Draft<'_>) -> Reply<Insertion> {
-        let insertion = |found: Option<_>| found.map_or(Insertion::Inserted, Insertion::Exists);
         // Whoever finds one of these goes on to work, as its writer does.
         let is_shared = matches!(id.kind(), Some(Kind::Job | Kind::Ticket));
         let (key, id, owner) = (self.key(id), id.clone(), draft.owner);
         let command = record::insert(&key, id.format(), is_shared, draft);
         if id.is_cached() {
-            return self.start_cached(async move |to| {
-                record::read(to.query(&key, command).await?).map(insertion)
-            });
+            return self.write_cached(key, command, |answer| record::read(answer).map(insertion));
         }
         self.start(async move |server, link| {
             let shard = link.shard(&key)?;
@@ -170,15 +183,16 @@ impl Backend for Redis {
 
     fn get(&self, id: &RecordId) -> Reply<Option<Stored>> {
         let key = self.key(id);
-        match id.is_cached() {
-            true => self.start_cached(async move |from| get(&from, key).await),
-            false => self.start(async move |_, link| get(&link.connection, key).await),
-        }
+        let here = match id.is_cached() {
+            true => self.run_here(key, get),
+            false => Err(key),
+        };
+        here.unwrap_or_else(|key| self.start(async move |_, link| get(&link.connection, key).await))
     }
 
     fn get_many(&self, ids: &[RecordId]) -> Reply<Vec<Option<Stored>>> {
         let keys: Vec<_> = ids.iter().map(|id| self.key(id)).collect();
-        self.start(async move |_, link| link.connection.records(&keys, Extent::Whole).await)
+        self.start(async move |_, link| link.records(&keys).await)
     }
 
     fn scan(&self, scan: &Scan) -> Reply<Batch> {
@@ -221,6 +235,10 @@ impl Backend for Redis {
             parse(link.shard(&key)?.write(&key, command).await?.confirmed()?)
         })
     }
+}
+
+fn insertion(found: Option<Stored>) -> Insertion {
+    found.map_or(Insertion::Inserted, Insertion::Exists)
 }
 
 async fn get(connection: &Connection, key: Vec<u8>) -> Result<Option<Stored>, Error> {

@@ -10,7 +10,6 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function digits(number)
   return string.format('%.0f', number)
 end
-local exists = redis.call('EXISTS', key) == 1
 
 if operation == 'replace' or operation == 'remove' then
   local format, state, owner, lease_until =
@@ -24,7 +23,7 @@ if operation == 'replace' or operation == 'remove' then
   elseif operation == 'remove' then
     return redis.call('DEL', key)
   end
-elseif exists then
+elseif redis.call('EXISTS', key) == 1 then
   local record = redis.call('HMGET', key, 'format', 'state', 'owner', 'fingerprint', 'started_at',
     'lease_until', 'retain', 'note')
   record[9] = operation == 'head' and '' or redis.call('HGET', key, 'value')
@@ -36,15 +35,18 @@ elseif exists then
   return record
 elseif operation ~= 'insert' then
   return 0
-else
-  redis.call('HSET', key, 'format', ARGV[2], 'started_at', digits(now))
 end
 
-redis.call('HSET', key, 'state', ARGV[4], 'owner', ARGV[5], 'fingerprint', ARGV[6],
-  'lease_until', digits(now + ARGV[7]), 'retain', ARGV[9], 'note', ARGV[10], 'value', ARGV[11])
+local fields = {'state', ARGV[4], 'owner', ARGV[5], 'fingerprint', ARGV[6],
+  'lease_until', digits(now + ARGV[7]), 'retain', ARGV[9], 'note', ARGV[10], 'value', ARGV[11]}
+if operation == 'insert' then
+  redis.call('HSET', key, 'format', ARGV[2], 'started_at', digits(now), unpack(fields))
+else
+  redis.call('HSET', key, unpack(fields))
+end
 if ARGV[8] ~= '' then
   redis.call('PEXPIRE', key, ARGV[8])
-elseif exists then
+elseif operation == 'replace' then
   redis.call('PERSIST', key)
 end
 return 1

@@ -5,17 +5,22 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use parking_lot::Mutex;
 use redis::cluster_routing::Slot;
+use redis::{Cmd, Value};
 
 use super::connection::Connection;
-use super::discovery::{Discovery, Driver};
+use super::discovery::Discovery;
+use super::driver::Driver;
 use super::failure::failure;
-use super::keys::Keys;
-use super::settings::Settings;
-use super::shard::{Node, Shard};
+use super::keys::KeyNames;
+use super::queue::WriteQueue;
+use super::record::Extent;
+use super::settings::UrlSettings;
+use super::shard::{PrimaryNode, Shard};
 use super::{durability, topology};
+use crate::store::backend::Stored;
 use crate::store::background::connect_in_time;
 use crate::store::{Error, ErrorKind};
 
@@ -24,7 +29,7 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
 const SURVEY_INTERVAL_IF_IMPAIRED: Duration = Duration::from_millis(100);
 
 pub(super) struct Server {
-    pub keys: Keys,
+    pub keys: KeyNames,
     discovery: Discovery,
     link: tokio::sync::Mutex<Option<Arc<Link>>>,
     /// As of the latest survey that every primary answered.
@@ -36,22 +41,24 @@ pub(super) struct Link {
     pub connection: Arc<Connection>,
     /// In the order of their slots.
     pub shards: Vec<Shard>,
-    /// Each slot's place among the shards. Empty outside a cluster.
+    /// Each slot's index among the shards. Empty outside a cluster.
     owners: HashMap<Slot, usize>,
+    /// They wait for no replica.
+    cached_writes: Arc<WriteQueue>,
     surveyed_at: Instant,
 }
 
 impl Server {
-    pub(super) fn new(settings: Settings) -> Server {
+    pub(super) fn new(settings: UrlSettings) -> Server {
         Server {
-            keys: Keys::new(&settings.prefix),
+            keys: KeyNames::new(&settings.prefix),
             discovery: Discovery::new(settings),
             link: Default::default(),
             epoch: Mutex::new(0),
         }
     }
 
-    pub(super) fn settings(&self) -> &Settings {
+    pub(super) fn settings(&self) -> &UrlSettings {
         &self.discovery.settings
     }
 
@@ -87,7 +94,7 @@ impl Server {
         let connection = Connection::new(self.discovery.connect(working).await?);
         let survey = |id, first_slot, replicas| {
             let connection = Arc::clone(&connection);
-            let node = Node {
+            let node = PrimaryNode {
                 connection,
                 id,
                 first_slot,
@@ -126,6 +133,7 @@ impl Server {
             return Err(outage.unwrap_or_else(unserved));
         }
         Ok(Link {
+            cached_writes: WriteQueue::new(&connection, None),
             connection,
             shards,
             owners,
@@ -143,12 +151,52 @@ impl Link {
             && (age < SURVEY_INTERVAL_IF_IMPAIRED || age < SURVEY_INTERVAL && !is_impaired())
     }
 
+    /// The index of the shard that holds a key.
+    fn owner(&self, key: &[u8]) -> Option<usize> {
+        match self.connection.is_cluster() {
+            true => self.owners.get(&Slot::for_key(key)).copied(),
+            false => Some(0),
+        }
+    }
+
     pub(super) fn shard(&self, key: &[u8]) -> Result<&Shard, Error> {
-        let place = match self.connection.is_cluster() {
-            true => *self.owners.get(&Slot::for_key(key)).ok_or_else(unserved)?,
-            false => 0,
+        Ok(&self.shards[self.owner(key).ok_or_else(unserved)?])
+    }
+
+    pub(super) async fn write_cached(&self, key: &[u8], command: Cmd) -> Result<Value, Error> {
+        // A cluster's client would repeat a whole pipeline for one key that has moved.
+        if self.connection.is_cluster() {
+            return self.connection.query(key, command).await;
+        }
+        let written = self.cached_writes.write(Slot::for_key(key), command);
+        Ok(written.await?.answer)
+    }
+
+    /// Reads whole records, with one request to each primary that holds some.
+    pub(super) async fn records(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Stored>>, Error> {
+        let connection = &self.connection;
+        if !connection.is_cluster() {
+            return connection.records(keys, Extent::Whole).await;
+        }
+        let mut by_owner = Vec::from_iter(keys.iter().map(|key| self.owner(key)).zip(0..));
+        by_owner.sort_unstable();
+        let read = |own: &[(_, usize)]| {
+            let keys = Vec::from_iter(own.iter().map(|&(_, at)| keys[at].clone()));
+            async move {
+                match connection.records_on_one_server(&keys, Extent::Whole).await {
+                    // Some may have moved since the survey.
+                    Err(_) => connection.records(&keys, Extent::Whole).await,
+                    records => records,
+                }
+            }
         };
-        Ok(&self.shards[place])
+        let reads = Vec::from_iter(by_owner.chunk_by(|a, b| a.0 == b.0).map(read));
+        let found = try_join_all(reads).await?.into_iter().flatten();
+        let mut records = vec![None; keys.len()];
+        for ((_, at), record) in by_owner.into_iter().zip(found) {
+            records[at] = record;
+        }
+        Ok(records)
     }
 
     /// What the smallest primary holds, for each of them.

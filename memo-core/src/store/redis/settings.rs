@@ -9,7 +9,7 @@ use crate::store::Error;
 use crate::store::location::invalid;
 
 #[derive(Default)]
-pub(super) struct Settings {
+pub(super) struct UrlSettings {
     /// The URL's host, then each `node`.
     pub seeds: Vec<ConnectionInfo>,
     pub certificates: Option<TlsCertificates>,
@@ -21,8 +21,8 @@ pub(super) struct Settings {
     pub assume_durable: bool,
 }
 
-impl Settings {
-    pub(super) fn read(url: &Url, assume_durable: bool) -> Result<Settings, Error> {
+impl UrlSettings {
+    pub(super) fn read(url: &Url, assume_durable: bool) -> Result<UrlSettings, Error> {
         let mut seeds = vec![url.clone()];
         for (_, node) in url.query_pairs().filter(|(name, _)| name == "node") {
             for address in node.split(',') {
@@ -36,7 +36,7 @@ impl Settings {
                 "a prefix may not hold { or }, which Redis Cluster reads as a hash tag",
             ));
         }
-        Ok(Settings {
+        Ok(UrlSettings {
             seeds: seeds.collect::<Result<_, _>>().map_err(invalid)?,
             certificates: parameter(url, "sslrootcert")?.map(authority).transpose()?,
             prefix,

@@ -9,9 +9,10 @@ use redis::{Cmd, InfoDict, Pipeline, Value};
 use tokio::sync::OnceCell;
 
 use super::connection::Connection;
+use super::queue::WriteQueue;
 use super::record::parse;
-use super::replication::{Replication, Written};
-use super::settings::Settings;
+use super::replication::{AppliedWrite, Replication};
+use super::settings::UrlSettings;
 use super::{durability, topology};
 use crate::store::background::{no_answer_within, within};
 use crate::store::{Error, ErrorKind};
@@ -20,7 +21,7 @@ use crate::store::{Error, ErrorKind};
 const CLUSTER_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Where a primary is.
-pub(super) struct Node {
+pub(super) struct PrimaryNode {
     pub connection: Arc<Connection>,
     /// Empty outside a cluster.
     pub id: String,
@@ -28,17 +29,16 @@ pub(super) struct Node {
 }
 
 pub(super) struct Shard {
-    pub node: Node,
+    pub node: PrimaryNode,
     /// Some hosts hide it.
     pub info: Option<InfoDict>,
-    /// `None` if no replica is waited for.
-    replication: Option<Arc<Replication>>,
+    writes: Arc<WriteQueue>,
     /// Why it could not be surveyed, in a cluster whose other primaries may be well.
     pub outage: Option<Error>,
     is_durable: OnceCell<()>,
 }
 
-impl Node {
+impl PrimaryNode {
     pub(super) fn slot(&self) -> Slot {
         Slot::new(self.first_slot).expect("the survey has checked it")
     }
@@ -80,7 +80,7 @@ impl Node {
 
 impl Shard {
     /// `listed` is how many replicas Sentinel or Cluster knows of.
-    pub(super) async fn survey(node: Node, listed: usize, settings: &Settings) -> Shard {
+    pub(super) async fn survey(node: PrimaryNode, listed: usize, settings: &UrlSettings) -> Shard {
         let surveyed = node.info().await;
         let outage = surveyed.as_ref().err().cloned();
         let info = surveyed.ok().flatten();
@@ -88,9 +88,9 @@ impl Shard {
         let online = seen.map_or(0, |(online, _)| online);
         let required = settings.replicas.unwrap_or(listed.max(online));
         let available = seen.map_or(required, |(_, keeping_up)| keeping_up);
+        let replication = (required > 0).then(|| Replication::new(required, available));
         Shard {
-            replication: (required > 0)
-                .then(|| Replication::new(&node.connection, required, available)),
+            writes: WriteQueue::new(&node.connection, replication),
             is_durable: OnceCell::new(),
             node,
             info,
@@ -101,6 +101,7 @@ impl Shard {
     /// Whether it is worth another survey soon.
     pub(super) fn is_impaired(&self) -> bool {
         let lacks_replicas = self
+            .writes
             .replication
             .as_ref()
             .is_some_and(|r| r.has_fallen_short());
@@ -108,10 +109,10 @@ impl Shard {
     }
 
     pub(super) fn is_replicated(&self) -> bool {
-        self.replication.is_some()
+        self.writes.replication.is_some()
     }
 
-    pub(super) async fn require_durable(&self, settings: &Settings) -> Result<(), Error> {
+    pub(super) async fn require_durable(&self, settings: &UrlSettings) -> Result<(), Error> {
         if let Some(outage) = &self.outage {
             return Err(Error::new(ErrorKind::Unreachable, outage));
         }
@@ -127,16 +128,19 @@ impl Shard {
 
     /// Fails if a write is known in advance to miss a replica.
     pub(super) fn require_replicas(&self) -> Result<(), Error> {
-        self.replication
+        self.writes
+            .replication
             .as_ref()
             .map_or(Ok(()), |r| r.require_available())
     }
 
     /// Writes to a key of this shard, and waits for the replicas.
-    pub(super) async fn write(&self, key: &[u8], command: Cmd) -> Result<Written, Error> {
-        match &self.replication {
-            Some(replication) => replication.write(Slot::for_key(key), command).await,
-            None => (self.node.connection.query(key, command).await).map(Written::unreplicated),
+    pub(super) async fn write(&self, key: &[u8], command: Cmd) -> Result<AppliedWrite, Error> {
+        match self.is_replicated() {
+            true => self.writes.write(Slot::for_key(key), command).await,
+            false => {
+                (self.node.connection.query(key, command).await).map(AppliedWrite::unreplicated)
+            }
         }
     }
 }

@@ -17,22 +17,22 @@ pub(super) struct ClusterPrimary {
     pub replicas: usize,
 }
 
-struct Node<'a> {
+struct ListedNode<'a> {
     id: &'a str,
     flags: Vec<&'a str>,
     follows: &'a str,
     slots: Vec<RangeInclusive<u16>>,
 }
 
-impl Node<'_> {
-    fn read(line: &str) -> Option<Node<'_>> {
+impl ListedNode<'_> {
+    fn read(line: &str) -> Option<ListedNode<'_>> {
         let fields: Vec<_> = line.split(' ').collect();
         // A slot that is being moved is also listed in brackets, which does not parse.
         let range = |text: &&str| {
             let (first, last) = text.split_once('-').unwrap_or((text, text));
             Some(first.parse().ok()?..=last.parse().ok()?)
         };
-        Some(Node {
+        Some(ListedNode {
             slots: fields.get(8..)?.iter().filter_map(range).collect(),
             id: fields[0],
             flags: fields[2].split(',').collect(),
@@ -50,15 +50,15 @@ impl Node<'_> {
 /// A replica that is down counts, since it can come back and be promoted. A primary that was
 /// replaced is nobody's replica until it is back.
 pub(super) fn cluster_primaries(nodes: &str) -> Vec<ClusterPrimary> {
-    let nodes: Vec<_> = nodes.lines().filter_map(Node::read).collect();
+    let nodes: Vec<_> = nodes.lines().filter_map(ListedNode::read).collect();
     let serving = || nodes.iter().filter(|node| !node.slots.is_empty());
-    let is_out = |node: &Node| node.has("fail") && node.has("nofailover");
+    let is_out = |node: &ListedNode| node.has("fail") && node.has("nofailover");
     let replicas = || (nodes.iter()).filter(|node| node.has("slave") && !is_out(node));
     // Just after a failover, the other replicas still name the old primary.
-    let has_primary = |node: &Node| serving().any(|primary| primary.id == node.follows);
+    let has_primary = |node: &ListedNode| serving().any(|primary| primary.id == node.follows);
     let changing_over = replicas().filter(|node| !has_primary(node) && !node.has("fail"));
     let changing_over = changing_over.count();
-    let describe = |primary: &Node| ClusterPrimary {
+    let describe = |primary: &ListedNode| ClusterPrimary {
         id: primary.id.into(),
         slots: primary.slots.clone(),
         replicas: match replicas().filter(|node| node.follows == primary.id).count() {

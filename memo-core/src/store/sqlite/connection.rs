@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use rusqlite::{Connection, OpenFlags};
 
-use super::fork::{Barrier, Slot};
+use super::fork::{Barrier, ConnectionSlot};
 use super::statements::{SCHEMA, failure};
 use crate::store::{Error, ErrorKind};
 
@@ -20,7 +20,7 @@ const MAX_CACHE_LOG_BYTES: u64 = 1 << 20;
 const USUAL_CACHE_LOG_PAGES: u64 = 48;
 
 #[derive(Clone, Copy)]
-pub(super) enum Purpose {
+pub(super) enum Durability {
     /// Each commit is on the disk before it is answered.
     Records,
     /// Memoized results beside records. A power failure may undo commits, but harms nothing else.
@@ -31,7 +31,7 @@ pub(super) enum Purpose {
     CacheFileInvalidations { max_bytes: u64 },
 }
 
-impl Purpose {
+impl Durability {
     fn pragmas(self) -> String {
         // Without `fullfsync`, macOS acknowledges writes that are still in the drive's cache.
         let durable = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;";
@@ -41,14 +41,14 @@ impl Purpose {
             format!("PRAGMA max_page_count = {pages};")
         };
         match self {
-            Purpose::Records => durable.into(),
-            Purpose::Results => "PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;".into(),
-            Purpose::CacheFile { max_bytes } => format!(
+            Durability::Records => durable.into(),
+            Durability::Results => "PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;".into(),
+            Durability::CacheFile { max_bytes } => format!(
                 "PRAGMA synchronous = OFF; {}
                 PRAGMA wal_autocheckpoint = {USUAL_CACHE_LOG_PAGES}; PRAGMA cache_size = -8192;",
                 cap(max_bytes),
             ),
-            Purpose::CacheFileInvalidations { max_bytes } => {
+            Durability::CacheFileInvalidations { max_bytes } => {
                 format!(
                     "{durable} {} PRAGMA wal_autocheckpoint = 1;",
                     cap(max_bytes)
@@ -59,7 +59,7 @@ impl Purpose {
 
     fn pause_while_busy(self) -> fn(i32) -> bool {
         match self {
-            Purpose::Records => pause_up_to::<RECORD_PAUSES>,
+            Durability::Records => pause_up_to::<RECORD_PAUSES>,
             _ => pause_up_to::<RESULT_PAUSES>,
         }
     }
@@ -72,24 +72,24 @@ fn pause_up_to<const PAUSES: i32>(pauses: i32) -> bool {
 }
 
 /// A connection that is made when it is first needed, and that threads take turns at.
-pub(super) struct Link {
+pub(super) struct LazyConnection {
     path: PathBuf,
     log: PathBuf,
-    purpose: Purpose,
-    connection: Slot,
+    durability: Durability,
+    connection: ConnectionSlot,
 }
 
-impl Link {
-    pub(super) fn new(path: &Path, purpose: Purpose) -> Result<Link, Error> {
+impl LazyConnection {
+    pub(super) fn new(path: &Path, durability: Durability) -> Result<LazyConnection, Error> {
         // An absolute path is never taken for a `file:` URI.
         let path = std::path::absolute(path).map_err(|e| Error::new(ErrorKind::InvalidUrl, e))?;
         let mut log = path.clone().into_os_string();
         log.push("-wal");
-        Ok(Link {
+        Ok(LazyConnection {
             path,
             log: log.into(),
-            purpose,
-            connection: Slot::new(),
+            durability,
+            connection: ConnectionSlot::new(),
         })
     }
 
@@ -154,7 +154,7 @@ impl Link {
     /// Follows a commit. SQLite's own checkpoints leave a long log in place.
     pub(super) fn shorten_log(&self, connection: &Connection) {
         let is_long = |log: std::fs::Metadata| log.len() > MAX_CACHE_LOG_BYTES;
-        if matches!(self.purpose, Purpose::CacheFile { .. })
+        if matches!(self.durability, Durability::CacheFile { .. })
             && self.log.metadata().is_ok_and(is_long)
         {
             // If it fails, the next commit tries again.
@@ -165,9 +165,9 @@ impl Link {
     fn connect(&self, flags: OpenFlags) -> Result<Connection, Error> {
         #[allow(unused_mut, reason = "only newer versions of rusqlite need it")]
         let mut connection = Connection::open_with_flags(&self.path, flags).map_err(failure)?;
-        let handler = connection.busy_handler(Some(self.purpose.pause_while_busy()));
+        let handler = connection.busy_handler(Some(self.durability.pause_while_busy()));
         handler.map_err(failure)?;
-        let pragmas = connection.execute_batch(&self.purpose.pragmas());
+        let pragmas = connection.execute_batch(&self.durability.pragmas());
         pragmas.map_err(failure)?;
         Ok(connection)
     }

@@ -11,9 +11,9 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::Connection;
 
-type Shared = Arc<Mutex<Option<Connection>>>;
+type SharedSlot = Arc<Mutex<Option<Connection>>>;
 
-static SLOTS: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
+static SLOTS: Mutex<Vec<SharedSlot>> = Mutex::new(Vec::new());
 /// How many threads are in a [`Barrier`], and how many are about to fork.
 static BARRIERS: AtomicU32 = AtomicU32::new(0);
 static FORKS: AtomicU32 = AtomicU32::new(0);
@@ -49,15 +49,15 @@ fn wait_for_zero(count: &AtomicU32) {
 }
 
 /// A place for a connection, which a fork empties.
-pub(super) struct Slot(Shared);
+pub(super) struct ConnectionSlot(SharedSlot);
 
-impl Slot {
-    pub(super) fn new() -> Slot {
+impl ConnectionSlot {
+    pub(super) fn new() -> ConnectionSlot {
         #[cfg(unix)]
         watch();
-        let (shared, _barrier) = (Shared::default(), Barrier::new());
+        let (shared, _barrier) = (SharedSlot::default(), Barrier::new());
         SLOTS.lock().push(Arc::clone(&shared));
-        Slot(shared)
+        ConnectionSlot(shared)
     }
 
     /// `None` if another thread keeps it for longer than `patience`.
@@ -70,7 +70,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         let _barrier = Barrier::new();
         drop(self.0.lock().take());

@@ -8,17 +8,17 @@ mod writer;
 use std::path::Path;
 use std::sync::Arc;
 
-use self::connection::{Link, Purpose};
-use self::writer::{Group, Writer};
+use self::connection::{Durability, LazyConnection};
+use self::writer::{GroupCommit, WriterThread};
 use super::backend::{
     Backend, Batch, Draft, Expect, Insertion, OwnedDraft, RecordId, Reply, Scan, Stored,
 };
 use super::{Error, ErrorKind, Kind, background};
 
 pub(super) struct Sqlite {
-    durable: Writer,
+    durable: WriterThread,
     /// For what a cache can afford to lose.
-    quick: Writer,
+    quick: WriterThread,
     is_cache_file: bool,
 }
 
@@ -26,16 +26,16 @@ impl Sqlite {
     pub(super) async fn open(path: &Path, may_create: bool) -> Result<Sqlite, Error> {
         require_safe_log(rusqlite::version_number())?;
         let sqlite = Sqlite {
-            durable: Writer::new(Link::new(path, Purpose::Records)?),
-            quick: Writer::new(Link::new(path, Purpose::Results)?),
+            durable: WriterThread::new(LazyConnection::new(path, Durability::Records)?),
+            quick: WriterThread::new(LazyConnection::new(path, Durability::Results)?),
             is_cache_file: false,
         };
-        let link = Arc::clone(&sqlite.durable.link);
+        let lazy = Arc::clone(&sqlite.durable.lazy);
         background::unblock(move || {
             if may_create {
-                link.create()
+                lazy.create()
             } else {
-                link.find()
+                lazy.find()
             }
         })
         .await?;
@@ -45,21 +45,24 @@ impl Sqlite {
     /// Blocks while it opens a file for memoized results alone.
     pub(super) fn open_cache(path: &Path, max_bytes: u64) -> Result<Sqlite, Error> {
         let sqlite = Sqlite {
-            durable: Writer::new(Link::new(
+            durable: WriterThread::new(LazyConnection::new(
                 path,
-                Purpose::CacheFileInvalidations { max_bytes },
+                Durability::CacheFileInvalidations { max_bytes },
             )?),
-            quick: Writer::new(Link::new(path, Purpose::CacheFile { max_bytes })?),
+            quick: WriterThread::new(LazyConnection::new(
+                path,
+                Durability::CacheFile { max_bytes },
+            )?),
             is_cache_file: true,
         };
-        sqlite.quick.link.create()?;
+        sqlite.quick.lazy.create()?;
         Ok(sqlite)
     }
 
     fn run<T: Send + 'static>(
         &self,
         may_be_lost: bool,
-        job: impl FnOnce(&mut Group<'_>) -> Result<T, Error> + Send + 'static,
+        job: impl FnOnce(&mut GroupCommit<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Reply<T> {
         match may_be_lost {
             true if background::may_block() => self.quick.run_here(job),
@@ -69,7 +72,7 @@ impl Sqlite {
     }
 
     /// Where scans and purges run.
-    fn upkeep(&self) -> &Writer {
+    fn upkeep(&self) -> &WriterThread {
         match self.is_cache_file {
             true => &self.quick,
             false => &self.durable,
@@ -107,7 +110,7 @@ impl Backend for Sqlite {
 
     fn replace(&self, id: &RecordId, expect: Expect, draft: &Draft<'_>) -> Reply<bool> {
         let (id, draft) = (id.clone(), OwnedDraft::from(draft));
-        // An invalidation ends by replacing a bulletin, which takes the commits before it to disk.
+        // An invalidation ends by replacing its log, which takes the commits before it to disk.
         self.run(id.kind() == Some(Kind::Memoized), move |group| {
             statements::replace(group.for_writing()?, &id, expect, &draft.as_draft())
         })

@@ -29,6 +29,8 @@ pub(super) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS memo_counter (id INTEGER PRIMARY KEY, value INTEGER NOT NULL);
     COMMIT;";
 
+const MAX_RESERVED_ROWS: usize = 1024;
+
 // In every statement ?1 is the time. A record of a newer format never counts as expired.
 macro_rules! expired {
     () => {
@@ -165,7 +167,7 @@ pub(super) fn read_ahead(
         limit as i64,
         max_bytes as i64
     ];
-    read_all(connection, SQL, values, now)
+    read_all(connection, SQL, values, now, limit.min(MAX_RESERVED_ROWS))
 }
 
 pub(super) fn scan(connection: &Connection, scan: &Scan) -> Result<Batch, Error> {
@@ -178,7 +180,7 @@ pub(super) fn scan(connection: &Connection, scan: &Scan) -> Result<Batch, Error>
     };
     let (now, (after, before)) = (system_time(), scan.range());
     let values = params![now, after, before, scan.size as i64];
-    Ok(scan.batch(read_all(connection, sql, values, now)?))
+    Ok(scan.batch(read_all(connection, sql, values, now, 0)?))
 }
 
 fn read_all(
@@ -186,10 +188,11 @@ fn read_all(
     sql: &str,
     values: &[&dyn ToSql],
     now: i64,
+    expected: usize,
 ) -> Result<Vec<(RecordId, Stored)>, Error> {
     let mut statement = prepare(connection, sql)?;
     let rows = statement.query(values);
-    let (mut rows, mut records) = (rows.map_err(failure)?, Vec::new());
+    let (mut rows, mut records) = (rows.map_err(failure)?, Vec::with_capacity(expected));
     while let Some(row) = rows.next().map_err(failure)? {
         records.push((RecordId::from_bytes(column(row, 9)?), read(row, now)?));
     }

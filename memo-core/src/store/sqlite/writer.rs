@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use rusqlite::Connection;
 
-use super::connection::Link;
+use super::connection::LazyConnection;
 use super::fork::Barrier;
 use super::statements::execute;
 use crate::store::backend::Reply;
@@ -15,34 +15,34 @@ const MAX_JOBS_PER_COMMIT: usize = 256;
 /// Makes sure that a lock is tried again, however fast jobs arrive.
 const MAX_JOBS_PER_GROUP: usize = 10_000;
 
-type Job = Box<dyn FnOnce(&mut Group<'_>) + Send>;
+type QueuedJob = Box<dyn FnOnce(&mut GroupCommit<'_>) + Send>;
 /// Sends a job's answer, or the error that undid its work.
 type HeldAnswer = Box<dyn FnOnce(Result<(), Error>)>;
 
 /// The thread starts with the first job that needs it, and ends when this is dropped.
-pub(super) struct Writer {
-    pub link: Arc<Link>,
-    jobs: OnceLock<Result<mpsc::Sender<Job>, Error>>,
+pub(super) struct WriterThread {
+    pub lazy: Arc<LazyConnection>,
+    jobs: OnceLock<Result<mpsc::Sender<QueuedJob>, Error>>,
 }
 
 /// The jobs of one transaction, which begins with the first that writes.
-pub(super) struct Group<'a> {
+pub(super) struct GroupCommit<'a> {
     connection: Result<&'a Connection, &'a Error>,
     began: Option<Result<(), Error>>,
     held_answers: Vec<HeldAnswer>,
 }
 
-impl Writer {
-    pub(super) fn new(link: Link) -> Writer {
-        Writer {
-            link: Arc::new(link),
+impl WriterThread {
+    pub(super) fn new(lazy: LazyConnection) -> WriterThread {
+        WriterThread {
+            lazy: Arc::new(lazy),
             jobs: OnceLock::new(),
         }
     }
 
     pub(super) fn run<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Group<'_>) -> Result<T, Error> + Send + 'static,
+        job: impl FnOnce(&mut GroupCommit<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Reply<T> {
         let jobs = match self.jobs.get_or_init(|| self.start()) {
             Ok(jobs) => jobs,
@@ -69,30 +69,33 @@ impl Writer {
         reply
     }
 
-    /// [`Writer::run`] on the caller's thread, in a transaction of its own.
+    /// [`WriterThread::run`] on the caller's thread, in a transaction of its own.
     pub(super) fn run_here<T>(
         &self,
-        job: impl FnOnce(&mut Group<'_>) -> Result<T, Error>,
+        job: impl FnOnce(&mut GroupCommit<'_>) -> Result<T, Error>,
     ) -> Reply<T> {
-        let (answer, commit) = Group::run(&self.link, job);
+        let (answer, commit) = GroupCommit::run(&self.lazy, job);
         Reply::ready(answer.and_then(|answer| commit.map(|()| answer)))
     }
 
-    fn start(&self) -> Result<mpsc::Sender<Job>, Error> {
-        let ((jobs, queue), link) = (mpsc::channel(), Arc::clone(&self.link));
+    fn start(&self) -> Result<mpsc::Sender<QueuedJob>, Error> {
+        let ((jobs, queue), lazy) = (mpsc::channel(), Arc::clone(&self.lazy));
         let thread = std::thread::Builder::new().name("memo-sqlite".into());
-        let started = thread.spawn(move || serve(&link, &queue));
+        let started = thread.spawn(move || serve(&lazy, &queue));
         started.map_err(|error| Error::new(ErrorKind::Other, error))?;
         Ok(jobs)
     }
 }
 
-impl Group<'_> {
+impl GroupCommit<'_> {
     /// Gives what `jobs` did, and how the commit went.
-    fn run<T>(link: &Link, jobs: impl FnOnce(&mut Group<'_>) -> T) -> (T, Result<(), Error>) {
+    fn run<T>(
+        lazy: &LazyConnection,
+        jobs: impl FnOnce(&mut GroupCommit<'_>) -> T,
+    ) -> (T, Result<(), Error>) {
         let barrier = Barrier::new();
-        let connection = link.lock(&barrier);
-        let mut group = Group {
+        let connection = lazy.lock(&barrier);
+        let mut group = GroupCommit {
             connection: connection.as_deref(),
             began: None,
             held_answers: Vec::new(),
@@ -105,7 +108,7 @@ impl Group<'_> {
         if !connection.is_autocommit() {
             let _ = execute(connection, "ROLLBACK", &[]);
         }
-        link.shorten_log(connection);
+        lazy.shorten_log(connection);
         group.answer_all(&commit);
         (done, commit)
     }
@@ -133,10 +136,10 @@ impl Group<'_> {
     }
 }
 
-fn serve(link: &Link, queue: &mpsc::Receiver<Job>) {
+fn serve(lazy: &LazyConnection, queue: &mpsc::Receiver<QueuedJob>) {
     while let Ok(first) = queue.recv() {
         // Each job is told how the commit went.
-        let _ = Group::run(link, |group| {
+        let _ = GroupCommit::run(lazy, |group| {
             first(group);
             // If the lock could not be had, those that queued meanwhile fail without another wait.
             for job in queue.try_iter().take(MAX_JOBS_PER_GROUP) {
