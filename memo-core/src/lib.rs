@@ -79,7 +79,7 @@ pub mod __private {
     pub use std::{borrow::ToOwned, vec::Vec};
 
     pub use crate::cache::dependency::Sources;
-    pub use crate::cache::engine::{Batch, ItemResult, Manner, Miss, Start, run};
+    pub use crate::cache::engine::{Batch, CallMode, ItemResult, Miss, Start, run};
     pub use crate::cache::heap::{Probe, guess};
     pub use crate::cache::items::BatchResult;
     pub use crate::cache::outcome::{Fallible, Plain, SharesErrors};

@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::convert::Infallible;
 
 use super::Cache;
-use super::engine::{Batch, Manner};
+use super::engine::{Batch, CallMode};
 use super::items::ItemMap;
 use super::outcome::{Absence, Outcome, SharedError};
 use crate::key::Key;
@@ -36,7 +36,7 @@ impl<V: Clone + 'static, E> Outcome<Result<Option<V>, E>> for Present {
 /// The loop of [`Batch`], for threads and for tasks.
 macro_rules! get_many {
     ($cache:ident, $keys:ident, $wait:ident, $run:ident $(.$await:tt)?, |$missing:ident| $body:expr) => {{
-        let mut batch = Batch::new($cache.engine(), $keys, Manner::Wait);
+        let mut batch = Batch::new($cache.engine(), $keys, CallMode::Wait);
         loop {
             if let Some((result, _)) = batch.advance(&Present, Part::<K, Shaped<Whole<M>>>::new) {
                 break result;

@@ -13,7 +13,7 @@ use crate::key::shape::Whole;
 use crate::scoped::Scoped;
 pub use builder::Builder;
 pub use cause::Cause;
-use engine::{Change, Control, Engine, Manner, Start};
+use engine::{CallMode, Change, Control, Engine, Start};
 pub use entry::Entry;
 use erased::{Types, cast, copy};
 pub use items::ItemMap;
@@ -161,7 +161,7 @@ macro_rules! get_or_compute {
                 Ok(value) => return $outcome.wrap(value),
                 Err(no_hit) => no_hit,
             };
-            let task = match engine.start(Manner::Wait, no_hit, query, &$outcome) {
+            let task = match engine.start(CallMode::Wait, no_hit, query, &$outcome) {
                 Start::Done((result, _)) => return result,
                 Start::Miss(ref mut miss) => miss.take_task(),
             };
@@ -245,7 +245,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
         match engine.try_hit::<true, _, V>(query) {
             Ok(value) => (outcome.wrap(value), Status::Hit),
             Err(no_hit) => engine
-                .start(Manner::WaitOnThread, no_hit, query, outcome)
+                .start(CallMode::WaitOnThread, no_hit, query, outcome)
                 .or_run(outcome, compute),
         }
     }

@@ -5,7 +5,7 @@
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use crate::cache::Status;
-use crate::cache::engine::{Engine, Manner, Miss, NoHit, Running, Start, Task};
+use crate::cache::engine::{CallMode, Engine, Miss, NoHit, Running, Start, Task};
 use crate::cache::items::{BatchResult, ItemMap};
 use crate::cache::outcome::Outcome;
 use crate::key::query::Query;
@@ -27,9 +27,9 @@ pub fn try_hit_as<R, Q: Query, O: Outcome<R>>(
     engine: &Engine,
     query: &Q,
     outcome: &O,
-    manner: Manner,
+    mode: CallMode,
 ) -> Result<(R, Status), NoHit> {
-    (engine.try_hit_as(manner, query)).map(|value| (outcome.wrap(value), Status::Hit))
+    (engine.try_hit_as(mode, query)).map(|value| (outcome.wrap(value), Status::Hit))
 }
 
 /// The result of a batch whose list is empty.
@@ -43,9 +43,9 @@ pub fn start<'a, R, Q: Query, O: Outcome<R>>(
     no_hit: NoHit,
     query: &Q,
     outcome: &O,
-    manner: Manner,
+    mode: CallMode,
 ) -> Start<'a, R> {
-    engine.start(manner, no_hit, query, outcome)
+    engine.start(mode, no_hit, query, outcome)
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]

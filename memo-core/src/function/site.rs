@@ -8,7 +8,7 @@ use once_cell::race::OnceRef;
 use parking_lot::Mutex;
 
 use super::registry::FunctionCache;
-use crate::cache::dependency::{Kind, Registry};
+use crate::cache::dependency::{LeafKind, Registry};
 use crate::cache::engine::{Engine, SharedControl};
 use crate::cache::erased::{Copier, Types, copy, copy_key};
 use crate::cache::outcome::SharedOutcome;
@@ -43,7 +43,7 @@ impl EngineSpec {
     /// For a function with many engines, which come and go. Its dependents outlast them.
     pub fn sharing_keys(mut self) -> Self {
         self.options.shared_keys =
-            (self.options.is_changeable()).then(|| Registry::new(Kind::Keys));
+            (self.options.is_changeable()).then(|| Registry::new(LeafKind::Keys));
         self
     }
 }

@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 
 use super::passed::AnyCopy;
 
-type Copies = BTreeMap<u64, Weak<dyn Any + Send + Sync>>;
+type InternTable = BTreeMap<u64, Weak<dyn Any + Send + Sync>>;
 
 /// By hash. Of two different inputs with one hash, the later is not shared, which only costs time.
-static COPIES: [Mutex<Copies>; 16] = [const { Mutex::new(BTreeMap::new()) }; 16];
+static COPIES: [Mutex<InternTable>; 16] = [const { Mutex::new(BTreeMap::new()) }; 16];
 
-fn copies(hash: u64) -> &'static Mutex<Copies> {
+fn copies(hash: u64) -> &'static Mutex<InternTable> {
     &COPIES[(hash >> 60) as usize]
 }
 

@@ -50,11 +50,11 @@ struct SlotLayout {
     slot: Layout,
     needs_drop: bool,
     as_full: fn(*mut u8) -> *mut dyn Any,
-    key: Field,
-    value: Field,
+    key: FieldLayout,
+    value: FieldLayout,
 }
 
-struct Field {
+struct FieldLayout {
     offset: usize,
     as_any: fn(*mut u8) -> *mut dyn Any,
 }
@@ -64,7 +64,7 @@ fn as_any<T: 'static>(address: *mut u8) -> *mut dyn Any {
 }
 
 #[derive(Clone, Copy)]
-struct Types {
+struct TypeIds {
     /// So that a hit compares one id.
     both: TypeId,
     key: TypeId,
@@ -77,7 +77,7 @@ pub struct Slab<L: Copy> {
     len: u32,
     capacity: u32,
     layout: &'static SlotLayout,
-    types: Types,
+    types: TypeIds,
     label: PhantomData<L>,
 }
 
@@ -97,17 +97,17 @@ impl<L: Copy> Slab<L> {
                 slot: Layout::new::<Slot<L, K, V>>(),
                 needs_drop: needs_drop::<K>() || needs_drop::<V>(),
                 as_full: as_any::<FullSlot<L, K, V>>,
-                key: Field {
+                key: FieldLayout {
                     offset: offset_of!(Slot<L, K, V>, key),
                     as_any: as_any::<K>,
                 },
-                value: Field {
+                value: FieldLayout {
                     offset: offset_of!(Slot<L, K, V>, value),
                     as_any: as_any::<V>,
                 },
             }
         };
-        let types = Types {
+        let types = TypeIds {
             both: TypeId::of::<(K, V)>(),
             key: TypeId::of::<K>(),
             value: TypeId::of::<V>(),
@@ -116,7 +116,7 @@ impl<L: Copy> Slab<L> {
     }
 
     #[inline]
-    fn of(types: Types, layout: &'static SlotLayout) -> Self {
+    fn of(types: TypeIds, layout: &'static SlotLayout) -> Self {
         Self {
             start: NonNull::dangling(),
             len: 0,
@@ -235,7 +235,7 @@ impl<L: Copy> Slab<L> {
     }
 
     #[inline]
-    fn field(&self, slot: u32, bit: u8, field: &Field) -> Option<*mut dyn Any> {
+    fn field(&self, slot: u32, bit: u8, field: &FieldLayout) -> Option<*mut dyn Any> {
         let is_there = self.head(slot).contents & bit != 0;
         is_there.then(|| (field.as_any)(self.address(slot).wrapping_add(field.offset)))
     }

@@ -1,7 +1,7 @@
 //! Per-type statics. A `static` in a generic function is shared by all instantiations; this gives
 //! each its own value, for the price of comparing one `TypeId`.
 //!
-//! Invariants: nodes are never freed, and a node whose id is that of `(Marker, T)` is a `Node<T>`.
+//! Invariants: nodes are never freed, and a node whose id is that of `(Marker, T)` is a `TypeNode<T>`.
 //! `typeid` ignores lifetimes, which `T: 'static` has none of.
 #![allow(unsafe_code)]
 
@@ -44,7 +44,7 @@ struct Header {
 }
 
 #[repr(C)]
-struct Node<T> {
+struct TypeNode<T> {
     header: Header,
     value: T,
 }
@@ -74,8 +74,8 @@ impl TypeMap {
             // Without the hint, the id is copied to the stack ahead of the comparison.
             node = root.search(std::hint::black_box(id), path(id), new_node::<T>);
         }
-        // SAFETY: the node has this id, so it is a `Node<T>`; it lives forever and `T` is `Sync`.
-        unsafe { &(*node.cast::<Node<T>>()).value }
+        // SAFETY: the node has this id, so it is a `TypeNode<T>`; it lives forever and `T` is `Sync`.
+        unsafe { &(*node.cast::<TypeNode<T>>()).value }
     }
 }
 
@@ -119,7 +119,7 @@ fn new_node<T: Default>(id: TypeId) -> *mut Header {
         id,
         children: [const { Branch::new() }; 4],
     };
-    Box::into_raw(Box::new(Node {
+    Box::into_raw(Box::new(TypeNode {
         header,
         value: T::default(),
     }))

@@ -12,17 +12,17 @@ const MAX_BYTES: usize = 128 << 20;
 const BYTES_PER_WRITE: usize = 8 << 10;
 
 #[derive(Default)]
-pub(super) struct Backlog(watch::Sender<Usage>);
+pub(super) struct Backlog(watch::Sender<BacklogSize>);
 
 #[derive(Default)]
-struct Usage {
+struct BacklogSize {
     writes: usize,
     bytes: usize,
 }
 
 /// Gives the space back however the write ends.
-struct Reservation {
-    usage: watch::Sender<Usage>,
+struct BacklogSlot {
+    usage: watch::Sender<BacklogSize>,
     bytes: usize,
 }
 
@@ -50,7 +50,7 @@ impl Backlog {
         });
         fits.then(|| {
             let usage = self.0.clone();
-            let reservation = Reservation { usage, bytes };
+            let reservation = BacklogSlot { usage, bytes };
             background::spawn(async move {
                 write.await;
                 drop(reservation);
@@ -76,7 +76,7 @@ impl Backlog {
     }
 }
 
-impl Drop for Reservation {
+impl Drop for BacklogSlot {
     fn drop(&mut self) {
         self.usage.send_modify(|usage| {
             usage.writes -= 1;

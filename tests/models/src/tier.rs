@@ -3,7 +3,7 @@
 use std::task::Poll;
 
 use crate::Cache;
-use crate::cache::engine::{Life, Manner, Recalled, Start};
+use crate::cache::engine::{Life, CallMode, Recalled, Start};
 use crate::cache::expiry::NEVER;
 use crate::cache::outcome::Plain;
 use crate::key::query::{Part, Shaped};
@@ -15,7 +15,7 @@ impl Cache<u32, u32> {
         let (engine, query) = (self.engine(), &Part::<_, Shaped<Whole<_>>>::new(&key));
         let start = engine.try_hit::<true, _, u32>(query);
         let mut miss =
-            match start.map_err(|no_hit| engine.start(Manner::Wait, no_hit, query, &Plain)) {
+            match start.map_err(|no_hit| engine.start(CallMode::Wait, no_hit, query, &Plain)) {
                 Ok(value) | Err(Start::Done((value, _))) => return value,
                 Err(Start::Miss(miss)) => miss,
             };

@@ -9,7 +9,7 @@ use std::thread;
 
 use super::node::{Set, address};
 use super::registry::Selection;
-use super::{Kind, Node, Registry, Target};
+use super::{LeafKind, Node, Registry, Target};
 use crate::cache::Cause;
 use crate::cache::engine::Change;
 use crate::cache::load::stack;
@@ -20,8 +20,8 @@ impl Registry {
         let leaves = self.select(selection);
         if !leaves.is_empty() {
             let cause = match self.kind {
-                Kind::Keys => Cause::Dependency,
-                Kind::Tags => Cause::Tag,
+                LeafKind::Keys => Cause::Dependency,
+                LeafKind::Tags => Cause::Tag,
             };
             let own = stack::owns_changes().then(stack::nodes);
             walk(leaves, cause, own, spared);

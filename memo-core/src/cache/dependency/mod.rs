@@ -10,7 +10,7 @@ pub(crate) use file::File;
 pub use file_links::depends_on_file;
 pub(super) use group::Group;
 pub(crate) use node::{Node, Registry, Target};
-pub(crate) use registry::Kind;
+pub(crate) use registry::LeafKind;
 pub use sources::Sources;
 pub use tag::depends_on;
 pub use tracker::{Tracker, tracker};

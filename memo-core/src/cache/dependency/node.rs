@@ -9,8 +9,8 @@ use foldhash::fast::RandomState;
 use hashbrown::HashSet;
 use parking_lot::Mutex;
 
-use super::registry::{ANY, Leaves};
-use super::{File, Kind};
+use super::registry::{ANY, LeafTable};
+use super::{File, LeafKind};
 use crate::cache::engine::SharedControl;
 use crate::cache::expiry::NEVER;
 use crate::cache::hash::Hash;
@@ -20,7 +20,7 @@ const MAX_KEYS: usize = 512;
 /// Up to this many sources are searched one by one.
 const MAX_UNINDEXED: usize = 16;
 
-pub(crate) type Registry = Leaves<Node>;
+pub(crate) type Registry = LeafTable<Node>;
 pub(super) type Set<T> = HashSet<T, RandomState>;
 
 /// A result, a cache's group of results, or a leaf: a key or a tag.
@@ -78,7 +78,10 @@ impl Links {
         for source in &self.sources[mem::replace(&mut extra.indexed_sources, self.sources.len())..]
         {
             extra.index.insert(address(source) as u64);
-            let Some((registry, id)) = source.leaf.as_ref().filter(|(it, _)| it.kind != Kind::Tags)
+            let Some((registry, id)) = source
+                .leaf
+                .as_ref()
+                .filter(|(it, _)| it.kind != LeafKind::Tags)
             else {
                 continue;
             };

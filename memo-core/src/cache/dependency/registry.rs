@@ -15,7 +15,7 @@ pub(crate) const ANY: u64 = u64::MAX;
 const STRIPES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum LeafKind {
     Keys,
     Tags,
 }
@@ -29,8 +29,8 @@ struct Listed<N> {
 type Stripe<N> = Mutex<HashMap<u64, Listed<N>, RandomState>>;
 
 /// Those of one function, of one `Cache`, or of all tags.
-pub(crate) struct Leaves<N> {
-    pub kind: Kind,
+pub(crate) struct LeafTable<N> {
+    pub kind: LeafKind,
     /// The cache's, for messages.
     pub name: OnceCell<Box<str>>,
     /// What a store knows of these leaves.
@@ -43,8 +43,8 @@ pub(crate) struct Leaves<N> {
     stripes: OnceBox<[Stripe<N>; STRIPES]>,
 }
 
-impl<N> Leaves<N> {
-    pub fn new(kind: Kind) -> Arc<Self> {
+impl<N> LeafTable<N> {
+    pub fn new(kind: LeafKind) -> Arc<Self> {
         Arc::new(Self {
             kind,
             name: OnceCell::new(),

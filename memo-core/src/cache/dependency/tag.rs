@@ -4,14 +4,14 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::registry::{ANY, Selection};
-use super::{Kind, Registry};
+use super::{LeafKind, Registry};
 use crate::cache::load::stack;
 use crate::raw::ThreadSlot;
 use crate::scoped::Scoped;
 
 pub(crate) fn registry() -> &'static Arc<Registry> {
     static TAGS: Scoped<Arc<Registry>> = Scoped::new();
-    TAGS.get_or_init(|| Registry::new(Kind::Tags))
+    TAGS.get_or_init(|| Registry::new(LeafKind::Tags))
 }
 
 pub(crate) fn id_of(tag: &dyn Display) -> u64 {

@@ -1,4 +1,4 @@
-//! Changing a cache from outside: invalidation, clearing, resizing and listing.
+//! ChangeGuard a cache from outside: invalidation, clearing, resizing and listing.
 
 use std::any::Any;
 use std::mem;

@@ -1,6 +1,6 @@
 //! What only some misses need.
 
-use super::Manner;
+use super::CallMode;
 use crate::cache::dependency::Sources;
 use crate::cache::erased::{NewKey, Same};
 use crate::cache::hash::Hash;
@@ -13,7 +13,7 @@ pub(super) struct Extra {
     pub wait: Option<Box<Wait>>,
     /// An explicit refresh, which is a change to its key.
     pub is_forced: bool,
-    /// See [`Manner::Renew`].
+    /// See [`CallMode::Renew`].
     pub keeps_old: bool,
     /// Its run is counted as a refresh, and not as a miss.
     pub is_refresh: bool,
@@ -31,12 +31,12 @@ pub(super) struct Wait {
     /// Without one, the call has met an entry, and is to look at it.
     pub waiter: Option<(Waiter, SharedResult)>,
     /// How it goes on if that entry does not answer it.
-    pub manner: Manner,
+    pub mode: CallMode,
     /// It has looked at the key's entry, which did not answer it.
     pub has_looked: bool,
     /// The load has failed, and left the last good value.
     pub has_fallen_back: bool,
-    /// See [`Manner::ServeDue`], which holds however the call goes on.
+    /// See [`CallMode::ServeDue`], which holds however the call goes on.
     pub serves_due: bool,
     /// When the call first had to wait.
     pub since: Option<u64>,

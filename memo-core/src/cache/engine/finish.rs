@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::admit::Admission;
 use super::commit::{KeyOrigin, serve};
 use super::extra::Extra;
-use super::links::Changing;
+use super::links::ChangeGuard;
 use super::lookup::Purpose;
 use super::miss::Frame;
 use super::removed::Removed;
@@ -87,7 +87,7 @@ impl Miss<'_> {
         false
     }
 
-    /// See [`Manner::Renew`](super::Manner::Renew).
+    /// See [`CallMode::Renew`](super::CallMode::Renew).
     pub(crate) fn keeps_old(&self) -> bool {
         self.extra.as_ref().is_some_and(|extra| extra.keeps_old)
     }
@@ -124,7 +124,7 @@ impl Miss<'_> {
     }
 
     /// For an explicit refresh, which is a change to its key.
-    pub(super) fn changing<'e>(&self, engine: &'e Engine) -> Option<Changing<'e>> {
+    pub(super) fn changing<'e>(&self, engine: &'e Engine) -> Option<ChangeGuard<'e>> {
         self.extra.as_ref().filter(|extra| extra.is_forced)?;
         Some(engine.changing(Selection::One(self.hash(engine)?.leaf())))
     }

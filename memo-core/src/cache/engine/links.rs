@@ -11,7 +11,7 @@ use super::{Engine, Miss};
 use crate::cache::Cause;
 use crate::cache::counts::Counts;
 use crate::cache::dependency::registry::{ANY, Selection};
-use crate::cache::dependency::{Kind, Node, Registry, Sources, Target};
+use crate::cache::dependency::{LeafKind, Node, Registry, Sources, Target};
 use crate::cache::expiry::{Age, Lifetimes, NEVER, Times};
 use crate::cache::hash::Hash;
 use crate::cache::load::stack::{self, CurrentRun};
@@ -20,7 +20,7 @@ use crate::raw::{Lock, ThreadSlot};
 
 impl Engine {
     pub(crate) fn keys(&self) -> &Arc<Registry> {
-        self.keys.get_or_init(|| Registry::new(Kind::Keys))
+        self.keys.get_or_init(|| Registry::new(LeafKind::Keys))
     }
 
     pub(crate) fn shared_keys(&self) -> Option<&Arc<Registry>> {
@@ -29,8 +29,8 @@ impl Engine {
 
     /// Tells the dependents of these keys when it is dropped.
     #[inline(always)]
-    pub(super) fn changing(&self, selection: Selection) -> Changing<'_> {
-        Changing(self, selection)
+    pub(super) fn changing(&self, selection: Selection) -> ChangeGuard<'_> {
+        ChangeGuard(self, selection)
     }
 
     /// Whether the thread's innermost run is one of this cache's.
@@ -219,9 +219,9 @@ impl Engine {
 
 /// Tells dependents of a change as it is dropped, so also after a listener's panic. No lock may be
 /// held then.
-pub(super) struct Changing<'a>(&'a Engine, Selection);
+pub(super) struct ChangeGuard<'a>(&'a Engine, Selection);
 
-impl Drop for Changing<'_> {
+impl Drop for ChangeGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(keys) = self.0.keys.get().filter(|keys| keys.is_used()) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::removed::Removed;
 use super::shard::Shard;
-use super::{Engine, Manner};
+use super::{CallMode, Engine};
 use crate::cache::Cause;
 use crate::cache::counts::Counts;
 use crate::cache::dependency::registry::Selection;
@@ -159,20 +159,20 @@ impl Engine {
         }
     }
 
-    /// The full lookup, if a call in this manner makes one.
+    /// The full lookup, if a call in this mode makes one.
     pub(super) fn answer(
         &self,
-        manner: Manner,
+        mode: CallMode,
         hash: Hash,
         matches: &dyn Fn(&dyn Any) -> bool,
         error_type: Option<TypeId>,
         receiver: &mut dyn Receiver,
     ) -> Verdict {
-        let answered = match manner {
-            Manner::Supersede | Manner::Update => None,
-            _ if manner == Manner::Bypass || self.is_off() => return Verdict::Bypass,
-            Manner::Renew => None,
-            Manner::ServeDue => (self.lookup(hash, matches, Purpose::Get, receiver))
+        let answered = match mode {
+            CallMode::Supersede | CallMode::Update => None,
+            _ if mode == CallMode::Bypass || self.is_off() => return Verdict::Bypass,
+            CallMode::Renew => None,
+            CallMode::ServeDue => (self.lookup(hash, matches, Purpose::Get, receiver))
                 .or_else(|| self.lookup(hash, matches, Purpose::Call(error_type), receiver)),
             _ => self.lookup_inline(hash, matches, Purpose::Call(error_type), receiver),
         };

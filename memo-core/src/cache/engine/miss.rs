@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::extra::Extra;
 use super::removed::Removed;
 use super::shard::{Reservation, Shard};
-use super::{Engine, Manner};
+use super::{CallMode, Engine};
 use crate::cache::counts::Counts;
 use crate::cache::erased::{NewKey, Same};
 use crate::cache::expiry::Age;
@@ -59,7 +59,7 @@ pub struct Miss<'a> {
 
 /// What a call brings to its miss, besides the key.
 pub(super) struct Request {
-    pub manner: Manner,
+    pub mode: CallMode,
     pub same: Same,
     pub key_bytes: usize,
     pub key_to_weigh: Option<Box<dyn NewKey>>,
@@ -195,7 +195,7 @@ impl<'a> Miss<'a> {
         key: &mut dyn NewKey,
         request: Request,
     ) -> Self {
-        if matches!(request.manner, Manner::Wait | Manner::WaitOnThread)
+        if matches!(request.mode, CallMode::Wait | CallMode::WaitOnThread)
             && request.key_to_weigh.is_none()
             && !engine.is_stuck()
             && let Some(mut shard) = engine.shard(engine.shard_of(hash)).write_at_once()
@@ -205,8 +205,8 @@ impl<'a> Miss<'a> {
             engine.note_loads(shard.loads);
             drop(shard);
             return Self {
-                frame: match request.manner {
-                    Manner::Wait => Frame::Off,
+                frame: match request.mode {
+                    CallMode::Wait => Frame::Off,
                     _ => engine.enter(engine.load_id(load), true, true, false),
                 },
                 engine: Some(engine),
@@ -229,12 +229,12 @@ impl<'a> Miss<'a> {
         if request.key_to_weigh.is_some() {
             miss.extra().key_to_weigh = request.key_to_weigh;
         }
-        if request.manner.is_refresh() {
+        if request.mode.is_refresh() {
             let extra = miss.extra();
-            (extra.is_refresh, extra.keeps_old) = (true, request.manner == Manner::Renew);
+            (extra.is_refresh, extra.keeps_old) = (true, request.mode == CallMode::Renew);
         }
-        let runs = miss.find_or_reserve(hash, key, request.same, request.manner);
-        if runs && request.manner == Manner::WaitOnThread {
+        let runs = miss.find_or_reserve(hash, key, request.same, request.mode);
+        if runs && request.mode == CallMode::WaitOnThread {
             miss.enter(true, true);
         }
         miss
@@ -247,7 +247,7 @@ impl<'a> Miss<'a> {
         hash: Hash,
         key: &mut dyn NewKey,
         same: Same,
-        manner: Manner,
+        mode: CallMode,
     ) -> bool {
         let Some(engine) = self.engine else {
             return true;
@@ -258,8 +258,8 @@ impl<'a> Miss<'a> {
         let Some(mut shard) = engine.write(engine.shard(engine.shard_of(hash))) else {
             return true;
         };
-        if !shard.table.rules_out(hash.in_shard()) || manner.is_forced() {
-            return self.search(engine, shard, hash, key, same, manner);
+        if !shard.table.rules_out(hash.in_shard()) || mode.is_forced() {
+            return self.search(engine, shard, hash, key, same, mode);
         }
         self.set_load(shard.reserve(hash, key, Kind::Load, 0));
         engine.note_loads(shard.loads);
@@ -275,7 +275,7 @@ impl<'a> Miss<'a> {
         hash: Hash,
         key: &mut dyn NewKey,
         same: Same,
-        manner: Manner,
+        mode: CallMode,
     ) -> bool {
         let mut removed = Removed::new(engine);
         let mut shard = shard;
@@ -283,13 +283,13 @@ impl<'a> Miss<'a> {
         if found.entry.is_some() || found.load.is_some() {
             engine.same.get_or_init(|| Box::new(same));
         }
-        if manner.is_forced() {
+        if mode.is_forced() {
             self.extra().is_forced = true;
             if let Some(slot) = found.load {
                 removed.remove(&mut shard, slot, Cause::Replaced);
             }
         } else if let Some(runs) =
-            self.join_existing(engine, &mut shard, (hash, key, same), found, manner)
+            self.join_existing(engine, &mut shard, (hash, key, same), found, mode)
         {
             return runs;
         }

@@ -15,7 +15,7 @@ use crate::cache::Cause;
 use crate::cache::expiry::Age;
 use crate::cache::hash::Hash;
 use crate::cache::load::new_id;
-use crate::cache::load::refreshes::{Claim, ClaimRecord, RefreshFailure, Refreshes};
+use crate::cache::load::refreshes::{ClaimRecord, RefreshFailure, RefreshGuard, Refreshes};
 use crate::raw::{self, ThreadSlot};
 
 /// How many of a cache's refreshes may be queued or running.
@@ -69,7 +69,7 @@ impl Engine {
         hash: Hash,
         matches: &dyn Fn(&dyn Any) -> bool,
         report: &dyn Fn(RefreshFailure),
-    ) -> Option<Claim> {
+    ) -> Option<RefreshGuard> {
         let (need, refreshes) = (
             self.need(hash, matches).filter(|_| !self.is_off())?,
             self.refreshes(),
@@ -111,7 +111,7 @@ impl Engine {
         );
         drop(claims);
         let (refreshes, claimed) = (refreshes.clone(), hash.0);
-        let claim = Claim {
+        let claim = RefreshGuard {
             refreshes,
             hash: claimed,
             id,

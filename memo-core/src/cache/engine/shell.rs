@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 
 use super::lookup::{EntryDetails, Purpose, Verdict};
 use super::miss::Request;
-use super::{Claim, Engine, Manner, Miss, NoHit, RefreshFailure};
+use super::{CallMode, Engine, Miss, NoHit, RefreshFailure, RefreshGuard};
 use crate::cache::Entry;
 use crate::cache::dependency::Sources;
 use crate::cache::erased::{Copies, NewKey, Same, cast, same};
@@ -69,7 +69,7 @@ impl Engine {
         &self,
         query: &impl Lookup,
         report: &dyn Fn(RefreshFailure),
-    ) -> Option<Claim> {
+    ) -> Option<RefreshGuard> {
         self.claim_refresh(self.hash(query), &matcher(query), report)
     }
 
@@ -81,16 +81,16 @@ impl Engine {
         NoHit { hash, is_absent }
     }
 
-    /// The fast lookup, if a call in this manner makes one.
+    /// The fast lookup, if a call in this mode makes one.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn try_hit_as<Q: Lookup, V: Clone + 'static>(
         &self,
-        manner: Manner,
+        mode: CallMode,
         query: &Q,
     ) -> Result<V, NoHit> {
-        match manner {
-            Manner::Wait | Manner::ServeDue => self.try_hit::<true, Q, V>(query),
-            Manner::Bypass => Err(NoHit {
+        match mode {
+            CallMode::Wait | CallMode::ServeDue => self.try_hit::<true, Q, V>(query),
+            CallMode::Bypass => Err(NoHit {
                 hash: self.hash(query),
                 is_absent: false,
             }),
@@ -134,7 +134,7 @@ impl Engine {
         query: &Q,
         outcome: &O,
     ) -> Start<'_, R> {
-        self.start(Manner::Supersede, self.no_hit(query), query, outcome)
+        self.start(CallMode::Supersede, self.no_hit(query), query, outcome)
     }
 
     /// [`start`](Self::start) for a function that calls itself on its own thread.
@@ -152,25 +152,25 @@ impl Engine {
                 return Start::Miss(miss);
             }
         }
-        self.start_with(Manner::WaitOnThread, no_hit, query, outcome, key)
+        self.start_with(CallMode::WaitOnThread, no_hit, query, outcome, key)
     }
 
     /// Goes on from a fast lookup that found nothing.
     #[inline(always)]
     pub(crate) fn start<R, Q: Query, O: Outcome<R>>(
         &self,
-        manner: Manner,
+        mode: CallMode,
         no_hit: NoHit,
         query: &Q,
         outcome: &O,
     ) -> Start<'_, R> {
-        self.start_with(manner, no_hit, query, outcome, None)
+        self.start_with(mode, no_hit, query, outcome, None)
     }
 
     #[inline(never)]
     fn start_with<R, Q: Query, O: Outcome<R>>(
         &self,
-        manner: Manner,
+        mode: CallMode,
         NoHit { hash, is_absent }: NoHit,
         query: &Q,
         outcome: &O,
@@ -178,7 +178,7 @@ impl Engine {
     ) -> Start<'_, R> {
         if !is_absent || self.is_off() {
             let (mut value, error_type) = (None, outcome.error_type());
-            match self.answer(manner, hash, &matcher(query), error_type, &mut value) {
+            match self.answer(mode, hash, &matcher(query), error_type, &mut value) {
                 Verdict::Found(status, error) => {
                     return Start::Done((deliver(outcome, value, error), status));
                 }
@@ -190,7 +190,7 @@ impl Engine {
             key = Some(query.store());
         }
         let mut request = Request {
-            manner,
+            mode,
             same: same::<Q>,
             key_bytes: query.heap(),
             key_to_weigh: None,

@@ -17,7 +17,7 @@ use crate::raw::ThreadSlot;
 
 /// The options that the tier follows too.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct TierOptions {
     /// No value is older than this, whatever time it was given when it was stored.
     pub longest_ttl: u64,
     pub lifetimes: Lifetimes,
@@ -61,11 +61,11 @@ impl Life {
 }
 
 /// A value from the tier.
-pub(crate) struct Recalled<V> {
+pub(crate) struct TierValue<V> {
     pub value: V,
     pub life: Life,
     /// If it is due for a refresh, none is tried for this long.
-    pub rest: u64,
+    pub backoff: u64,
     /// What it depends on.
     pub node: Option<Arc<Node>>,
 }
@@ -103,9 +103,9 @@ impl Engine {
         keys
     }
 
-    pub(crate) fn terms(&self) -> Terms {
+    pub(crate) fn tier_options(&self) -> TierOptions {
         let settings = &self.settings;
-        Terms {
+        TierOptions {
             longest_ttl: self.hooks.ttl_of.as_ref().map_or(settings.ttl, |_| NEVER),
             lifetimes: settings.lifetimes,
             max_wait: settings.max_wait,
@@ -161,19 +161,19 @@ impl Miss<'_> {
         (engine.settings.max_wait).unwrap_or_else(|| engine.patience())
     }
 
-    /// Ends the load with `recalled` in place of a run. Returns the value, and whether the load had
+    /// Ends the load with `stored` in place of a run. Returns the value, and whether the load had
     /// not been cancelled.
     pub(crate) fn answer_with<V: Clone + 'static>(
         &mut self,
         key: &dyn Any,
-        recalled: Recalled<V>,
+        stored: TierValue<V>,
     ) -> (V, bool) {
         let Some(engine) = self.engine else {
-            return (recalled.value, false);
+            return (stored.value, false);
         };
         let mut sources = Sources::NONE;
-        let mut admission = self.admission(engine, key, &recalled, &mut sources);
-        let (_changing, original) = (self.changing(engine), &recalled.value);
+        let mut admission = self.admission(engine, key, &stored, &mut sources);
+        let (_changing, original) = (self.changing(engine), &stored.value);
         let was_running = mem::take(&mut self.is_reserved)
             && engine.commit_rarely(
                 KeyOrigin::Load(self.load()),
@@ -188,21 +188,21 @@ impl Miss<'_> {
         }
         engine.note_uncounted_read();
         engine.pass_on(&sources);
-        (recalled.value, was_running)
+        (stored.value, was_running)
     }
 
-    /// Makes `recalled` the entry that this call's run is to replace.
+    /// Makes `stored` the entry that this call's run is to replace.
     pub(crate) fn hold_meanwhile<K: Send + Sync + 'static, V: 'static>(
         &mut self,
         key: K,
         same: Same,
-        recalled: Recalled<V>,
+        stored: TierValue<V>,
     ) {
         if let Some(engine) = self.engine.filter(|_| self.is_reserved) {
             let mut sources = Sources::NONE;
-            let mut admission = self.admission(engine, &key, &recalled, &mut sources);
+            let mut admission = self.admission(engine, &key, &stored, &mut sources);
             engine.same.get_or_init(|| Box::new(same));
-            let (key, value) = (&mut Some(key), &mut Some(recalled.value));
+            let (key, value) = (&mut Some(key), &mut Some(stored.value));
             let source = KeyOrigin::Beside(self.load(), key);
             engine.commit_rarely(source, &mut admission, Answer::Value(value));
         }
@@ -212,22 +212,22 @@ impl Miss<'_> {
         &self,
         engine: &Engine,
         key: &dyn Any,
-        recalled: &Recalled<V>,
+        stored: &TierValue<V>,
         sources: &'s mut Sources,
     ) -> Admission<'s> {
-        let Recalled {
+        let TierValue {
             value,
             life,
-            rest,
+            backoff,
             node,
-        } = recalled;
+        } = stored;
         let mut admission = Admission::new(engine.run_time.typical(), true);
         admission.weight = engine.weigh(key, value);
         let lifetimes = &engine.lifetimes_of(value, engine.next_jitter());
         if lifetimes.limit(life.ttl) {
             let now = engine.clock.now();
             let times = life.times(now, lifetimes);
-            times.back_off_until(now.saturating_add(*rest));
+            times.back_off_until(now.saturating_add(*backoff));
             engine.take_deadlines(sources, &times);
             (admission.now, admission.times) = (Some(now), Some(times));
         }

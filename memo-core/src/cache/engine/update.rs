@@ -1,10 +1,10 @@
-//! Changing a value atomically, with no lock held meanwhile.
+//! ChangeGuard a value atomically, with no lock held meanwhile.
 //!
 //! An update runs beside whatever load the key has, and reads the value only once it is a runner. Any
 //! change to the key ends that load, so if the update gets to commit it, what it read is still current.
 
 use super::commit::KeyOrigin;
-use super::{Engine, Manner, Miss, Start};
+use super::{CallMode, Engine, Miss, Start};
 use crate::cache::dependency::Sources;
 use crate::cache::dependency::registry::Selection;
 use crate::cache::erased::{Copies, NewValue, same};
@@ -22,7 +22,7 @@ impl Engine {
     ) -> V {
         loop {
             let (no_hit, sources) = (self.no_hit(query), sources());
-            let Start::<V>::Miss(mut miss) = self.start(Manner::Update, no_hit, query, &Plain)
+            let Start::<V>::Miss(mut miss) = self.start(CallMode::Update, no_hit, query, &Plain)
             else {
                 unreachable!("an update looks for no answer")
             };

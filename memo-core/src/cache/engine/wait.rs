@@ -7,7 +7,7 @@ use std::task::{Poll, Waker, ready};
 use super::extra::Wait;
 use super::lookup::{Answered, Purpose};
 use super::shard::Shard;
-use super::{Engine, Manner, Miss};
+use super::{CallMode, Engine, Miss};
 use crate::cache::counts::Counts;
 use crate::cache::erased::{NewKey, Receiver, Same};
 use crate::cache::hash::Hash;
@@ -35,9 +35,9 @@ impl Engine {
 impl Wait {
     /// Ready with how to go on, or with `None` if the load has left a result. A task passes its waker,
     /// and a thread, which blocks, none.
-    fn poll(&mut self, engine: &Engine, task: Option<&Waker>) -> Poll<Option<Manner>> {
+    fn poll(&mut self, engine: &Engine, task: Option<&Waker>) -> Poll<Option<CallMode>> {
         let Some((waiter, _)) = &mut self.waiter else {
-            return Poll::Ready(Some(self.manner));
+            return Poll::Ready(Some(self.mode));
         };
         let patience = || match engine.settings.max_wait {
             Some(limit) => Patience::Fixed(limit),
@@ -53,15 +53,15 @@ impl Wait {
         self.has_fallen_back = matches!(turn, Turn::Ended(Ending::FellBack));
         Poll::Ready(match turn {
             Turn::Ended(Ending::Served) => None,
-            Turn::Ended(Ending::NotKept | Ending::FellBack) => Some(Manner::RunBeside),
-            Turn::Ended(Ending::Abandoned) => Some(Manner::Wait),
+            Turn::Ended(Ending::NotKept | Ending::FellBack) => Some(CallMode::RunBeside),
+            Turn::Ended(Ending::Abandoned) => Some(CallMode::Wait),
             Turn::Ended(Ending::Invalidated) => {
                 // Under a stream of invalidations, waiting again would queue through them.
                 self.invalidations += 1;
                 Some(if self.invalidations < 2 {
-                    Manner::Wait
+                    CallMode::Wait
                 } else {
-                    Manner::RunBeside
+                    CallMode::RunBeside
                 })
             }
             Turn::Sleep(_) | Turn::Compute => {
@@ -70,7 +70,7 @@ impl Wait {
                     engine.counters.telemetry,
                     "stopped waiting for another caller's run"
                 );
-                Some(Manner::RunBeside)
+                Some(CallMode::RunBeside)
             }
         })
     }
@@ -118,24 +118,24 @@ impl Miss<'_> {
         shard: &mut Shard,
         (hash, key, same): (Hash, &mut dyn NewKey, Same),
         found: Found,
-        manner: Manner,
+        mode: CallMode,
     ) -> Option<bool> {
         let wait = self.extra.as_mut().and_then(|extra| extra.wait.as_mut());
         let since = wait.as_ref().and_then(|wait| wait.since);
         // Whether a kept error answers the call depends on its type, which the lookup knows.
         let is_error = |slot| shard.table.kind(slot) == Kind::Error;
         let serves_due =
-            manner == Manner::ServeDue || wait.as_ref().is_some_and(|wait| wait.serves_due);
+            mode == CallMode::ServeDue || wait.as_ref().is_some_and(|wait| wait.serves_due);
         let serves = |purpose| engine.status_of(shard, found, purpose).is_some();
         let may_answer = serves(Purpose::Call(None))
             || serves_due && serves(Purpose::Get)
             || found.entry.is_some_and(is_error) && wait.is_none_or(|wait| !wait.has_looked);
         // A value is cloned only under a read lock, for which nobody waits without end.
         let mut waiter = None;
-        if !may_answer || manner == Manner::Update {
+        if !may_answer || mode == CallMode::Update {
             let slot = found.load?;
             let load = shard.load_in(slot)?;
-            let runs_beside = matches!(manner, Manner::RunBeside | Manner::Update)
+            let runs_beside = matches!(mode, CallMode::RunBeside | CallMode::Update)
                 || engine.settings.max_wait == Some(0)
                 || engine.counters.ask(Counts::is_in_a_quick_recursion);
             // A call that would wait for itself runs the body, and keeps nothing.
@@ -167,7 +167,7 @@ impl Miss<'_> {
                 key: None,
                 same,
                 waiter: None,
-                manner,
+                mode,
                 has_looked: false,
                 serves_due,
                 has_fallen_back: false,
@@ -176,7 +176,7 @@ impl Miss<'_> {
             })
         });
         wait.since = since.or(waiter.as_ref().map(|(waiter, _)| waiter.since));
-        (wait.key, wait.waiter, wait.manner) = (Some(key.boxed()), waiter, manner);
+        (wait.key, wait.waiter, wait.mode) = (Some(key.boxed()), waiter, mode);
         Some(false)
     }
 
@@ -204,12 +204,12 @@ impl Miss<'_> {
             };
             wait.has_looked = result.is_none();
             let has_fallen_back = std::mem::take(&mut wait.has_fallen_back);
-            let manner = match (next, result.as_ref().and_then(|result| result.get())) {
+            let mode = match (next, result.as_ref().and_then(|result| result.get())) {
                 (None, Some((Answer::Error(error), _))) if !error.is(error_type) => {
-                    Manner::RunBeside
+                    CallMode::RunBeside
                 }
                 // The call may have begun after a write that the run has missed.
-                (None, Some((_, sources))) if !sources.check_files() => Manner::RunBeside,
+                (None, Some((_, sources))) if !sources.check_files() => CallMode::RunBeside,
                 (None, Some((answer, sources))) => {
                     engine.note_uncounted_read();
                     engine.pass_on(sources);
@@ -229,7 +229,7 @@ impl Miss<'_> {
                     }
                     return Poll::Ready(Some((Status::Joined, error)));
                 }
-                (next, _) => next.unwrap_or(Manner::Wait),
+                (next, _) => next.unwrap_or(CallMode::Wait),
             };
             if result.is_none() || has_fallen_back {
                 let matches = |stored: &_| same(key.get(), stored);
@@ -251,7 +251,7 @@ impl Miss<'_> {
                     return Poll::Ready(Some(answered));
                 }
             }
-            self.find_or_reserve(hash, &mut *key, same, manner);
+            self.find_or_reserve(hash, &mut *key, same, mode);
         }
         Poll::Ready(None)
     }

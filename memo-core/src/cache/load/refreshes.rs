@@ -57,13 +57,13 @@ pub(crate) struct ClaimRecord {
 }
 
 /// The duty to refresh a key. Dropping it lets the next caller claim the key.
-pub(crate) struct Claim {
+pub(crate) struct RefreshGuard {
     pub refreshes: Arc<Refreshes>,
     pub hash: u64,
     pub id: u64,
 }
 
-impl Drop for Claim {
+impl Drop for RefreshGuard {
     fn drop(&mut self) {
         let mut claims = self.refreshes.claims.lock();
         if claims.get(&self.hash).is_some_and(|it| it.id == self.id) {

@@ -11,12 +11,12 @@ const HEADS: u32 = u32::MAX - LISTS as u32;
 const END: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
-struct Link {
+struct Neighbours {
     previous: u32,
     next: u32,
 }
 
-const UNLINKED: Link = Link {
+const UNLINKED: Neighbours = Neighbours {
     previous: END,
     next: END,
 };
@@ -28,7 +28,7 @@ pub(super) struct Wheel {
     occupied: [u64; LISTS / 64],
     /// The list whose range begins at `floor`. It must be emptied before the floor moves on.
     draining: usize,
-    links: Vec<Link>,
+    links: Vec<Neighbours>,
 }
 
 impl Wheel {
@@ -47,7 +47,7 @@ impl Wheel {
         let digit = ((deadline ^ self.floor) | 1).ilog2() / 4;
         let list = digit as usize * 16 + (deadline >> (digit * 4)) as usize % 16;
         let next = std::mem::replace(&mut self.heads[list], slot);
-        *grow_to(&mut self.links, slot, || UNLINKED) = Link {
+        *grow_to(&mut self.links, slot, || UNLINKED) = Neighbours {
             previous: HEADS + list as u32,
             next,
         };
@@ -59,7 +59,7 @@ impl Wheel {
 
     /// The slot must be in the wheel.
     pub fn remove(&mut self, slot: u32) {
-        let Link { previous, next } = self.links[slot as usize];
+        let Neighbours { previous, next } = self.links[slot as usize];
         if next != END {
             self.links[next as usize].previous = previous;
         }

@@ -1,6 +1,6 @@
 //! `background`: a refresh that no caller waits for.
 //!
-//! The expansion makes a job that owns the arguments and makes the call in a given manner. The caller
+//! The expansion makes a job that owns the arguments and makes the call in a given mode. The caller
 //! runs it to be served. If that caller has claimed the refresh, it also hands a clone of the job over.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use crate::cache::engine::{Claim, Engine, Manner, RefreshFailure, Refreshes};
+use crate::cache::engine::{CallMode, Engine, RefreshFailure, RefreshGuard, Refreshes};
 use crate::cache::outcome::{Outcome, Status};
 use crate::key::query::Query;
 use crate::scoped::{current_sandbox, in_sandbox};
@@ -25,21 +25,18 @@ mod report;
 
 /// The keys that a call is to have refreshed.
 pub struct Refresh {
-    claims: Vec<Claim>,
+    claims: Vec<RefreshGuard>,
     refreshes: Arc<Refreshes>,
     sandbox: Option<usize>,
 }
 
-fn claim_key(engine: &Engine, query: &impl Query, manner: Manner) -> Option<Claim> {
+fn claim_key(engine: &Engine, query: &impl Query, mode: CallMode) -> Option<RefreshGuard> {
     let report = |cause| report(engine.refreshes(), cause);
-    (manner == Manner::ServeDue).then(|| engine.claim(query, &report))?
+    (mode == CallMode::ServeDue).then(|| engine.claim(query, &report))?
 }
 
-pub fn claim(engine: &Engine, query: &impl Query, manner: Manner) -> Option<Refresh> {
-    Some(Refresh::new(
-        engine,
-        vec![claim_key(engine, query, manner)?],
-    ))
+pub fn claim(engine: &Engine, query: &impl Query, mode: CallMode) -> Option<Refresh> {
+    Some(Refresh::new(engine, vec![claim_key(engine, query, mode)?]))
 }
 
 /// Also gives the items that were claimed.
@@ -47,15 +44,15 @@ pub fn claim_items<'i, T: Clone + 'i, Q: Query>(
     engine: &Engine,
     items: impl IntoIterator<Item = &'i T>,
     key: impl Fn(&'i T) -> Q,
-    manner: Manner,
+    mode: CallMode,
 ) -> Option<(Refresh, Vec<T>)> {
-    let claim = |item| Some((claim_key(engine, &key(item), manner)?, T::clone(item)));
+    let claim = |item| Some((claim_key(engine, &key(item), mode)?, T::clone(item)));
     let (claims, items): (Vec<_>, Vec<_>) = items.into_iter().filter_map(claim).unzip();
     (!claims.is_empty()).then(|| (Refresh::new(engine, claims), items))
 }
 
 impl Refresh {
-    fn new(engine: &Engine, claims: Vec<Claim>) -> Self {
+    fn new(engine: &Engine, claims: Vec<RefreshGuard>) -> Self {
         Self {
             claims,
             refreshes: engine.refreshes().clone(),

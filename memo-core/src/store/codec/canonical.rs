@@ -57,13 +57,13 @@ pub struct Canonical {
 }
 
 pub struct Open {
-    order: Order,
+    order: FieldOrder,
     is_struct: bool,
     /// Where the latest key begins, counting what has been hashed.
     key_at: usize,
 }
 
-enum Order {
+enum FieldOrder {
     Given,
     Sorted {
         first_item: usize,
@@ -190,15 +190,15 @@ impl Output for Canonical {
     #[inline]
     fn open(&mut self, container: Container) -> Open {
         let order = if !self.is_unordered(container) {
-            Order::Given
+            FieldOrder::Given
         } else if let Some(window) = self.window.take() {
             // The first pass has hashed the tags up to here.
             self.bytes.clear();
-            Order::InWindow(window)
+            FieldOrder::InWindow(window)
         } else {
             let is_outermost = self.unsorted_from.is_none();
             self.unsorted_from.get_or_insert(self.bytes.len());
-            Order::Sorted {
+            FieldOrder::Sorted {
                 first_item: self.items.len(),
                 is_outermost,
             }
@@ -213,7 +213,7 @@ impl Output for Canonical {
     #[inline]
     fn element<T: Serialize + ?Sized>(to: &mut Items<'_, Self>, element: &T) -> Written {
         match to.open.order {
-            Order::Given if !to.encoder.output.is_due(0) => to.encoder.value(element),
+            FieldOrder::Given if !to.encoder.output.is_due(0) => to.encoder.value(element),
             _ => Self::other_element(to, element),
         }
     }
@@ -226,7 +226,7 @@ impl Output for Canonical {
         }
         to.open.key_at = encoder.output.position();
         match &mut to.open.order {
-            Order::InWindow(window) => encoder.read_key(window, &mut |to| to.value(key)),
+            FieldOrder::InWindow(window) => encoder.read_key(window, &mut |to| to.value(key)),
             _ => encoder.value(key),
         }
     }
@@ -234,13 +234,13 @@ impl Output for Canonical {
     #[inline]
     fn value_of_key<T: Serialize + ?Sized>(to: &mut Items<'_, Self>, value: &T) -> Written {
         let (encoder, open) = (&mut *to.encoder, &mut to.open);
-        if let Order::InWindow(window) = &mut open.order {
+        if let FieldOrder::InWindow(window) = &mut open.order {
             return encoder.offer(window, open.is_struct, &mut |to| to.value(value));
         }
         let value_at = encoder.output.position();
         encoder.value(value)?;
         let is_omitted = open.is_struct && encoder.output.omit_if_none(open.key_at, value_at);
-        if !is_omitted && matches!(open.order, Order::Sorted { .. }) {
+        if !is_omitted && matches!(open.order, FieldOrder::Sorted { .. }) {
             encoder.output.end_item(open.key_at);
         }
         Ok(())
@@ -266,15 +266,15 @@ impl Output for Canonical {
     #[inline]
     fn close(&mut self, open: Open) {
         match open.order {
-            Order::Given => {}
-            Order::Sorted {
+            FieldOrder::Given => {}
+            FieldOrder::Sorted {
                 first_item,
                 is_outermost,
             } => {
                 self.sort(first_item);
                 self.unsorted_from.take_if(|_| is_outermost);
             }
-            Order::InWindow(window) => {
+            FieldOrder::InWindow(window) => {
                 self.hash(&[]);
                 self.window = window.finish(|item| self.hash(item));
             }
@@ -297,9 +297,9 @@ impl Canonical {
     fn other_element<T: Serialize + ?Sized>(to: &mut Items<'_, Self>, element: &T) -> Written {
         Self::key(to, element)?;
         match &mut to.open.order {
-            Order::Given => {}
-            Order::Sorted { .. } => to.encoder.output.end_item(to.open.key_at),
-            Order::InWindow(window) => to.encoder.offer(window, false, &mut |_| Ok(()))?,
+            FieldOrder::Given => {}
+            FieldOrder::Sorted { .. } => to.encoder.output.end_item(to.open.key_at),
+            FieldOrder::InWindow(window) => to.encoder.offer(window, false, &mut |_| Ok(()))?,
         }
         Ok(())
     }

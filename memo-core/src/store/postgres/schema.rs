@@ -169,11 +169,11 @@ impl Schema {
 }
 
 struct Survey {
-    candidates: Vec<Candidate>,
+    candidates: Vec<CandidateSchema>,
     is_chosen: bool,
 }
 
-struct Candidate {
+struct CandidateSchema {
     schema: Schema,
     is_on_path: bool,
     is_own: bool,
@@ -194,7 +194,7 @@ impl Survey {
         let rows = sqlx::raw_sql(SURVEY).fetch_all(connection).await;
         let rows = rows.map_err(failure)?;
         let path: &str = rows.first().map_or(Ok(""), |row| column(row, 9))?;
-        let candidates = rows.iter().map(Candidate::read);
+        let candidates = rows.iter().map(CandidateSchema::read);
         let candidates: Vec<_> = candidates.collect::<Result<_, _>>()?;
         let user = path.split(',').position(|entry| entry.contains("$user"));
         let first = candidates.iter().find(|candidate| candidate.is_on_path);
@@ -209,12 +209,12 @@ impl Survey {
         })
     }
 
-    fn store(&self) -> Result<Option<&Candidate>, Error> {
+    fn store(&self) -> Result<Option<&CandidateSchema>, Error> {
         let stores = || self.candidates.iter().filter(|found| found.has_records);
         if self.is_chosen {
             return Ok(stores().find(|store| store.is_on_path));
         }
-        let is_reached = |store: &&Candidate| store.is_on_path || store.is_default;
+        let is_reached = |store: &&CandidateSchema| store.is_on_path || store.is_default;
         let mut found: Vec<_> = stores().filter(is_reached).collect();
         if found.is_empty() {
             found.extend(stores().filter(|store| !store.was_chosen));
@@ -244,9 +244,9 @@ impl Survey {
     }
 }
 
-impl Candidate {
-    fn read(row: &PgRow) -> Result<Candidate, Error> {
-        Ok(Candidate {
+impl CandidateSchema {
+    fn read(row: &PgRow) -> Result<CandidateSchema, Error> {
+        Ok(CandidateSchema {
             schema: Schema::named(column(row, 0)?),
             is_on_path: column(row, 1)?,
             is_own: column(row, 2)?,

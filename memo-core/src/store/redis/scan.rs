@@ -12,8 +12,8 @@ use crate::store::backend::{Batch, RecordId, Scan};
 use crate::store::id::group_of;
 
 /// Some keys, and the cursor of the next batch.
-type KeyBatch = (Vec<Key>, Option<Vec<u8>>);
-type Key = Vec<u8>;
+type KeyBatch = (Vec<RedisKey>, Option<Vec<u8>>);
+type RedisKey = Vec<u8>;
 
 const START: &[u8] = b"0";
 /// Begins a cursor into a group's index.
@@ -51,7 +51,7 @@ pub(super) async fn for_counts(
 
 /// Takes out keys of records that are done, with one script in place of a command for each key. It may
 /// leave some in.
-async fn split_off_done(link: &Link, keys: &mut Vec<Key>) -> Result<Vec<Key>, Error> {
+async fn split_off_done(link: &Link, keys: &mut Vec<RedisKey>) -> Result<Vec<RedisKey>, Error> {
     let Some(first) = keys.first() else {
         return Ok(Vec::new());
     };
@@ -69,7 +69,7 @@ async fn split_off_done(link: &Link, keys: &mut Vec<Key>) -> Result<Vec<Key>, Er
 
 async fn read_heads(server: &Server, link: &Link, (keys, next): KeyBatch) -> Result<Batch, Error> {
     let heads = link.connection.records(&keys, Extent::Head).await?;
-    let record = |(key, head): (&Key, Option<_>)| Some((server.keys.id_of(key), head?));
+    let record = |(key, head): (&RedisKey, Option<_>)| Some((server.keys.id_of(key), head?));
     let records = keys.iter().zip(heads).filter_map(record).collect();
     Ok(Batch { records, next })
 }

@@ -3,10 +3,10 @@
 //! ```text
 //! let refresh = match try_hit(engine, query) { Ok(done) => return done.0, Err(_) => claim(engine, query) };
 //! let name = keep_borrowed(name);
-//! let job = move |manner| { let name = name.get(); /* the usual call */ };
+//! let job = move |mode| { let name = name.get(); /* the usual call */ };
 //! let refresh = refresh.map(|refresh| (refresh, job.clone()));
-//! let done = job(manner);
-//! if let Some((refresh, job)) = refresh { refresh.on_pool(move || job(Manner::Background)) }
+//! let done = job(mode);
+//! if let Some((refresh, job)) = refresh { refresh.on_pool(move || job(CallMode::Background)) }
 //! done.0
 //! ```
 
@@ -22,7 +22,7 @@ use crate::memoize::batch::BatchPlan;
 use crate::memoize::plan::Plan;
 use crate::tokens::{blamed_on, group, hidden, is_punct, locals};
 
-/// The variable `manner` says how to call. `inner` makes the job's call, from its own list of items.
+/// The variable `mode` says how to call. `inner` makes the job's call, from its own list of items.
 pub fn call(
     plan: &Plan,
     locator: &Locator,
@@ -32,8 +32,8 @@ pub fn call(
     let Plan {
         private, function, ..
     } = plan;
-    let [outcome, engine, query, manner, refresh, job, done, items] = locals([
-        "outcome", "engine", "query", "manner", "refresh", "job", "done", "items",
+    let [outcome, engine, query, mode, refresh, job, done, items] = locals([
+        "outcome", "engine", "query", "mode", "refresh", "job", "done", "items",
     ]);
     let pick = (kind == CallKind::Value).then(|| quote!(.0));
     let (shared, locator) = locator.shared();
@@ -46,9 +46,9 @@ pub fn call(
                 &locator,
                 &quote! {
                     #note_call
-                    match #private::try_hit_as(&#engine, #query, &#outcome, #manner) {
+                    match #private::try_hit_as(&#engine, #query, &#outcome, #mode) {
                         ::core::result::Result::Ok(#done) => return #done #pick,
-                        ::core::result::Result::Err(_) => #private::claim(&#engine, #query, #manner).map(|#refresh| (#refresh, ())),
+                        ::core::result::Result::Err(_) => #private::claim(&#engine, #query, #mode).map(|#refresh| (#refresh, ())),
                     }
                 },
             );
@@ -70,7 +70,7 @@ pub fn call(
             let claim = batch::with_key(
                 plan,
                 list,
-                |key| quote!(#private::claim_items(&#engine, #name.iter(), #key, #manner)),
+                |key| quote!(#private::claim_items(&#engine, #name.iter(), #key, #mode)),
             );
             let own = quote!(::core::iter::Iterator::collect(::core::iter::Iterator::cloned(#name.iter())));
             (quote!({ #find let #refresh = #claim; #refresh }), own)
@@ -91,7 +91,7 @@ pub fn call(
         use #private::NotAResult as _;
         #private::Returns::<#output>(#private::PhantomData).memo_outcome()
     });
-    let again = quote!(#job(#private::Manner::Background, #items));
+    let again = quote!(#job(#private::CallMode::Background, #items));
     let hand_over = match plan.options.expr("background") {
         Some(spawn) => {
             inner = quote!(async move { #inner });
@@ -104,7 +104,7 @@ pub fn call(
             #hand_over;
         }
     };
-    let call = quote!(let #done = #job(#manner, #items) #waits;);
+    let call = quote!(let #done = #job(#mode, #items) #waits;);
     // An async batch may wait long for its missing items, or be dropped meanwhile.
     let steps = match plan.batch.is_some() && function.is_async() {
         true => [hand_over, call],
@@ -115,7 +115,7 @@ pub fn call(
         let #refresh = #claim;
         let #items = #own_items;
         #keep
-        let #job = move |#manner: #private::Manner, #items: #items_type| { #inner };
+        let #job = move |#mode: #private::CallMode, #items: #items_type| { #inner };
         let #refresh = #refresh.map(|#refresh| (#refresh, ::core::clone::Clone::clone(&#job)));
         #(#steps)*
         #done #pick

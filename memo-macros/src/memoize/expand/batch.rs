@@ -3,7 +3,7 @@
 //! ```text
 //! fn users(tenant: u32, ids: &[u64]) -> HashMap<u64, User> { BODY }
 //!
-//! let mut batch = Batch::new(engine, ids.iter(), manner);
+//! let mut batch = Batch::new(engine, ids.iter(), mode);
 //! loop {
 //!     if let Some(done) = batch.advance(&outcome, |ids| (argument(&tenant), argument(ids))) { return done.0 }
 //!     if let Some(done) = batch.wait(&outcome) { return done.0 }
@@ -63,7 +63,7 @@ pub fn with_key(
     with_computed_key(plan, &plan.key, action(quote!(|#name| #query)))
 }
 
-/// `items` holds the list, and the variable `manner` says how to call.
+/// `items` holds the list, and the variable `mode` says how to call.
 pub fn call(
     plan: &Plan,
     batch: &BatchPlan,
@@ -78,7 +78,7 @@ pub fn call(
     let [
         outcome,
         engine,
-        manner,
+        mode,
         state,
         done,
         ran,
@@ -86,7 +86,7 @@ pub fn call(
         found,
         tier,
     ] = locals([
-        "outcome", "engine", "manner", "batch", "done", "ran", "missing", "found", "tier",
+        "outcome", "engine", "mode", "batch", "done", "ran", "missing", "found", "tier",
     ]);
     let (waits, suffix) = match function.is_async() {
         true => (Some(quote!(.await)), "_async"),
@@ -115,7 +115,7 @@ pub fn call(
         let path = &persist.path;
         instance = persist::instance(plan, persist, function, &locator.marker);
         instance = quote!({ #function.notice_fork();  #instance });
-        open = quote!(let mut #tier = #path::BatchTier::new(#found, #manner););
+        open = quote!(let mut #tier = #path::BatchTier::new(#found, #mode););
         note_calls = with_key(
             plan,
             batch,
@@ -146,7 +146,7 @@ pub fn call(
     );
     quote! {
         #find #open #note_calls;
-        let mut #state = #private::Batch::new(&#engine, #items.iter(), #manner);
+        let mut #state = #private::Batch::new(&#engine, #items.iter(), #mode);
         loop {
             #advance #gather; #wait #declare #ask
             if let ::core::option::Option::Some(#missing) = #state.items() {

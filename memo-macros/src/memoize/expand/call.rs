@@ -13,38 +13,38 @@ use crate::tokens::locals;
 
 pub fn expand(plan: &Plan, locator: &Locator, kind: CallKind, body: &Body) -> TokenStream {
     let options = plan.options;
-    let has_manner =
+    let has_mode =
         kind != CallKind::Refresh && (options.has("refresh_if") || options.has("background"));
-    if !has_manner && plan.batch.is_none() {
+    if !has_mode && plan.batch.is_none() {
         return single::call(plan, locator, kind, body, false);
     }
-    let (private, [manner]) = (&plan.private, locals(["manner"]));
+    let (private, [mode]) = (&plan.private, locals(["mode"]));
     let in_background = kind != CallKind::Refresh && options.has("background");
     let mut choice = match kind {
-        CallKind::Refresh => quote!(#private::Manner::Supersede),
-        _ if in_background => quote!(#private::Manner::ServeDue),
-        _ => quote!(#private::Manner::Wait),
+        CallKind::Refresh => quote!(#private::CallMode::Supersede),
+        _ if in_background => quote!(#private::CallMode::ServeDue),
+        _ => quote!(#private::CallMode::Wait),
     };
     let renew = (kind != CallKind::Refresh).then_some(("refresh_if", quote!(Renew)));
     for (option, chosen) in renew.into_iter().chain([("bypass_if", quote!(Bypass))]) {
         if let Some((declare, holds)) = plan.condition(option) {
             choice = quote!({
                 #declare
-                if #holds { #private::Manner::#chosen } else { #choice }
+                if #holds { #private::CallMode::#chosen } else { #choice }
             });
         }
     }
     let call = match in_background {
         true => background::call(plan, locator, kind, |locator, items| {
-            in_manner(plan, locator, CallKind::ValueAndStatus, body, Some(items))
+            in_mode(plan, locator, CallKind::ValueAndStatus, body, Some(items))
         }),
-        false => in_manner(plan, locator, kind, body, None),
+        false => in_mode(plan, locator, kind, body, None),
     };
-    quote!(let #manner = #choice; #call)
+    quote!(let #mode = #choice; #call)
 }
 
-/// A call that goes as the variable `manner` says. `items` takes the place of a batch's list.
-fn in_manner(
+/// A call that goes as the variable `mode` says. `items` takes the place of a batch's list.
+fn in_mode(
     plan: &Plan,
     locator: &Locator,
     kind: CallKind,

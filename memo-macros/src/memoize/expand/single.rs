@@ -41,7 +41,7 @@ pub fn call(
     locator: &Locator,
     kind: CallKind,
     body: &Body,
-    has_manner: bool,
+    has_mode: bool,
 ) -> TokenStream {
     let Plan {
         private, function, ..
@@ -66,12 +66,15 @@ pub fn call(
         (plan.persist.as_ref()).map(|it| persist::note_call(plan, it, &persisted, &locator.marker));
     let instance = note_call.as_ref().map(|_| hidden("__memo_instance"));
     let arguments = quote!(#query, &#outcome, #instance);
-    let recurses = plan.recurses && !has_manner && plan.persist.is_none() && !function.is_async();
-    let (go_on, manner) = match (&plan.persist, function.is_async()) {
+    let recurses = plan.recurses && !has_mode && plan.persist.is_none() && !function.is_async();
+    let (go_on, mode) = match (&plan.persist, function.is_async()) {
         _ if recurses => (quote!(start_nested), None),
         (Some(_), _) => (quote!(start), None),
-        (None, true) => (quote!(start), Some(quote!(#private::Manner::Wait))),
-        (None, false) => (quote!(start), Some(quote!(#private::Manner::WaitOnThread))),
+        (None, true) => (quote!(start), Some(quote!(#private::CallMode::Wait))),
+        (None, false) => (
+            quote!(start),
+            Some(quote!(#private::CallMode::WaitOnThread)),
+        ),
     };
     let nesting = (plan.persist.is_none()).then(|| quote!(::<#recurses, _, _>));
     let begin = match kind {
@@ -79,10 +82,10 @@ pub fn call(
             let others = other_threads(plan);
             quote!(#note_call #others #slow::start_refresh(#borrowed_engine, #arguments))
         }
-        _ if has_manner => {
-            let [manner] = locals(["manner"]);
+        _ if has_mode => {
+            let [mode] = locals(["mode"]);
             let others = other_threads(plan)
-                .map(|others| quote!(if #manner == #private::Manner::Renew { #others }));
+                .map(|others| quote!(if #mode == #private::CallMode::Renew { #others }));
             let start = if plan.persist.is_some() {
                 quote!(start_as)
             } else {
@@ -90,9 +93,9 @@ pub fn call(
             };
             quote! {
                 #note_call #others
-                match #private::try_hit_as(&#engine, #query, &#outcome, #manner) {
+                match #private::try_hit_as(&#engine, #query, &#outcome, #mode) {
                     ::core::result::Result::Ok(#done) => return #done #pick_hit,
-                    ::core::result::Result::Err(#miss) => #slow::#start(#borrowed_engine, #miss, #query, &#outcome, #manner, #instance),
+                    ::core::result::Result::Err(#miss) => #slow::#start(#borrowed_engine, #miss, #query, &#outcome, #mode, #instance),
                 }
             }
         }
@@ -100,11 +103,11 @@ pub fn call(
             #note_call
             match #private::try_hit(&#engine, #query, &#outcome) {
                 ::core::result::Result::Ok(#done) => return #done #pick_hit,
-                ::core::result::Result::Err(#miss) => #slow::#go_on(#borrowed_engine, #miss, #arguments #manner),
+                ::core::result::Result::Err(#miss) => #slow::#go_on(#borrowed_engine, #miss, #arguments #mode),
             }
         },
     };
-    let unless_bypassed = |lookup| match plan.condition("bypass_if").filter(|_| !has_manner) {
+    let unless_bypassed = |lookup| match plan.condition("bypass_if").filter(|_| !has_mode) {
         None => lookup,
         Some((declare, holds)) => quote!({
             #declare

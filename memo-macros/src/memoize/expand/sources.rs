@@ -60,7 +60,7 @@ fn paths(plan: &Plan) -> TokenStream {
             }
             None => quote!(#(#cfg)* {
                 use #path::NotAPath as _;
-                #path::Argument(&#name).memo_depend_on_files();
+                #path::MaybePath(&#name).memo_depend_on_files();
             }),
         }
     };

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker, ready};
 
 use super::gathering::{Gathering, Handed};
 use super::{Batch, Missing};
-use crate::cache::engine::Manner;
+use crate::cache::engine::CallMode;
 use crate::cache::erased::cast;
 use crate::cache::items::{Item, ItemMap};
 use crate::cache::load::windows::Window;
@@ -25,7 +25,7 @@ impl<T: Item<M::Key> + Send + 'static, M: ItemMap> Batch<'_, '_, T, M> {
         let (engine, settings) = (self.engine, &self.engine.settings);
         if settings.gather == 0
             || settings.max_wait == Some(0)
-            || !matches!(self.manner, Manner::Wait | Manner::ServeDue)
+            || !matches!(self.mode, CallMode::Wait | CallMode::ServeDue)
             || self.takeovers >= MAX_TAKEOVERS
             || !(1..settings.max_batch).contains(&self.running.len())
             || self.running.iter().any(|it| !it.miss.is_reserved)

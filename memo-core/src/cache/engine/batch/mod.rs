@@ -29,7 +29,7 @@ use std::task::{Poll, Waker};
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::{Engine, Manner, Miss, NoHit, Start};
+use super::{CallMode, Engine, Miss, NoHit, Start};
 use crate::cache::dependency::Node;
 use crate::cache::hash::Hash;
 use crate::cache::items::{BatchResult, Item, ItemMap};
@@ -72,7 +72,7 @@ impl<'a, 'i, T: Clone> Missing<'a, 'i, T> {
 /// `M` is the map that the call returns. It never holds an error, which need not be `Send`.
 pub struct Batch<'a, 'i, T: Clone, M> {
     engine: &'a Engine,
-    manner: Manner,
+    mode: CallMode,
     /// The items that have yet to be looked up.
     unseen: std::vec::IntoIter<&'i T>,
     /// Those that were not hits, so that each is loaded once.
@@ -93,11 +93,11 @@ pub struct Batch<'a, 'i, T: Clone, M> {
 
 impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
     #[inline]
-    pub fn new(engine: &'a Engine, items: impl IntoIterator<Item = &'i T>, manner: Manner) -> Self {
+    pub fn new(engine: &'a Engine, items: impl IntoIterator<Item = &'i T>, mode: CallMode) -> Self {
         let unseen = Vec::from_iter(items).into_iter();
         Self {
             engine,
-            manner,
+            mode,
             found: M::with_capacity(unseen.len()),
             unseen,
             missed: HashTable::new(),
@@ -132,7 +132,7 @@ impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
             && let Some(item) = self.unseen.next()
         {
             let query = &key(item);
-            let no_hit = match engine.try_hit_as(self.manner, query) {
+            let no_hit = match engine.try_hit_as(self.mode, query) {
                 Ok(value) => {
                     if let Ok(Some(value)) = outcome.wrap(value) {
                         self.found.put(T::to_key(item).into_owned(), value);
@@ -163,7 +163,7 @@ impl<'a, 'i, T: Item<M::Key>, M: ItemMap> Batch<'a, 'i, T, M> {
     ) -> Result<(), E> {
         self.engine.note_batch();
         let (item, hash) = (Cow::Borrowed(item), no_hit.hash);
-        match self.engine.start(self.manner, no_hit, query, outcome) {
+        match self.engine.start(self.mode, no_hit, query, outcome) {
             Start::Done(done) => return self.accept(&item, done),
             Start::Miss(miss) if miss.is_waiting() => {
                 self.waiting.push_back(Missing::new(item, hash, miss));

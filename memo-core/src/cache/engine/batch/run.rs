@@ -109,13 +109,13 @@ impl<'a, T: Item<M::Key>, M: ItemMap> Batch<'a, '_, T, M> {
             engine.counters.count(|counts| {
                 // The run counts as one more.
                 counts.misses.add(items - 1);
-                if self.manner.is_refresh() {
+                if self.mode.is_refresh() {
                     counts.refreshes.add(items - 1);
                 }
             });
         }
         let mut run = engine.map_or_else(Miss::bypass, |engine| Miss::new(engine, 0));
-        if self.manner.is_refresh() {
+        if self.mode.is_refresh() {
             run.extra().is_refresh = true;
         }
         (run, Observer { engine, loads })

@@ -3,7 +3,7 @@
 
 /// How a call treats what the cache holds, and a load that is already under way.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Manner {
+pub enum CallMode {
     /// It takes a value, or else waits for a load that is under way.
     Wait,
     /// The same, for a body that runs next on this thread.
@@ -24,7 +24,7 @@ pub enum Manner {
     Bypass,
 }
 
-impl Manner {
+impl CallMode {
     #[inline]
     pub(crate) fn is_forced(self) -> bool {
         matches!(self, Self::Supersede | Self::Renew)
