@@ -34,7 +34,7 @@ const SEPARATOR: u8 = b':';
 #[diagnostic::on_unimplemented(
     message = "`persist` cannot store `{Self}`",
     label = "keys and values need `Serialize` and `Deserialize`, and cannot borrow",
-    note = "derive both with serde, or leave out an argument that does not affect the result with `skip(...)`"
+    note = "derive both with serde; if it is an argument that does not affect the result, leave it out with `skip(...)`"
 )]
 pub trait Storable: Sized {
     const SERDE: Serde<Self>;
