@@ -15,7 +15,7 @@ use crate::raw;
 
 type Invariant<T> = PhantomData<fn(T) -> T>;
 
-/// Sets up a [`Cache`]. Each method is the `#[memoize]` option of the same name.
+/// Sets up a [`Cache`](crate::Cache). Each method is the `#[memoize]` option of the same name.
 ///
 /// ```
 /// use memo_core::Cache;
@@ -174,7 +174,7 @@ impl<K, V> Builder<K, V> {
         self
     }
 
-    /// Gives one load of [`Cache::get_many_or_insert_with`] at most this many keys.
+    /// Gives one load of [`Cache::get_many_or_insert_with`](crate::Cache::get_many_or_insert_with) at most this many keys.
     ///
     /// # Panics
     /// If that is zero.
@@ -184,7 +184,7 @@ impl<K, V> Builder<K, V> {
         self
     }
 
-    /// Makes a load of [`Cache::get_many_or_insert_with`] wait this long for the keys of other
+    /// Makes a load of [`Cache::get_many_or_insert_with`](crate::Cache::get_many_or_insert_with) wait this long for the keys of other
     /// callers, or until it is full. The first caller's closure then loads them all.
     pub fn gather(mut self, time: Duration) -> Self {
         self.options.settings.gather = nanos(time);
@@ -199,7 +199,7 @@ impl<K, V> Builder<K, V> {
     }
 
     /// Keeps an `Err` this long. That takes `E: Clone`, so it applies to
-    /// [`Cache::try_get_or_insert_keeping_errors`] and its async twin only. Beside
+    /// [`Cache::try_get_or_insert_keeping_errors`](crate::Cache::try_get_or_insert_keeping_errors) and its async twin only. Beside
     /// [`stale_if_error`](Self::stale_if_error), any failure leaves the source alone this long, while
     /// there is an old value to serve.
     pub fn error_ttl(mut self, ttl: Duration) -> Self {

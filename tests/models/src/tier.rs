@@ -3,7 +3,7 @@
 use std::task::Poll;
 
 use crate::Cache;
-use crate::cache::engine::{Life, CallMode, Recalled, Start};
+use crate::cache::engine::{CallMode, Life, Start, TierValue};
 use crate::cache::expiry::NEVER;
 use crate::cache::outcome::Plain;
 use crate::key::query::{Part, Shaped};
@@ -22,13 +22,13 @@ impl Cache<u32, u32> {
         if let Poll::Ready(Some((value, _))) = miss.join(&Plain, None) {
             return value;
         }
-        let (value, life, rest) = (read_store(), Life::at_age(NEVER, 0), 0);
+        let (value, life, backoff) = (read_store(), Life::at_age(NEVER, 0), 0);
         miss.answer_with(
             &key,
-            Recalled {
+            TierValue {
                 value,
                 life,
-                rest,
+                backoff,
                 node: None,
             },
         );

@@ -279,10 +279,8 @@ impl Miss<'_> {
                 .is_some_and(|it| Arc::ptr_eq(it, node))
         };
         let own_node = sources.node.as_ref().filter(|node| !is_grouped_node(node));
-        if (own_node.is_some() || sources.group.is_some())
-            && let hash = self.hash(engine)
-        {
-            match (hash, own_node) {
+        if own_node.is_some() || sources.group.is_some() {
+            match (self.hash(engine), own_node) {
                 (Some(hash), Some(node)) => engine.set_target_of(node, hash),
                 // Only its load would have shown that the group has changed since its calls to itself.
                 (None, _) if sources.group.is_some() && self.is_reserved => {
