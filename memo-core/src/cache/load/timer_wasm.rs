@@ -30,7 +30,7 @@ mod timers {
 
     use gloo_timers::callback::Timeout;
 
-    use crate::cache::load::WaiterId;
+    use crate::cache::load::id::WaiterId;
     use crate::raw;
 
     thread_local! {
@@ -70,7 +70,7 @@ mod timers {
 mod polls {
     use std::task::Waker;
 
-    use crate::cache::load::WaiterId;
+    use crate::cache::load::id::WaiterId;
 
     /// Few enough that a task which never lets the host's event loop turn does not stall it.
     const MOST_POLLS: u32 = 1000;
