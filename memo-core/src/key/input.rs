@@ -1,4 +1,4 @@
-//! An argument that is a reference, and so may be an input that a recursion passes down.
+//! An argument that is a reference or an `Arc`, and so may be an input that a recursion passes down.
 //!
 //! It adds one word to its key's hash: the hash of its contents, which the call that brought it
 //! computed. The keys of nested calls share one copy of it, and compare that by address.
@@ -11,6 +11,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::address::Address;
+use super::infer::{Infer, Owned};
 use super::intern::{self, Interned, Listing};
 use super::passed::{self, AnyCopy, Passed};
 use super::query::{Lookup, Part, Query, Shaped};
@@ -82,20 +83,54 @@ impl<T: Send + Sync + 'static> Holder<T> for MaybeShared<T> {
     }
 }
 
-/// Chooses a [`Holder`] where the stored type is not yet known.
-pub trait Holding {
-    type Holder<T: Send + Sync + 'static>: Holder<T>;
+/// How an input of type `T` is recognised, and which [`Holder`] its stored form gets.
+pub trait Holding<T: ?Sized> {
+    type Holder<S: Send + Sync + 'static>: Holder<S>;
+    /// What its address is that of.
+    type Target: ?Sized;
+
+    #[inline(always)]
+    fn address(value: &T) -> Address {
+        Address::of(value)
+    }
+
+    /// What keeps the value at that address unchanged, where no borrow does.
+    #[inline(always)]
+    fn owner(_value: &T) -> Option<AnyCopy> {
+        None
+    }
 }
 
 pub struct Always;
 pub struct Sometimes;
+pub struct InArc;
 
-impl Holding for Always {
-    type Holder<T: Send + Sync + 'static> = AlwaysShared<T>;
+impl<T: ?Sized> Holding<T> for Always {
+    type Holder<S: Send + Sync + 'static> = AlwaysShared<S>;
+    type Target = T;
 }
 
-impl Holding for Sometimes {
-    type Holder<T: Send + Sync + 'static> = MaybeShared<T>;
+impl<T: ?Sized> Holding<T> for Sometimes {
+    type Holder<S: Send + Sync + 'static> = MaybeShared<S>;
+    type Target = T;
+}
+
+impl<T: ?Sized> Holding<Arc<T>> for InArc
+where
+    Arc<T>: Send + Sync + 'static,
+{
+    type Holder<S: Send + Sync + 'static> = AlwaysShared<S>;
+    type Target = T;
+
+    #[inline(always)]
+    fn address(value: &Arc<T>) -> Address {
+        Address::of(&**value)
+    }
+
+    /// The body owns its `Arc`, and could otherwise free it or change it through `Arc::make_mut`.
+    fn owner(value: &Arc<T>) -> Option<AnyCopy> {
+        Some(Arc::new(value.clone()))
+    }
 }
 
 /// What hashing an input found out. That comes first in every use of a query.
@@ -118,25 +153,47 @@ pub struct Input<'a, T: ?Sized, S, H> {
     how: PhantomData<fn() -> (S, H)>,
 }
 
+impl<'a, T: ?Sized, S, H> Input<'a, T, S, H> {
+    #[inline(always)]
+    fn new(value: &'a T) -> Self {
+        const UNSEEN: Seen = Seen {
+            hash: 0,
+            copy: 0,
+            bytes: 0,
+            is_listed: false,
+            was_copied: false,
+        };
+        Self {
+            value,
+            seen: Cell::new(UNSEEN),
+            how: PhantomData,
+        }
+    }
+}
+
 #[inline(always)]
 pub fn input<'a, T: ?Sized, S, H>(
     part: Part<'a, &T, Shaped<Behind<S>>>,
     _: H,
 ) -> Input<'a, T, S, H> {
-    Input {
-        value: *part.value(),
-        seen: Cell::new(
-            const {
-                Seen {
-                    hash: 0,
-                    copy: 0,
-                    bytes: 0,
-                    is_listed: false,
-                    was_copied: false,
-                }
-            },
-        ),
-        how: PhantomData,
+    Input::new(*part.value())
+}
+
+impl<T: ?Sized> Infer<Arc<T>> {
+    #[inline(always)]
+    pub fn memo_input<'a, S>(
+        &self,
+        part: Part<'a, Arc<T>, Shaped<S>>,
+    ) -> Input<'a, Arc<T>, S, InArc> {
+        Input::new(part.value())
+    }
+}
+
+impl<T: ?Sized> Owned<T> {
+    /// Another type that is named `Arc` is an ordinary argument.
+    #[inline(always)]
+    pub fn memo_input<P>(&self, part: P) -> P {
+        part
     }
 }
 
@@ -145,7 +202,7 @@ fn address_of<T: ?Sized>(copy: &Arc<T>) -> usize {
     ptr::from_ref(&**copy).addr()
 }
 
-impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Input<'_, T, S, H> {
+impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding<T>> Input<'_, T, S, H> {
     /// It is always trivial, so it goes straight into its key's hash.
     const IS_FLAT: bool = <H::Holder<S::Stored> as Holder<S::Stored>>::OWN.is_some()
         && !std::mem::needs_drop::<S::Stored>()
@@ -160,7 +217,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Input<'_
 
     #[inline(always)]
     fn type_id() -> std::any::TypeId {
-        typeid::of::<(S, &T)>()
+        typeid::of::<(S, &T, &H::Target)>()
     }
 
     fn is_copy(&self, copy: &AnyCopy) -> bool {
@@ -195,10 +252,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Input<'_
     fn listed<U>(&self, look: impl FnOnce(&mut Passed) -> U) -> Option<U> {
         passed::with(
             #[inline(always)]
-            |list| {
-                list.find(Address::of(self.value), Self::type_id())
-                    .map(look)
-            },
+            |list| list.find(H::address(self.value), Self::type_id()).map(look),
         )
     }
 
@@ -218,7 +272,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Input<'_
     }
 }
 
-impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Lookup
+impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding<T>> Lookup
     for Input<'_, T, S, H>
 {
     type Stored = H::Holder<S::Stored>;
@@ -268,7 +322,7 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Lookup
     }
 }
 
-impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
+impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding<T>> Query
     for Input<'_, T, S, H>
 {
     type Owned = S::Stored;
@@ -335,7 +389,8 @@ impl<T: ?Sized, S: Shape<T, Stored: Send + Sync + 'static>, H: Holding> Query
 
     fn pass_down(&self, stored: &Self::Stored) {
         let passed = Passed {
-            address: Address::of(self.value),
+            address: H::address(self.value),
+            _owner: H::owner(self.value),
             of_type: Self::type_id(),
             hash: self.seen.get().hash,
             bytes: self.seen.get().bytes,

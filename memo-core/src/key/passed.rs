@@ -15,6 +15,8 @@ pub type AnyCopy = Arc<dyn Any + Send + Sync>;
 
 pub struct Passed {
     pub(super) address: Address,
+    /// Keeps an `Arc`'s content where and as it is.
+    pub(super) _owner: Option<AnyCopy>,
     pub(super) of_type: TypeId,
     pub(super) hash: u64,
     pub(super) bytes: u32,

@@ -9,8 +9,14 @@ use syn::{
 
 use super::hints::Hints;
 use crate::options::GivenOptions;
-use crate::syntax::{cfgs, shared_reference, subpatterns};
+use crate::syntax::{cfgs, shared_reference, subpatterns, wrapped_in};
 use crate::tokens::{hidden, may_mention};
+
+pub enum InputKind {
+    /// With the runtime's `Holding`.
+    Reference(Ident),
+    Arc,
+}
 
 pub struct ArgumentPlan {
     /// The variable that holds the whole argument, unless `pattern` stays in the signature.
@@ -28,8 +34,8 @@ pub struct ArgumentPlan {
     pub skipped: bool,
     /// It is named in `within`.
     pub is_within: bool,
-    /// For a reference that nested calls may recognise: how keys hold it.
-    pub holding: Option<Ident>,
+    /// How nested calls may recognise it.
+    pub input: Option<InputKind>,
     /// Neither the body nor an option names it, and the compiler would say so.
     pub is_unused: bool,
     /// It was declared `mut`, and the expansion declares it again for the body.
@@ -82,7 +88,7 @@ impl ArgumentPlan {
             bindings,
             skipped,
             is_within: false,
-            holding: None,
+            input: None,
             is_unused: false,
             is_mut: false,
             item: None,
@@ -91,7 +97,7 @@ impl ArgumentPlan {
         Ok(argument)
     }
 
-    /// Decides what the runtime does about a shared reference.
+    /// Decides what the runtime does about a shared reference or an `Arc`.
     pub fn classify(&mut self, options: &GivenOptions, hints: &Hints) -> Result<()> {
         let reference = shared_reference(&self.ty);
         let is_named = |within: &&Ident| {
@@ -120,12 +126,18 @@ impl ArgumentPlan {
         let is_borrowed = reference.is_some_and(|reference| {
             (reference.lifetime.as_ref()).is_none_or(|lifetime| lifetime.ident != "static")
         });
-        let holding = if hints.is_passed_down(&self.name) {
+        let is_passed_down = hints.is_passed_down(&self.name);
+        let holding = if is_passed_down {
             "Always"
         } else {
             "Sometimes"
         };
-        self.holding = (is_borrowed && !is_shown).then(|| Ident::new(holding, Span::call_site()));
+        let is_arc = wrapped_in(&self.ty, &["Arc"]).is_some();
+        self.input = match is_borrowed {
+            _ if is_shown => None,
+            true => Some(InputKind::Reference(Ident::new(holding, Span::call_site()))),
+            false => (is_arc && is_passed_down).then_some(InputKind::Arc),
+        };
         Ok(())
     }
 
@@ -144,7 +156,7 @@ impl ArgumentPlan {
             bindings: vec![name.clone()],
             skipped: is_skipped(options, &name),
             is_within: false,
-            holding: None,
+            input: None,
             is_unused: false,
             is_mut: false,
             item: None,

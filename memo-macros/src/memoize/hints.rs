@@ -131,19 +131,25 @@ fn arguments_after(tokens: &[TokenTree]) -> Option<TokenStream> {
     })
 }
 
-/// The arguments that are a variable alone, or a new borrow of one.
+/// The arguments that are a variable alone, or a new borrow or clone of one.
 fn bare_names(arguments: TokenStream) -> Vec<String> {
     let is_borrow = |token: &TokenTree| is_punct(token, '&') || is_punct(token, '*');
     let tokens: Vec<_> = arguments
         .into_iter()
         .filter(|token| !is_borrow(token))
         .collect();
-    let name = |argument: &[TokenTree]| match argument {
-        [name] => Some(name.to_string()),
-        _ => None,
+    let names = |argument: &[TokenTree]| match argument {
+        [name] => vec![name.to_string()],
+        [name, dot, clone, _] if is_punct(dot, '.') && is_word(clone, "clone") => {
+            vec![name.to_string()]
+        }
+        [.., clone, TokenTree::Group(cloned)] if is_word(clone, "clone") => {
+            bare_names(cloned.stream())
+        }
+        _ => Vec::new(),
     };
     tokens
         .split(|token| is_punct(token, ','))
-        .filter_map(name)
+        .flat_map(names)
         .collect()
 }

@@ -4,7 +4,7 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, GenericArgument, Lit, Result, Type};
 
-use super::argument::ArgumentPlan;
+use super::argument::{ArgumentPlan, InputKind};
 use crate::syntax::{
     bare, name_and_arguments, plain_name, shared_reference, ungrouped, wrapped_in,
 };
@@ -62,10 +62,14 @@ impl KeyPlan {
         let cfg = &argument.cfg;
         // Where a batch makes a key, the name of its list stands for a reference to one item.
         let borrow = argument.item.is_none().then(|| quote!(&));
-        let mut query = quote!(#private::#check(#borrow #name, #shape));
-        if let Some(holding) = &argument.holding {
-            query = quote!(#private::input(#query, #private::#holding));
-        }
+        let part = quote!(#private::#check(#borrow #name, #shape));
+        let query = match &argument.input {
+            Some(InputKind::Reference(holding)) => {
+                quote!(#private::input(#part, #private::#holding))
+            }
+            Some(InputKind::Arc) => quote!(#private::Infer::of(&#name).memo_input(#part)),
+            None => part,
+        };
         Ok(Self {
             query,
             stored: cfg.is_empty().then_some(stored),

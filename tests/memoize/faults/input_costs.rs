@@ -107,6 +107,31 @@ fn a_grid_and_a_second_input_among_the_other_arguments() {
 }
 
 #[test]
+fn an_arc() {
+    #[memoize(handle)]
+    fn paths(input: Arc<Input>, x: u32, y: u32) -> u64 {
+        lattice(input.0, x, y, |x, y| paths(input.clone(), x, y))
+    }
+    #[memoize]
+    async fn stairs(inputs: Arc<[Input]>, n: u32) -> u64 {
+        if n < 2 {
+            return inputs[0].0;
+        }
+        Box::pin(stairs(Arc::clone(&inputs), n - 1)).await
+            + Box::pin(stairs(Arc::clone(&inputs), n - 2)).await
+    }
+    let (input, inputs) = (Arc::new(Input::new(3)), Arc::<[_]>::from([Input::new(5)]));
+    assert_eq!(paths(input.clone(), SIDE, SIDE), 3 * PATHS);
+    assert_eq!(block_on(stairs(inputs.clone(), 10)), 5 * 89);
+    input.assert_costs_at_most(1);
+    inputs[0].assert_costs_at_most(1);
+
+    assert_eq!(paths::peek(Arc::new(Input::new(3)), 1, 1), Some(6));
+    paths::clear();
+    assert_eq!(Arc::strong_count(&input), 1);
+}
+
+#[test]
 fn a_receiver() {
     #[derive(Clone, PartialEq, Eq, Hash)]
     struct Maze(Input);

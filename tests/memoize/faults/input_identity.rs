@@ -1,6 +1,7 @@
 //! An input gets its own answers, also where another has been at its address.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use futures_lite::future::{block_on, yield_now, zip};
 use memo_core::memoize;
@@ -75,6 +76,57 @@ fn a_buffer_that_the_body_changes_between_its_calls() {
         sum
     }
     assert_eq!(leaves(&[0], 6), (0..3_u64.pow(6)).sum());
+}
+
+#[test]
+fn an_arc_that_the_body_changes_in_place() {
+    #[memoize]
+    fn count_up(mut numbers: Arc<Vec<u64>>, steps: u8) -> u64 {
+        if steps == 0 {
+            return numbers[0];
+        }
+        Arc::make_mut(&mut numbers)[0] += 1;
+        count_up(numbers, steps - 1)
+    }
+    // Keys then hold the first of these equal inputs, and so do not share the second.
+    assert_eq!(count_up(Arc::new(vec![0]), 0), 0);
+    assert_eq!(count_up(Arc::new(vec![0]), 1), 1);
+}
+
+#[test]
+fn an_arc_has_the_address_of_the_arc_inside_it() {
+    #[derive(PartialEq, Eq, Hash)]
+    struct List(Option<Arc<List>>);
+    #[memoize]
+    fn length(list: &Arc<List>) -> usize {
+        1 + list.0.as_ref().map_or(0, length)
+    }
+    #[memoize]
+    fn lengths_of_tail(list: Arc<List>, times: usize) -> usize {
+        match (&list.0, times) {
+            (Some(tail), 1..) => length(tail) + lengths_of_tail(list.clone(), times - 1),
+            _ => 0,
+        }
+    }
+    let list = Arc::new(List(Some(Arc::new(List(None)))));
+    assert_eq!(length(&list), 2);
+    assert_eq!(lengths_of_tail(list, 3), 3);
+}
+
+#[test]
+fn another_type_that_is_named_arc() {
+    #[derive(Clone, PartialEq, Eq, Hash)]
+    struct Arc<T>(T);
+    #[memoize]
+    fn count_up(mut number: Arc<u64>, steps: u8) -> u64 {
+        number.0 += 1;
+        if steps == 0 {
+            number.0
+        } else {
+            count_up(number, steps - 1)
+        }
+    }
+    assert_eq!([0, 2].map(|steps| count_up(Arc(0), steps)), [1, 3]);
 }
 
 #[test]

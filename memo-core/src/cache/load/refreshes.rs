@@ -31,7 +31,9 @@ impl fmt::Display for RefreshFailure {
         f.write_str(match self {
             Self::Failed => "returned an error",
             Self::Panicked => "panicked",
-            Self::Overdue => "has not ended in time",
+            Self::Overdue => {
+                "is overdue: it took far longer than usual, or the old value expired first"
+            }
             Self::Dropped => "was dropped: its runtime is gone, or too many refreshes are queued",
         })
     }
