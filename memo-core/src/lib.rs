@@ -80,7 +80,7 @@ pub mod __private {
 
     pub use crate::cache::dependency::Sources;
     pub use crate::cache::engine::{Batch, CallMode, ItemResult, Miss, Start, run};
-    pub use crate::cache::heap::{Probe, guess};
+    pub use crate::cache::heap::{HeapProbe, guess};
     pub use crate::cache::items::BatchResult;
     pub use crate::cache::outcome::{Fallible, Plain, SharesErrors};
     pub use crate::function::background::{OwnedArgument, claim, claim_items, keep, keep_borrowed};

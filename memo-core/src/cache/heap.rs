@@ -1,7 +1,7 @@
 //! The bytes that a value owns, for the recursion budget.
 //!
 //! Stable Rust cannot ask whether a generic type implements a trait. So the macro, which sees the
-//! concrete type, calls `Probe::of(..).memo_heap()`, and method lookup takes the first that applies.
+//! concrete type, calls `HeapProbe::of(..).memo_heap()`, and method lookup takes the first that applies.
 #![allow(missing_docs, reason = "public for the macro's output alone")]
 
 use std::any::Any;
@@ -186,9 +186,9 @@ fn shallow<V: Collection>(value: &V) -> usize {
     bytes + owners * GUESS
 }
 
-pub struct Probe<V>(PhantomData<fn(V) -> V>);
+pub struct HeapProbe<V>(PhantomData<fn(V) -> V>);
 
-impl<V> Probe<V> {
+impl<V> HeapProbe<V> {
     #[inline(always)]
     pub fn of<R, O: Outcome<R, Value = V>>(_: &O) -> &'static &'static Self {
         &&Self(PhantomData)
@@ -207,21 +207,21 @@ pub trait Guessed<V> {
     fn memo_heap(self) -> fn(&V) -> usize;
 }
 
-impl<V: Heap> Counted<V> for &&Probe<V> {
+impl<V: Heap> Counted<V> for &&HeapProbe<V> {
     #[inline(always)]
     fn memo_heap(self) -> fn(&V) -> usize {
         V::heap
     }
 }
 
-impl<V: Collection> PartlyCounted<V> for &&&Probe<V> {
+impl<V: Collection> PartlyCounted<V> for &&&HeapProbe<V> {
     #[inline(always)]
     fn memo_heap(self) -> fn(&V) -> usize {
         shallow
     }
 }
 
-impl<V: 'static> Guessed<V> for &Probe<V> {
+impl<V: 'static> Guessed<V> for &HeapProbe<V> {
     #[inline(always)]
     fn memo_heap(self) -> fn(&V) -> usize {
         guess

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::in_flight::InFlight;
 use super::key::{KeySource, ScopeSource};
-use super::layer::{IdempotencyLayer, Settings};
+use super::layer::{IdempotencyLayer, LayerSettings};
 use super::{IdempotencyKey, Recorded, fingerprint};
 use crate::idempotency::policy::{ClaimPolicy, DEFAULT_LEASE, DEFAULT_RETAIN, lease_millis};
 use crate::idempotency::{Error, Recovery, Tickets};
@@ -32,7 +32,7 @@ pub struct NeedsScope {
 /// The settings of an [`IdempotencyLayer`].
 #[must_use]
 pub struct Builder {
-    settings: Settings,
+    settings: LayerSettings,
     lease: Duration,
     documentation: Option<String>,
     /// A name that `build` is to refuse.
@@ -61,7 +61,7 @@ impl NeedsScope {
 
     /// [`scope`](Self::scope) by a header that a trusted proxy sets.
     pub fn scope_from_header(self, name: impl AsRef<str>) -> Builder {
-        let set = |settings: &mut Settings, name| settings.scope = ScopeSource::Header(name);
+        let set = |settings: &mut LayerSettings, name| settings.scope = ScopeSource::Header(name);
         self.unscoped().with_header(name.as_ref(), set)
     }
 
@@ -76,7 +76,7 @@ impl NeedsScope {
     }
 
     fn with(self, scope: ScopeSource) -> Builder {
-        let settings = Settings {
+        let settings = LayerSettings {
             store: self.store,
             name: self.name,
             scope,
@@ -127,7 +127,11 @@ impl Builder {
         })
     }
 
-    fn with_header(mut self, name: &str, set: impl FnOnce(&mut Settings, HeaderName)) -> Builder {
+    fn with_header(
+        mut self,
+        name: &str,
+        set: impl FnOnce(&mut LayerSettings, HeaderName),
+    ) -> Builder {
         match name.trim().parse() {
             Ok(name) => set(&mut self.settings, name),
             Err(_) => self.bad_header = Some(name.into()),

@@ -11,7 +11,7 @@ use tower_service::Service;
 
 use super::body::{Buffered, Stop};
 use super::in_flight::{DetachOnDrop, Permit, is_in_first_poll};
-use super::layer::Settings;
+use super::layer::LayerSettings;
 use super::problem::Problem;
 use super::recording::Recorder;
 use super::{Body, IdempotencyKey, Outcome, fingerprint, recorded};
@@ -39,7 +39,7 @@ enum Decision {
 }
 
 pub(super) async fn answer<S, Out>(
-    settings: Arc<Settings>,
+    settings: Arc<LayerSettings>,
     mut inner: S,
     mut head: Parts,
     mut body: Body,
@@ -91,7 +91,7 @@ where
 }
 
 async fn decide(
-    settings: &Settings,
+    settings: &LayerSettings,
     head: &mut Parts,
     body: &mut Body,
     buffered: &mut Buffered,
@@ -144,13 +144,13 @@ async fn decide(
 
 /// Gives the attempt its fingerprint, and takes the key or returns the recorded response.
 async fn claim(
-    settings: &Settings,
+    settings: &LayerSettings,
     key: &str,
     head: &Parts,
     body: &[u8],
     lease: &mut Lease,
 ) -> Result<Option<Bytes>, Error> {
-    let Settings { store, policy, .. } = settings;
+    let LayerSettings { store, policy, .. } = settings;
     let fingerprint = (settings.fingerprint)(head, body).map_err(Error::invalid_call)?;
     let is_slow_to_parse = fingerprint.needs_parsing() && body.len() > PARSED_UNSEEN_BYTES;
     let mut same_bytes = None;
@@ -195,7 +195,7 @@ async fn read(store: &Store, id: &RecordId) -> Result<Option<(Stored, Bytes)>, s
     }))
 }
 
-fn record_id(settings: &Settings, head: &Parts, key: &str) -> Result<RecordId, Problem> {
+fn record_id(settings: &LayerSettings, head: &Parts, key: &str) -> Result<RecordId, Problem> {
     let id = RecordId::new(
         settings.store.namespace(),
         Kind::Request,
@@ -211,7 +211,7 @@ fn record_id(settings: &Settings, head: &Parts, key: &str) -> Result<RecordId, P
 }
 
 async fn read_request(
-    settings: &Settings,
+    settings: &LayerSettings,
     body: &mut Body,
     into: &mut Buffered,
 ) -> Result<(), Problem> {

@@ -56,14 +56,14 @@ use crate::store::{self, Store};
 ///
 /// [`Outcome`](super::Outcome) says which of the handler's responses are recorded.
 #[derive(Clone)]
-pub struct IdempotencyLayer(pub(super) Arc<Settings>);
+pub struct IdempotencyLayer(pub(super) Arc<LayerSettings>);
 
 /// Gives the start of a request's notes.
 type Describe = dyn Fn(&Parts, &[u8]) -> String + Send + Sync;
 type Recover = dyn Fn(IdempotencyKey, &Parts) -> RecoveryFuture + Send + Sync;
 type RecoveryFuture = Pin<Box<dyn Future<Output = Recovery<Recorded>> + Send>>;
 
-pub(super) struct Settings {
+pub(super) struct LayerSettings {
     pub store: Store,
     pub name: String,
     pub scope: ScopeSource,

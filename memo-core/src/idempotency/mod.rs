@@ -100,7 +100,7 @@ pub mod __private {
     pub use super::replayable::replayable;
     pub use super::run::Run;
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub use super::transaction::run::Start;
+    pub use super::transaction::run::TransactionStart;
     pub use crate::store::codec::{Probe, comparable};
 
     /// Gives a `retry_if` closure its parameter's type, which an `.await` hides from inference.

@@ -27,11 +27,11 @@ pub trait KeyPart<K, M> {
 }
 
 /// Marks a part that has the same type in the key.
-pub struct Owned<M>(PhantomData<M>);
+pub struct OwnedPart<M>(PhantomData<M>);
 /// Marks a reference whose owned form is in the key.
-pub struct Borrowed<M>(PhantomData<M>);
+pub struct BorrowedPart<M>(PhantomData<M>);
 
-impl<K: Key<M>, M> KeyPart<K, Owned<M>> for K {
+impl<K: Key<M>, M> KeyPart<K, OwnedPart<M>> for K {
     #[inline]
     fn hash_part<H: Hasher>(&self, hasher: &mut H) {
         self.hash_key(hasher);
@@ -43,7 +43,7 @@ impl<K: Key<M>, M> KeyPart<K, Owned<M>> for K {
 }
 
 // With `Borrow` alone, both impls would fit a `&'static str` in the key.
-impl<T, K: Borrow<T>, M> KeyPart<K, Borrowed<M>> for &T
+impl<T, K: Borrow<T>, M> KeyPart<K, BorrowedPart<M>> for &T
 where
     T: Key<M> + ToOwned<Owned = K> + ?Sized,
 {

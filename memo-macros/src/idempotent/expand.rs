@@ -169,10 +169,10 @@ fn run(call: &Ident, function: &ParsedFunction, plan: &CallPlan) -> TokenStream 
                 },
             };
             quote_spanned! {span=>
-                let #result = #private::Start::#start;
+                let #result = #private::TransactionStart::#start;
                 match #result {
-                    #ok(#private::Start::Replay(#result)) => #ok(#replay),
-                    #ok(#private::Start::Claimed(#run)) => { #finish }
+                    #ok(#private::TransactionStart::Replay(#result)) => #ok(#replay),
+                    #ok(#private::TransactionStart::Claimed(#run)) => { #finish }
                     #refusal
                 }
             }

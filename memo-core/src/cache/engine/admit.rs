@@ -9,7 +9,7 @@ use crate::cache::Cause;
 use crate::cache::dependency::Sources;
 use crate::cache::expiry::Times;
 use crate::cache::policy::Cost;
-use crate::cache::table::Kind;
+use crate::cache::table::SlotKind;
 use crate::raw::Backoff;
 
 /// What a new entry asks of the cache.
@@ -97,7 +97,7 @@ impl Engine {
         if let Some(slot) = older {
             if may_overwrite
                 && !is_refused
-                && shard.table.kind(slot) == Kind::Value
+                && shard.table.kind(slot) == SlotKind::Value
                 && shard.weight(slot) == admission.weight
             {
                 removed.take_contents(shard, slot, self.cause(shard, slot, Cause::Replaced));

@@ -14,7 +14,7 @@ use crate::cache::erased::{NewKey, NewValue, Same};
 use crate::cache::hash::Hash;
 use crate::cache::load::{Callers, Ending};
 use crate::cache::outcome::Answer;
-use crate::cache::table::{Attachment, Kind, Mark, Slots};
+use crate::cache::table::{Attachment, Mark, SlotKind, Slots};
 use crate::raw::{ThreadSlot, WriteGuard};
 
 /// Where a new entry gets its key.
@@ -128,7 +128,7 @@ impl Engine {
             shard.set_weight(load.slot, heap + 1);
         }
         let mut slot = shard.table.slots.slot_mut(load.slot);
-        slot.set_label(Kind::Overflow);
+        slot.set_label(SlotKind::Overflow);
         slot.set_mark(Mark::GROUPED);
         slot.put_value(|place| value.put(place));
         true
@@ -185,16 +185,16 @@ impl Engine {
         };
         let mut callers = None;
         if let KeyOrigin::Load(load) = source
-            && shard.table.kind(load.slot) == Kind::SharedLoad
+            && shard.table.kind(load.slot) == SlotKind::SharedLoad
             && let Some(Attachment::Callers(attached)) = shard.table.detach(load.slot)
         {
             let sources = self.sources_for_waiters(admission);
             callers = Some((attached, shard.table.slots.empty(), sources));
         }
         let kind = match (fit, &answer) {
-            (Fit::Overflow, _) => Kind::Overflow,
-            (_, Answer::Value(_)) => Kind::Value,
-            (_, Answer::Error(_)) => Kind::Error,
+            (Fit::Overflow, _) => SlotKind::Overflow,
+            (_, Answer::Value(_)) => SlotKind::Value,
+            (_, Answer::Error(_)) => SlotKind::Error,
         };
         let slot = match (&mut source, fit) {
             (KeyOrigin::Load(load), Fit::Nowhere) => {
@@ -277,7 +277,7 @@ impl Engine {
         }
         let older = self.find_beside(&shard, load.slot).entry;
         if !ends_load {
-            shard.table.set_kind(load.slot, Kind::SharedLoad);
+            shard.table.set_kind(load.slot, SlotKind::SharedLoad);
         }
         let hash = shard.table.hash(load.slot);
         Some((shard, hash, older))
@@ -299,7 +299,7 @@ impl Shard {
     fn slot_for(&mut self, hash: u32, key: &mut dyn NewKey, fit: Fit) -> u32 {
         let (number, mut slot) = match fit {
             Fit::InPlace(slot) => (slot, self.table.slots.slot_mut(slot)),
-            _ => self.allocate(hash, Kind::Value),
+            _ => self.allocate(hash, SlotKind::Value),
         };
         slot.put_key(0, |place| key.put(place));
         number
@@ -317,7 +317,9 @@ pub(super) fn serve(
     if let Some(_waiters) = callers.dismiss(Ending::Served) {
         let answer = match answer {
             Answer::Value(value) => {
-                slots.push(Kind::Value).put_value(|place| value.put(place));
+                slots
+                    .push(SlotKind::Value)
+                    .put_value(|place| value.put(place));
                 Answer::Value(slots)
             }
             Answer::Error(error) => Answer::Error(error),

@@ -17,7 +17,7 @@ use crate::cache::erased::Receiver;
 use crate::cache::expiry::{Age, Times};
 use crate::cache::hash::Hash;
 use crate::cache::outcome::{SharedError, Status};
-use crate::cache::table::{Found, Kind, Mark};
+use crate::cache::table::{Found, Mark, SlotKind};
 use crate::cache::telemetry::{Telemetry, event};
 use crate::hint::cold_path;
 use crate::key::query::Lookup;
@@ -114,7 +114,7 @@ impl Engine {
         &self,
         shard: &ReadGuard<'_, Shard>,
         slot: u32,
-        head: &Head<Kind>,
+        head: &Head<SlotKind>,
         marks: u8,
     ) -> Option<&Counts> {
         let (counts, mark) = (
@@ -330,7 +330,7 @@ impl Engine {
     ) -> Option<Status> {
         let slot = found.entry?;
         let age = self.age(shard, slot);
-        if shard.table.kind(slot) == Kind::Error {
+        if shard.table.kind(slot) == SlotKind::Error {
             let is_accepted = |error: &SharedError| matches!(purpose, Purpose::Call(of_type) if error.is(of_type));
             let is_hit = age == Age::Fresh && shard.table.error(slot).is_some_and(is_accepted);
             return is_hit.then_some(Status::Hit);

@@ -14,7 +14,7 @@ use crate::cache::expiry::Age;
 use crate::cache::hash::Hash;
 use crate::cache::load::stack::{self, CurrentRun};
 use crate::cache::load::{Callers, Ending, LoadId};
-use crate::cache::table::{Found, Kind, Slots};
+use crate::cache::table::{Found, SlotKind, Slots};
 use crate::cache::telemetry::EnteredSpan;
 use crate::cache::{Cause, budget};
 use crate::key::passed;
@@ -177,7 +177,7 @@ impl<'a> Miss<'a> {
             return None;
         }
         // Only threads with small numbers get a lock at once.
-        let load = shard.reserve(hash, key, Kind::Load, thread as u8 + 1);
+        let load = shard.reserve(hash, key, SlotKind::Load, thread as u8 + 1);
         drop(shard);
         counts.misses.add(1);
         let mut miss = Self::new(engine, key_bytes);
@@ -201,7 +201,7 @@ impl<'a> Miss<'a> {
             && let Some(mut shard) = engine.shard(engine.shard_of(hash)).write_at_once()
             && shard.table.rules_out(hash.in_shard())
         {
-            let load = shard.reserve(hash, key, Kind::Load, 0);
+            let load = shard.reserve(hash, key, SlotKind::Load, 0);
             engine.note_loads(shard.loads);
             drop(shard);
             return Self {
@@ -261,7 +261,7 @@ impl<'a> Miss<'a> {
         if !shard.table.rules_out(hash.in_shard()) || mode.is_forced() {
             return self.search(engine, shard, hash, key, same, mode);
         }
-        self.set_load(shard.reserve(hash, key, Kind::Load, 0));
+        self.set_load(shard.reserve(hash, key, SlotKind::Load, 0));
         engine.note_loads(shard.loads);
         true
     }
@@ -293,7 +293,7 @@ impl<'a> Miss<'a> {
         {
             return runs;
         }
-        let kind = found.entry.map_or(Kind::Load, |_| Kind::SharedLoad);
+        let kind = found.entry.map_or(SlotKind::Load, |_| SlotKind::SharedLoad);
         self.set_load(shard.reserve(hash, key, kind, 0));
         engine.note_loads(shard.loads);
         true
@@ -406,7 +406,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn find_beside(&self, shard: &Shard, slot: u32) -> Found {
         let (table, entry, load) = (&shard.table, None, Some(slot));
-        if table.kind(slot) == Kind::SharedLoad
+        if table.kind(slot) == SlotKind::SharedLoad
             && let (Some(key), Some(same)) = (table.slots.key(slot), self.same.get())
         {
             return table.find(table.hash(slot), &|stored| same(key, stored));

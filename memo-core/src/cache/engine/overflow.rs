@@ -8,7 +8,7 @@ use super::admit::Admission;
 use super::removed::Removed;
 use super::shard::Shard;
 use crate::cache::policy::{Cost, Overflow};
-use crate::cache::table::Kind;
+use crate::cache::table::SlotKind;
 use crate::cache::{Cause, budget};
 
 /// A shard takes at least this many bytes from the budget at a time.
@@ -93,7 +93,7 @@ impl Engine {
         loop {
             let slot = shard.overflow.hand % shard.table.slots.len();
             shard.overflow.hand = slot + 1;
-            if shard.table.kind(slot) == Kind::Overflow {
+            if shard.table.kind(slot) == SlotKind::Overflow {
                 return removed.remove(shard, slot, Cause::Evicted);
             }
         }
@@ -140,13 +140,13 @@ impl Engine {
         shard.overflow.credit = 0;
         shard.has_grouped |= shard.overflow.len > 0;
         for slot in (0..shard.table.slots.len()).rev() {
-            if shard.table.kind(slot) != Kind::Overflow {
+            if shard.table.kind(slot) != SlotKind::Overflow {
                 continue;
             }
             if self.counters.bounds.entries.hold(&mut 0, 1) {
                 let heap = shard.weight(slot) - 1;
                 self.forget_overflow(shard, heap);
-                shard.table.set_kind(slot, Kind::Value);
+                shard.table.set_kind(slot, SlotKind::Value);
                 shard.set_weight(slot, 1);
                 shard.add_to_order(slot, shard.table.hash(slot), Cost::default(), false);
             } else {

@@ -8,7 +8,7 @@ use super::shard::Shard;
 use crate::cache::Cause;
 use crate::cache::expiry::Age;
 use crate::cache::load::WaitList;
-use crate::cache::table::{Attachment, Kind, Slots};
+use crate::cache::table::{Attachment, SlotKind, Slots};
 use crate::cache::telemetry::event;
 
 /// The room under the bound that an operation has freed or claimed.
@@ -52,7 +52,7 @@ impl Engine {
         for slot in 0..slots.len() {
             if let (Some(key), Some(value)) = (slots.key(slot), slots.value(slot)) {
                 match slots.head(slot).label {
-                    Kind::Removed(cause) => listener(key, value, cause),
+                    SlotKind::Removed(cause) => listener(key, value, cause),
                     _ => listener(key, value, usual_cause),
                 }
             }
@@ -115,7 +115,7 @@ impl<'a> Removed<'a> {
 
     /// Removes an entry and holds on to its room, or cancels a load.
     pub fn remove(&mut self, shard: &mut Shard, slot: u32, cause: Cause) {
-        if let Kind::Value | Kind::Error = self.vacate(shard, slot, cause) {
+        if let SlotKind::Value | SlotKind::Error = self.vacate(shard, slot, cause) {
             shard.order.remove(slot);
         }
     }
@@ -164,25 +164,25 @@ impl<'a> Removed<'a> {
             *slots = from.empty();
         }
         let slot = from.move_to(slot, slots);
-        slots.slot_mut(slot).set_label(Kind::Removed(cause));
+        slots.slot_mut(slot).set_label(SlotKind::Removed(cause));
     }
 
     #[inline(always)]
-    fn vacate(&mut self, shard: &mut Shard, slot: u32, cause: Cause) -> Kind {
+    fn vacate(&mut self, shard: &mut Shard, slot: u32, cause: Cause) -> SlotKind {
         let kind = shard.table.kind(slot);
         if let Some(keys) = self.engine.keys.get() {
             keys.note_removal(shard.table.hash(slot).into());
         }
         self.take_contents(shard, slot, cause);
         shard.table.free(slot);
-        if let Kind::Error | Kind::SharedLoad = kind {
+        if let SlotKind::Error | SlotKind::SharedLoad = kind {
             self.detach(shard, slot);
         }
         let weight = shard.weight(slot);
         shard.set_weight(slot, 1);
         match kind {
-            Kind::Load | Kind::SharedLoad => shard.loads -= 1,
-            Kind::Overflow => self.engine.forget_overflow(shard, weight - 1),
+            SlotKind::Load | SlotKind::SharedLoad => shard.loads -= 1,
+            SlotKind::Overflow => self.engine.forget_overflow(shard, weight - 1),
             _ => {
                 shard.len -= 1;
                 self.held.entries += 1;

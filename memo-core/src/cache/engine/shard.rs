@@ -7,7 +7,7 @@ use crate::cache::erased::NewKey;
 use crate::cache::expiry::Lifetimes;
 use crate::cache::hash::Hash;
 use crate::cache::policy::{Cost, Order, Overflow};
-use crate::cache::table::{Kind, Slots, Table, grow_to};
+use crate::cache::table::{SlotKind, Slots, Table, grow_to};
 use crate::raw::SlotMut;
 
 #[repr(C)]
@@ -47,7 +47,7 @@ impl Shard {
 
     /// Takes a slot, which the caller fills before anything else.
     #[inline(always)]
-    pub fn allocate(&mut self, hash: u32, kind: Kind) -> (u32, SlotMut<'_, Kind>) {
+    pub fn allocate(&mut self, hash: u32, kind: SlotKind) -> (u32, SlotMut<'_, SlotKind>) {
         self.allocations = self.allocations.wrapping_add(1);
         self.table.allocate(hash, kind, self.overflow.len > 0)
     }
@@ -143,7 +143,7 @@ impl Shard {
         &mut self,
         hash: Hash,
         key: &mut dyn NewKey,
-        kind: Kind,
+        kind: SlotKind,
         mark: u8,
     ) -> Reservation {
         self.loads += 1;

@@ -14,7 +14,7 @@ use crate::cache::hash::Hash;
 use crate::cache::load::timer::Parker;
 use crate::cache::load::{Callers, Ending, Patience, Turn, WaitList, Waiter, of_thread, stack};
 use crate::cache::outcome::{Answer, Status};
-use crate::cache::table::{Attachment, Found, Kind};
+use crate::cache::table::{Attachment, Found, SlotKind};
 use crate::cache::telemetry::event;
 use crate::raw::{self, Backoff, ThreadSlot};
 
@@ -123,7 +123,7 @@ impl Miss<'_> {
         let wait = self.extra.as_mut().and_then(|extra| extra.wait.as_mut());
         let since = wait.as_ref().and_then(|wait| wait.since);
         // Whether a kept error answers the call depends on its type, which the lookup knows.
-        let is_error = |slot| shard.table.kind(slot) == Kind::Error;
+        let is_error = |slot| shard.table.kind(slot) == SlotKind::Error;
         let serves_due =
             mode == CallMode::ServeDue || wait.as_ref().is_some_and(|wait| wait.serves_due);
         let serves = |purpose| engine.status_of(shard, found, purpose).is_some();
@@ -145,7 +145,7 @@ impl Miss<'_> {
                 return Some(true);
             }
             if shard.table.callers(slot).is_none() {
-                shard.table.set_kind(slot, Kind::SharedLoad);
+                shard.table.set_kind(slot, SlotKind::SharedLoad);
                 (shard.table).attach(slot, Attachment::Callers(Callers::new()));
             }
             let callers = shard.table.callers(slot)?;

@@ -16,7 +16,7 @@ use crate::raw::SlotMut;
 pub(super) use grow::grow_to;
 use index::Index;
 pub(super) use slots::Mark;
-pub(crate) use slots::{Kind, Slots};
+pub(crate) use slots::{SlotKind, Slots};
 use wheel::Wheel;
 
 mod grow;
@@ -92,7 +92,7 @@ impl Table {
     }
 
     #[inline]
-    pub fn kind(&self, slot: u32) -> Kind {
+    pub fn kind(&self, slot: u32) -> SlotKind {
         self.slots.head(slot).label
     }
 
@@ -119,10 +119,10 @@ impl Table {
         usize::from(self.mark(slot).get()).checked_sub(1)
     }
 
-    /// Whether the slot holds this load, as a [`Kind::Load`].
+    /// Whether the slot holds this load, as a [`SlotKind::Load`].
     #[inline(always)]
     pub fn holds_plain_load(&self, slot: u32, id: u32) -> bool {
-        self.slots.number(slot) == Some(id) && matches!(self.kind(slot), Kind::Load)
+        self.slots.number(slot) == Some(id) && matches!(self.kind(slot), SlotKind::Load)
     }
 
     pub fn error(&self, slot: u32) -> Option<&SharedError> {
@@ -183,9 +183,9 @@ impl Table {
     pub fn allocate(
         &mut self,
         hash: u32,
-        kind: Kind,
+        kind: SlotKind,
         grows_fast: bool,
-    ) -> (u32, SlotMut<'_, Kind>) {
+    ) -> (u32, SlotMut<'_, SlotKind>) {
         if self.len == self.room {
             self.grow(grows_fast);
         }
@@ -203,7 +203,7 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn set_kind(&mut self, slot: u32, kind: Kind) {
+    pub fn set_kind(&mut self, slot: u32, kind: SlotKind) {
         self.slots.slot_mut(slot).set_label(kind);
     }
 
@@ -239,7 +239,7 @@ impl Table {
         let mut index = Index::with_room_for(room + 1);
         for slot in 0..self.slots.len() {
             let head = self.slots.head(slot);
-            if !matches!(head.label, Kind::Vacant) {
+            if !matches!(head.label, SlotKind::Vacant) {
                 index.insert(head.hash, slot);
             }
         }
@@ -255,7 +255,7 @@ impl Table {
     #[inline(always)]
     pub fn free(&mut self, slot: u32) {
         self.index.remove(self.hash(slot), slot);
-        self.set_kind(slot, Kind::Vacant);
+        self.set_kind(slot, SlotKind::Vacant);
         self.len -= 1;
         self.vacant.push(slot);
         self.clear_times_and_node(slot);
@@ -269,7 +269,7 @@ impl Table {
         self.len = old.len;
         let count = old.slots.len();
         let renumber = |slot| {
-            if old.kind(slot) == Kind::Vacant {
+            if old.kind(slot) == SlotKind::Vacant {
                 return 0;
             }
             let new = old.slots.move_to(slot, &mut self.slots);

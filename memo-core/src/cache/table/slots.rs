@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::cache::Cause;
 use crate::raw::{Head, Slab};
 
-pub(crate) type Slots = Slab<Kind>;
+pub(crate) type Slots = Slab<SlotKind>;
 
 /// A key has at most two slots: its entry, which is a value or an error, and its running load.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum SlotKind {
     Value,
     /// A value that a recursion holds outside the bound.
     Overflow,
@@ -25,7 +25,7 @@ pub(crate) enum Kind {
     Removed(Cause),
 }
 
-impl Kind {
+impl SlotKind {
     #[inline]
     pub fn is_load(self) -> bool {
         matches!(self, Self::Load | Self::SharedLoad)
@@ -59,7 +59,7 @@ impl<'a> Mark<'a> {
     pub const SLOW: u8 = 16;
 
     #[inline(always)]
-    pub fn of(head: &'a Head<Kind>) -> Self {
+    pub fn of(head: &'a Head<SlotKind>) -> Self {
         Self(&head.mark)
     }
 

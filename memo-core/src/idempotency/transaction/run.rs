@@ -55,9 +55,9 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
-        match Start::new(self, RoundTrip::BY_DEBUG, transaction)? {
-            Start::Replay(value) => Ok(value),
-            Start::Claimed(claimed) => claimed.run(body),
+        match TransactionStart::new(self, RoundTrip::BY_DEBUG, transaction)? {
+            TransactionStart::Replay(value) => Ok(value),
+            TransactionStart::Claimed(claimed) => claimed.run(body),
         }
     }
 
@@ -72,16 +72,17 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
-        let mut claimed = match Start::new_async(self, RoundTrip::BY_DEBUG, transaction).await? {
-            Start::Replay(value) => return Ok(value),
-            Start::Claimed(claimed) => claimed,
-        };
+        let mut claimed =
+            match TransactionStart::new_async(self, RoundTrip::BY_DEBUG, transaction).await? {
+                TransactionStart::Replay(value) => return Ok(value),
+                TransactionStart::Claimed(claimed) => claimed,
+            };
         let result = claimed.span().instrument(body(claimed.holder())).await;
         claimed.finish(result).await
     }
 }
 
-pub enum Start<T, S, C> {
+pub enum TransactionStart<T, S, C> {
     Replay(T),
     Claimed(Claimed<S, C>),
 }
@@ -99,13 +100,13 @@ pub(super) struct Claim<C> {
     codec: C,
 }
 
-impl<T, S: Savepoint, C: Codec<T>> Start<T, S, C> {
+impl<T, S: Savepoint, C: Codec<T>> TransactionStart<T, S, C> {
     pub fn new<M>(
         call: Call,
         codec: C,
         transaction: impl Driver<M, Savepoint = S>,
     ) -> Result<Self, Error> {
-        block_on(Start::new_async(call, codec, transaction))
+        block_on(TransactionStart::new_async(call, codec, transaction))
     }
 
     pub async fn new_async<M>(
@@ -120,7 +121,9 @@ impl<T, S: Savepoint, C: Codec<T>> Start<T, S, C> {
                 let found = claim(&store, &policy, attempt, transaction).await;
                 match count_refusal(&attempt.id, found)? {
                     Continue(savepoint) => savepoint,
-                    Break(record) => return replay(attempt, &record, &codec).map(Start::Replay),
+                    Break(record) => {
+                        return replay(attempt, &record, &codec).map(TransactionStart::Replay);
+                    }
                 }
             }
         };
@@ -129,7 +132,7 @@ impl<T, S: Savepoint, C: Codec<T>> Start<T, S, C> {
             attempt,
             codec,
         };
-        Ok(Start::Claimed(Claimed { savepoint, claim }))
+        Ok(TransactionStart::Claimed(Claimed { savepoint, claim }))
     }
 }
 

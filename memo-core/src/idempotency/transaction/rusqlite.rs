@@ -38,25 +38,25 @@ transactions!(
 );
 
 /// Rolls back when dropped, as in a panic.
-pub struct Sqlite<R: Deref<Target: SqliteTransaction>> {
+pub struct SqliteSavepoint<R: Deref<Target: SqliteTransaction>> {
     transaction: R,
     is_open: bool,
 }
 
 #[diagnostic::do_not_recommend]
 impl<R: Deref<Target: SqliteTransaction>> Driver<Connection> for R {
-    type Savepoint = Sqlite<R>;
+    type Savepoint = SqliteSavepoint<R>;
 
-    async fn begin(self) -> Result<Sqlite<R>, Error> {
+    async fn begin(self) -> Result<SqliteSavepoint<R>, Error> {
         execute(self.connection(), "SAVEPOINT memo", &[]).map_err(Error::in_transaction)?;
-        Ok(Sqlite {
+        Ok(SqliteSavepoint {
             transaction: self,
             is_open: true,
         })
     }
 }
 
-impl<R: Deref<Target: SqliteTransaction>> Savepoint for Sqlite<R> {
+impl<R: Deref<Target: SqliteTransaction>> Savepoint for SqliteSavepoint<R> {
     type Holder = R;
 
     fn holder(&mut self) -> &mut R {
@@ -103,7 +103,7 @@ impl<R: Deref<Target: SqliteTransaction>> Savepoint for Sqlite<R> {
     }
 }
 
-impl<R: Deref<Target: SqliteTransaction>> Drop for Sqlite<R> {
+impl<R: Deref<Target: SqliteTransaction>> Drop for SqliteSavepoint<R> {
     fn drop(&mut self) {
         let connection = self.transaction.connection();
         if self.is_open

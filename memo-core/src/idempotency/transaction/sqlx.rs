@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::{PgConnection, PgTransaction};
 
-use super::run::{Claimed, Start};
+use super::run::{Claimed, TransactionStart};
 use super::sqlx_savepoint::Level;
 use super::{BoxFuture, Driver, Savepoint, postgres};
 use crate::idempotency::{Call, Error};
@@ -49,10 +49,10 @@ impl Call {
         T: Serialize + DeserializeOwned + Debug,
         E: From<Error>,
     {
-        let start = Start::new_async(self, RoundTrip::BY_DEBUG, transaction);
+        let start = TransactionStart::new_async(self, RoundTrip::BY_DEBUG, transaction);
         let Claimed { savepoint, claim } = match start.await? {
-            Start::Replay(value) => return Ok(value),
-            Start::Claimed(claimed) => claimed,
+            TransactionStart::Replay(value) => return Ok(value),
+            TransactionStart::Claimed(claimed) => claimed,
         };
         let savepoint = Sqlx {
             level: savepoint.level.nest().await?,

@@ -1,7 +1,7 @@
 //! The form that equal values share in every process: whatever has no order of its own is sorted.
 //!
 //! With a hasher, bytes are hashed as soon as their place is certain, so a value of any size takes
-//! little memory. A container that is too large to sort at once goes through [`Window`]s.
+//! little memory. A container that is too large to sort at once goes through [`SortWindow`]s.
 
 use std::any::type_name;
 use std::mem;
@@ -15,7 +15,7 @@ use twox_hash::XxHash3_128;
 use super::fault::Fault;
 use super::format::{is_one_of, tag};
 use super::ser::{Container, Encoder, Items, Output, Written, check_size};
-use super::window::{KeyPosition, Window};
+use super::window::{KeyPosition, SortWindow};
 
 /// Up to this much is kept, which can spare a second pass.
 const HASH_AFTER_BYTES: usize = 5 << 18;
@@ -50,7 +50,7 @@ pub struct Canonical {
     is_unbounded: bool,
     has_overflowed: bool,
     /// Passes between a container and the call that serialises it again.
-    window: Option<Box<Window>>,
+    window: Option<Box<SortWindow>>,
     /// Of the value that is being written. Serde hands over sets and paths as sequences and text.
     type_name: &'static str,
     is_path: bool,
@@ -69,7 +69,7 @@ enum FieldOrder {
         first_item: usize,
         is_outermost: bool,
     },
-    InWindow(Box<Window>),
+    InWindow(Box<SortWindow>),
 }
 
 impl Canonical {
@@ -327,7 +327,7 @@ impl Encoder<Canonical> {
         self.output.bytes.truncate(contents_at);
         self.output.hash(&[]);
         self.output.window = Some(Box::default());
-        for _ in 0..Window::MAX_PASSES {
+        for _ in 0..SortWindow::MAX_PASSES {
             container(self)?;
             if self.output.window.is_none() {
                 return Ok(());
@@ -337,7 +337,7 @@ impl Encoder<Canonical> {
         Err(Fault::new("it serialises differently each time"))
     }
 
-    fn read_key(&mut self, window: &mut Window, key: Write<'_>) -> Written {
+    fn read_key(&mut self, window: &mut SortWindow, key: Write<'_>) -> Written {
         self.output.is_unbounded = true;
         let written = self.set_aside(window.new_key(), key);
         self.output.is_unbounded = false;
@@ -345,7 +345,7 @@ impl Encoder<Canonical> {
     }
 
     /// Takes the value of the key that was just read, if it belongs in this window.
-    fn offer(&mut self, window: &mut Window, is_field: bool, value: Write<'_>) -> Written {
+    fn offer(&mut self, window: &mut SortWindow, is_field: bool, value: Write<'_>) -> Written {
         match window.key_position() {
             KeyPosition::Outside => {}
             KeyPosition::First(key) => {

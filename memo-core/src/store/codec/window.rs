@@ -13,7 +13,7 @@ const OVERHEAD_BYTES: usize = 48;
 const SHARE: usize = 32;
 
 #[derive(Default)]
-pub(super) struct Window {
+pub(super) struct SortWindow {
     /// The key that is being looked at.
     key: Vec<u8>,
     from: Vec<u8>,
@@ -31,7 +31,7 @@ pub(super) enum KeyPosition<'a> {
     Inside,
 }
 
-impl Window {
+impl SortWindow {
     /// Each large value takes a pass, so this allows for a hundred GiB of them.
     pub const MAX_PASSES: usize = 100_000;
 
@@ -78,14 +78,14 @@ impl Window {
     }
 
     /// Gives up the items in order, and returns the next window if any are left.
-    pub fn finish(self, mut take: impl FnMut(&[u8])) -> Option<Box<Window>> {
+    pub fn finish(self, mut take: impl FnMut(&[u8])) -> Option<Box<SortWindow>> {
         let mut items = self.items.into_vec();
         items.sort_unstable();
         items.iter().for_each(|(item, _)| take(item));
-        Some(Box::new(Window {
+        Some(Box::new(SortWindow {
             from: self.until?,
             bytes_before: self.bytes_before + self.bytes,
-            ..Window::default()
+            ..SortWindow::default()
         }))
     }
 }

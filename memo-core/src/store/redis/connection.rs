@@ -7,27 +7,30 @@ use futures_util::future::try_join_all;
 use redis::cluster_routing::{Route, SingleNodeRoutingInfo, Slot, SlotAddr};
 use redis::{Cmd, ConnectionLike, FromRedisValue, Pipeline, RedisResult, Value};
 
-use super::driver::Driver;
 use super::failure::failure;
 use super::record::{self, Extent, parse};
 use super::script::Script;
+use super::transport::Transport;
 use crate::store::Error;
 use crate::store::backend::Stored;
 
 pub(super) struct Connection {
-    pub driver: Driver,
+    pub transport: Transport,
     /// A request has failed in a way that a new connection or another primary may cure.
     pub has_failed: AtomicBool,
 }
 
 impl Connection {
-    pub(super) fn new(driver: Driver) -> Arc<Connection> {
+    pub(super) fn new(transport: Transport) -> Arc<Connection> {
         let has_failed = AtomicBool::new(false);
-        Arc::new(Connection { driver, has_failed })
+        Arc::new(Connection {
+            transport,
+            has_failed,
+        })
     }
 
     pub(super) fn is_cluster(&self) -> bool {
-        matches!(self.driver, Driver::Cluster(_))
+        matches!(self.transport, Transport::Cluster(_))
     }
 
     /// A cluster's client mends its own connections.
@@ -138,16 +141,16 @@ impl Connection {
 
     async fn send_once(&self, slot: Slot, commands: &Pipeline) -> Result<Vec<Value>, Error> {
         let count = commands.len();
-        self.review(match &self.driver {
-            Driver::Single(primary) | Driver::Sentinel(primary) => {
+        self.review(match &self.transport {
+            Transport::Single(primary) | Transport::Sentinel(primary) => {
                 let mut connection = primary.connection.clone();
                 connection.send_packed_commands(commands, 0, count).await
             }
-            Driver::Blocking(connection) => {
+            Transport::Blocking(connection) => {
                 let packed = commands.get_packed_pipeline();
                 connection.lock().req_packed_commands(&packed, 0, count)
             }
-            Driver::Cluster(cluster) => {
+            Transport::Cluster(cluster) => {
                 let route = Route::with_slot(slot, SlotAddr::Master);
                 let (mut cluster, route) =
                     (cluster.clone(), SingleNodeRoutingInfo::SpecificNode(route));

@@ -13,10 +13,10 @@ use redis::{
     RedisResult, TlsMode, Value,
 };
 
-use super::driver::{Driver, Primary};
 use super::failure::failure;
 use super::settings::UrlSettings;
 use super::topology;
+use super::transport::{Primary, Transport};
 use crate::store::background::within;
 use crate::store::{Error, ErrorKind, location};
 
@@ -52,21 +52,21 @@ impl Discovery {
     }
 
     /// Keeps what it can of a connection that still works.
-    pub(super) async fn connect(&self, working: Option<Driver>) -> Result<Driver, Error> {
+    pub(super) async fn connect(&self, working: Option<Transport>) -> Result<Transport, Error> {
         match working {
             None => self.try_seeds(None).await,
-            Some(Driver::Sentinel(known)) => {
+            Some(Transport::Sentinel(known)) => {
                 // Calls go on while the sentinels are away.
                 let asked = within(NEXT_SEED_AFTER * 2, self.try_seeds(Some(&known))).await;
                 Ok(asked
                     .and_then(Result::ok)
-                    .unwrap_or(Driver::Sentinel(known)))
+                    .unwrap_or(Transport::Sentinel(known)))
             }
             Some(connection) => Ok(connection),
         }
     }
 
-    async fn try_seeds(&self, known: Option<&Primary>) -> Result<Driver, Error> {
+    async fn try_seeds(&self, known: Option<&Primary>) -> Result<Transport, Error> {
         let (last, others) = (self.settings.seeds.split_last()).expect("a URL has a host");
         let mut refusal = None;
         for seed in others {
@@ -84,19 +84,22 @@ impl Discovery {
         &self,
         address: &ConnectionInfo,
         known: Option<&Primary>,
-    ) -> Result<Driver, Error> {
+    ) -> Result<Transport, Error> {
         let (seed, settings) = (self.log_in(address).await?, &self.settings);
         match seed.mode.as_deref() {
-            Some("sentinel") => Ok(Driver::Sentinel(self.ask_sentinel(seed, known).await?)),
+            Some("sentinel") => Ok(Transport::Sentinel(self.ask_sentinel(seed, known).await?)),
             _ if settings.primary.is_some() || settings.sentinel_login.is_some() => Err(
                 location::invalid("primary and sentinel_password are for a sentinel's address"),
             ),
-            Some("cluster") => Ok(Driver::Cluster(self.cluster().await.map_err(failure)?)),
+            Some("cluster") => Ok(Transport::Cluster(self.cluster().await.map_err(failure)?)),
             // Two servers would each run the same key.
             _ if settings.seeds.len() > 1 => Err(location::invalid(
                 "node is for Sentinel and Cluster, and this server is neither",
             )),
-            _ => Ok(Driver::Single(Primary::new(seed.client, seed.connection))),
+            _ => Ok(Transport::Single(Primary::new(
+                seed.client,
+                seed.connection,
+            ))),
         }
     }
 

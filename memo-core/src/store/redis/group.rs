@@ -29,7 +29,7 @@ const PRUNE_EVERY: usize = 256;
 const MAX_CLEARED_AT_ONCE: usize = 10_000;
 const PURGE_BATCH: usize = 1000;
 
-pub(super) struct Group {
+pub(super) struct StepGroup {
     server: Arc<Server>,
     link: Arc<Link>,
     name: Vec<u8>,
@@ -38,11 +38,11 @@ pub(super) struct Group {
     index: Option<Vec<u8>>,
 }
 
-impl Group {
-    pub(super) fn new(server: &Arc<Server>, link: &Arc<Link>, name: &[u8]) -> Group {
+impl StepGroup {
+    pub(super) fn new(server: &Arc<Server>, link: &Arc<Link>, name: &[u8]) -> StepGroup {
         let (set, index) = (server.keys.group(name), server.keys.index(name));
         let is_apart = link.connection.is_cluster() && Slot::for_key(&set) != Slot::for_key(&index);
-        Group {
+        StepGroup {
             server: Arc::clone(server),
             link: Arc::clone(link),
             name: name.into(),
@@ -209,7 +209,7 @@ pub(super) async fn cleared(server: &Server, link: &Link) -> Result<Vec<Vec<u8>>
 pub(super) async fn purge(server: &Arc<Server>, limit: usize) -> Result<usize, Error> {
     let (link, key, mut removed) = (server.link().await?, server.keys.cleared_groups(), 0);
     for name in cleared(server, &link).await? {
-        removed += Group::new(server, &link, &name)
+        removed += StepGroup::new(server, &link, &name)
             .remove_some(limit - removed)
             .await?;
         if removed == limit {

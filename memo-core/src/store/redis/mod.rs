@@ -7,7 +7,6 @@
 mod blocking;
 mod connection;
 mod discovery;
-mod driver;
 mod durability;
 mod failure;
 mod group;
@@ -21,6 +20,7 @@ mod server;
 mod settings;
 mod shard;
 mod topology;
+mod transport;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,11 +29,11 @@ use redis::{Cmd, Value};
 use url::Url;
 
 use self::connection::Connection;
-use self::driver::Driver;
-use self::group::Group;
+use self::group::StepGroup;
 use self::record::{Extent, parse};
 use self::server::{Link, Server};
 use self::settings::UrlSettings;
+use self::transport::Transport;
 use super::backend::{Backend, Batch, Draft, Expect, Insertion, RecordId, Reply, Scan, Stored};
 use super::background::{block_on, may_block};
 use super::{Error, Kind, State};
@@ -77,10 +77,11 @@ impl Redis {
     ) -> Result<Reply<T>, I> {
         if may_block()
             && let Some(link) = self.server.current_link()
-            && let Driver::Single(primary) | Driver::Sentinel(primary) = &link.connection.driver
+            && let Transport::Single(primary) | Transport::Sentinel(primary) =
+                &link.connection.transport
             && let Some(own) = primary.pool.borrow()
         {
-            let connection = Connection::new(Driver::Blocking(Arc::clone(&own)));
+            let connection = Connection::new(Transport::Blocking(Arc::clone(&own)));
             let answer = block_on(work(&connection, input));
             match connection.is_broken() {
                 true => link.connection.has_failed.store(true, Relaxed),
@@ -128,7 +129,7 @@ impl Redis {
             .map(Vec::from);
         self.start(async move |server, link| {
             if let Some(group) = reopened {
-                Group::new(&server, &link, &group).reopen(&key).await?;
+                StepGroup::new(&server, &link, &group).reopen(&key).await?;
             }
             let written = link.shard(&key)?.write(&key, command).await?;
             parse(match next {
@@ -158,7 +159,7 @@ impl Backend for Redis {
             }
             let written = match id.group() {
                 Some(group) => {
-                    Group::new(&server, &link, group)
+                    StepGroup::new(&server, &link, group)
                         .insert(&key, command)
                         .await?
                 }
@@ -222,7 +223,9 @@ impl Backend for Redis {
 
     fn clear(&self, group: &[u8], limit: usize) -> Reply<usize> {
         let group = group.to_vec();
-        self.start(async move |server, link| Group::new(&server, &link, &group).clear(limit).await)
+        self.start(async move |server, link| {
+            StepGroup::new(&server, &link, &group).clear(limit).await
+        })
     }
 
     fn capacity(&self) -> Option<u64> {

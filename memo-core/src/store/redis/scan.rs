@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::group::{self, Group, Page};
+use super::group::{self, Page, StepGroup};
 use super::keys::pattern;
 use super::record::{self, Extent, parse};
 use super::script::NOT_DONE;
@@ -85,7 +85,7 @@ async fn list(server: &Arc<Server>, link: &Arc<Link>, scan: &Scan) -> Result<Key
         {
             (Vec::new(), None)
         }
-        Some(group) => in_group(Group::new(server, link, group), scan).await?,
+        Some(group) => in_group(StepGroup::new(server, link, group), scan).await?,
         None => on_primaries(link, &start, scan).await?,
     };
     keys.retain(|key| key.starts_with(&start));
@@ -99,7 +99,7 @@ async fn list(server: &Arc<Server>, link: &Arc<Link>, scan: &Scan) -> Result<Key
     Ok((keys, next))
 }
 
-async fn in_group(group: Group, scan: &Scan) -> Result<KeyBatch, Error> {
+async fn in_group(group: StepGroup, scan: &Scan) -> Result<KeyBatch, Error> {
     let cursor = match &scan.cursor {
         Some(cursor) => cursor.clone(),
         None if scan.unfinished_only && group.is_indexed().await? => [IN_INDEX, START].concat(),

@@ -12,13 +12,13 @@ use redis::{Cmd, Value};
 
 use super::connection::Connection;
 use super::discovery::Discovery;
-use super::driver::Driver;
 use super::failure::failure;
 use super::keys::KeyNames;
 use super::queue::WriteQueue;
 use super::record::Extent;
 use super::settings::UrlSettings;
 use super::shard::{PrimaryNode, Shard};
+use super::transport::Transport;
 use super::{durability, topology};
 use crate::store::backend::Stored;
 use crate::store::background::connect_in_time;
@@ -69,7 +69,7 @@ impl Server {
         }
         let working = link.as_ref().map(|link| &link.connection);
         let working = working.filter(|connection| !connection.is_broken());
-        let working = working.map(|connection| connection.driver.clone());
+        let working = working.map(|connection| connection.transport.clone());
         let renewed = Box::pin(connect_in_time(self.survey(working))).await;
         // A cluster's client is kept, since it knows nodes that the URL does not.
         link.take_if(|link| !link.connection.is_cluster());
@@ -90,7 +90,7 @@ impl Server {
             .filter(|link| link.is_current())
     }
 
-    async fn survey(&self, working: Option<Driver>) -> Result<Link, Error> {
+    async fn survey(&self, working: Option<Transport>) -> Result<Link, Error> {
         let connection = Connection::new(self.discovery.connect(working).await?);
         let survey = |id, first_slot, replicas| {
             let connection = Arc::clone(&connection);
@@ -102,12 +102,12 @@ impl Server {
             Shard::survey(node, replicas, self.settings())
         };
         let (mut surveys, mut owners) = (Vec::new(), HashMap::new());
-        match &connection.driver {
-            Driver::Single(primary) | Driver::Sentinel(primary) => {
+        match &connection.transport {
+            Transport::Single(primary) | Transport::Sentinel(primary) => {
                 surveys.push(survey(String::new(), 0, primary.replicas));
             }
-            Driver::Blocking(_) => unreachable!("a link has the shared connection"),
-            Driver::Cluster(cluster) => {
+            Transport::Blocking(_) => unreachable!("a link has the shared connection"),
+            Transport::Cluster(cluster) => {
                 let mut request = redis::cmd("CLUSTER");
                 let nodes = request.arg("NODES").query_async(&mut cluster.clone()).await;
                 let nodes: String = nodes.map_err(failure)?;

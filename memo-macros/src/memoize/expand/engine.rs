@@ -76,7 +76,7 @@ pub fn with_engine(
         true => quote!(#private::guess),
         false => quote!({
             use #private::heap::*;
-            #private::Probe::of(&#outcome).memo_heap()
+            #private::HeapProbe::of(&#outcome).memo_heap()
         }),
     };
     let find = match &plan.storage {

@@ -9,7 +9,7 @@ use redis::{Client, ConnectionAddr};
 use super::blocking::{BlockingConnection, BlockingPool};
 
 #[derive(Clone)]
-pub(super) enum Driver {
+pub(super) enum Transport {
     Single(Primary),
     Sentinel(Primary),
     Cluster(ClusterConnection),
