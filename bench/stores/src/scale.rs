@@ -61,6 +61,10 @@ pub fn run(backend: &str) {
         ],
     );
     let start = Instant::now();
-    let done = large.store.summary().unwrap().count(Kind::Call, State::Done);
+    let done = large
+        .store
+        .summary()
+        .unwrap()
+        .count(Kind::Call, State::Done);
     println!("  a summary of {done} records: {:.2?}", start.elapsed());
 }
