@@ -2,10 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub const HAS_CLOCK: bool = true;
+/// Android before version 10 kills a process that calls `membarrier`.
+pub const HAS_BARRIER: bool = cfg!(all(target_os = "linux", not(miri)));
 
 /// Nanoseconds on a monotonic clock that goes on while the machine is suspended.
 #[inline]
@@ -73,11 +76,15 @@ fn read_clock(clock: libc::clockid_t) -> u64 {
         .wrapping_add(time.tv_nsec as u64)
 }
 
-/// Asks the kernel for [`barrier`]. With several threads running this sleeps for milliseconds.
+/// Whether the process has no other thread, not even one that sleeps or never uses a cache.
+pub fn is_only_thread() -> bool {
+    // The folder has two links of its own, and one for each thread.
+    std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == 3)
+}
+
+/// Asks the kernel for [`barrier`]. In a process with several threads this sleeps for milliseconds.
 pub fn register_barrier() -> bool {
-    // Android before version 10 kills a process that makes this call.
-    cfg!(all(target_os = "linux", not(miri)))
-        && membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
 }
 
 /// Acts as a `SeqCst` fence in every thread of the process, wherever it is, unless it is refused.
@@ -88,4 +95,10 @@ pub fn barrier() -> bool {
 fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: this call takes three integers and touches no memory of ours.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+#[test]
+#[cfg(not(miri))]
+fn a_thread_that_only_waits_is_counted() {
+    assert!(!std::thread::spawn(is_only_thread).join().unwrap());
 }

@@ -36,6 +36,12 @@ pub fn now() -> u64 {
     }
 }
 
+pub const HAS_BARRIER: bool = false;
+
+pub fn is_only_thread() -> bool {
+    false
+}
+
 pub fn register_barrier() -> bool {
     false
 }

@@ -8,7 +8,6 @@ use std::{env, thread};
 
 pub use super::backoff::Backoff;
 use super::os;
-use super::reader::Reader;
 
 /// This many fences cost about as much as one barrier. Prime, so no access pattern keeps in step.
 pub const READS_PER_CHECK: u32 = 4093;
@@ -35,12 +34,13 @@ pub fn barrier() {
 /// Whether `barrier` may be called. The first call asks the kernel.
 pub fn barrier_is_ready() -> bool {
     static ASKED: AtomicBool = AtomicBool::new(false);
-    if !ASKED.load(Relaxed)
+    if os::HAS_BARRIER
+        && !ASKED.load(Relaxed)
         && !ASKED.swap(true, Relaxed)
         && env::var_os("MEMO_NO_MEMBARRIER").is_none()
     {
         let register = || READY.store(os::register_barrier(), Release);
-        if Reader::count() == 1 {
+        if os::is_only_thread() {
             register();
         } else {
             // Among threads the kernel takes milliseconds, which no caller should wait for. If the

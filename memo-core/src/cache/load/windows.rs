@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::WaitList;
 
-/// The hash of the other arguments, and a number.
+/// The hash of the other arguments, and a number that is larger for a newer window.
 pub type WindowId = (u64, u64);
 pub type Windows = Mutex<BTreeMap<WindowId, Window>>;
 

@@ -37,15 +37,16 @@ impl<T: Item<M::Key> + Send + 'static, M: ItemMap> Batch<'_, '_, T, M> {
         let (hash, stored) = (engine.hash(other_arguments).0, other_arguments.store());
         let _filled;
         let (mut windows, now) = (engine.windows().lock(), raw::now());
-        let open = windows
+        // Only the newest can be open. On a busy runtime, many older ones wait for their callers.
+        let newest = windows
             .range_mut((hash, u64::MIN)..=(hash, u64::MAX))
-            .find(|(_, window)| {
-                window.vacancies > 0
-                    && now < window.closes_at
-                    && window.items.is::<Vec<Handed<T>>>()
+            .rfind(|(_, window)| {
+                window.items.is::<Vec<Handed<T>>>()
                     && other_arguments.matches(cast(&*window.other_arguments))
             });
-        if let Some((_, window)) = open
+        if let Some((_, window)) = newest
+            && window.vacancies > 0
+            && now < window.closes_at
             && let Some(items) = window.items.downcast_mut::<Vec<Handed<T>>>()
         {
             let count = window.vacancies.min(copies.len());
