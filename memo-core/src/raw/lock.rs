@@ -106,22 +106,8 @@ impl<T> Lock<T> {
 
     /// Starts a read, unless this thread has no [`ThreadSlot`] yet or already holds a lock, or the
     /// data is poisoned.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self) -> Option<ReadGuard<'_, T>> {
-        let (guard, admitted) = self.announce()?;
-        (admitted || read_slowly(&self.state, guard.reader)).then_some(guard)
-    }
-
-    /// Like `read`, but it also gives up where that would take a fence or a wait.
-    #[inline(always)]
-    pub fn read_at_once(&self) -> Option<ReadGuard<'_, T>> {
-        self.announce()
-            .and_then(|(guard, admitted)| admitted.then_some(guard))
-    }
-
-    /// The guard must not be used until the reader is admitted.
-    #[inline(always)]
-    fn announce(&self) -> Option<(ReadGuard<'_, T>, bool)> {
         let reader = Reader::current();
         if reader.holding.load(Relaxed) != NOTHING {
             return None;
@@ -130,15 +116,13 @@ impl<T> Lock<T> {
         reader.holding.store(address(&self.state), Release);
         compiler_fence(SeqCst);
         // Acquire pairs with the store that ends a write.
-        let admitted = self.state.load(Acquire) & reader.slow_path_bits == 0;
-        Some((
-            ReadGuard {
-                lock: self,
-                reader,
-                stays_on_thread: PhantomData,
-            },
-            admitted,
-        ))
+        let is_admitted = self.state.load(Acquire) & reader.slow_path_bits == 0;
+        let guard = ReadGuard {
+            lock: self,
+            reader,
+            stays_on_thread: PhantomData,
+        };
+        (is_admitted || read_slowly(&self.state, reader)).then_some(guard)
     }
 
     /// Starts a write if the lock is exclusive to this thread.
@@ -148,7 +132,7 @@ impl<T> Lock<T> {
         if writer.holding.load(Relaxed) != NOTHING {
             return None;
         }
-        // The orderings are those of `announce`.
+        // The orderings are those of `read`.
         (writer.holding).store(address(&self.state) | WRITING, Release);
         compiler_fence(SeqCst);
         let guard = WriteGuard {

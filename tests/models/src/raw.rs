@@ -93,10 +93,6 @@ impl<T: ?Sized> Lock<T> {
         (!HOLDS_A_LOCK.replace(true)).then(lock)
     }
 
-    pub fn read_at_once(&self) -> Option<Guard<RwLockReadGuard<'_, T>>> {
-        self.read()
-    }
-
     pub fn is_poisoned(&self) -> bool {
         false
     }

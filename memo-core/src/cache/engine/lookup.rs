@@ -100,7 +100,7 @@ impl Engine {
         has_one_key: bool,
         is_absent: &mut bool,
     ) -> Option<(ReadGuard<'_, Shard>, u32)> {
-        let shard = self.shards[self.shard_of(hash)].get()?.read_at_once()?;
+        let shard = self.shards[self.shard_of(hash)].get()?.read()?;
         // A key type with one value needs no index.
         let slot = match has_one_key {
             true => 0,
@@ -174,7 +174,7 @@ impl Engine {
             CallMode::Renew => None,
             CallMode::ServeDue => (self.lookup(hash, matches, Purpose::Get, receiver))
                 .or_else(|| self.lookup(hash, matches, Purpose::Call(error_type), receiver)),
-            _ => self.lookup_inline(hash, matches, Purpose::Call(error_type), receiver),
+            _ => self.lookup(hash, matches, Purpose::Call(error_type), receiver),
         };
         match answered {
             Some((status, error)) => Verdict::Found(status, error),
@@ -185,18 +185,6 @@ impl Engine {
 
     /// The full lookup. From under a lock it finds nothing.
     pub(super) fn lookup(
-        &self,
-        hash: Hash,
-        matches: &dyn Fn(&dyn Any) -> bool,
-        purpose: Purpose,
-        receiver: &mut dyn Receiver,
-    ) -> Answered {
-        self.lookup_inline(hash, matches, purpose, receiver)
-    }
-
-    /// Where locks keep their fences, every hit comes here.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn lookup_inline(
         &self,
         hash: Hash,
         matches: &dyn Fn(&dyn Any) -> bool,
