@@ -127,7 +127,7 @@ impl<T> Lock<T> {
 
     /// Starts a write if the lock is exclusive to this thread.
     #[inline(always)]
-    pub fn write_at_once(&self) -> Option<WriteGuard<'_, T>> {
+    fn write_at_once(&self) -> Option<WriteGuard<'_, T>> {
         let writer = Reader::current();
         if writer.holding.load(Relaxed) != NOTHING {
             return None;

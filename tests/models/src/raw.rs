@@ -97,10 +97,6 @@ impl<T: ?Sized> Lock<T> {
         false
     }
 
-    pub fn write_at_once(&self) -> Option<WriteGuard<'_, T>> {
-        self.write(Intent::Optional, || 0)
-    }
-
     /// No reader blocks here, so no writer gives up.
     pub fn write(&self, _: Intent, _: impl FnOnce() -> u32) -> Option<WriteGuard<'_, T>> {
         assert!(!HOLDS_A_LOCK.replace(true), "a thread took a second lock");

@@ -102,9 +102,8 @@ impl Engine {
         admission
     }
 
-    /// What [`commit`](Self::commit) comes to for most of a recursion's values: the thread has the
-    /// lock to itself, the room is earned, nothing is removed, and nobody waits. Otherwise this does
-    /// nothing, and says so.
+    /// What [`commit`](Self::commit) comes to for most of a recursion's values: the room is earned,
+    /// nothing is removed, and nobody waits. Otherwise this does nothing, and says so.
     #[inline(always)]
     pub(super) fn commit_at_once(
         &self,
@@ -112,7 +111,7 @@ impl Engine {
         (heap, hits): (u64, u32),
         value: &mut dyn NewValue,
     ) -> bool {
-        let Some(mut shard) = self.shard(load.shard.into()).write_at_once() else {
+        let Some(mut shard) = self.write(self.shard(load.shard.into())) else {
             return false;
         };
         let shard = &mut *shard;

@@ -155,8 +155,8 @@ impl<'a> Miss<'a> {
         }
     }
 
-    /// What [`begin`](Self::begin) comes to for most of a recursion's calls: the thread has the lock
-    /// to itself, and the key has no slot. Otherwise this does nothing.
+    /// What [`begin`](Self::begin) comes to for most of a recursion's calls: the key has no slot, and
+    /// no option is involved. Otherwise this does nothing.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn begin_at_once(
         engine: &'a Engine,
@@ -166,18 +166,19 @@ impl<'a> Miss<'a> {
     ) -> Option<Self> {
         let thread = ThreadSlot::current_index();
         let counts = engine.counters.existing_counts(thread)?;
-        if !counts.blocks_its_thread() || !engine.is_in_plain_run() || engine.hooks.weigh.is_some()
+        let mark = u8::try_from(thread + 1).ok()?;
+        if !counts.blocks_its_thread()
+            || !engine.is_in_plain_run()
+            || engine.hooks.weigh.is_some()
+            || engine.is_stuck()
         {
             return None;
         }
-        let mut shard = engine.shards[engine.shard_of(hash)]
-            .get()?
-            .write_at_once()?;
+        let mut shard = engine.write(engine.shards[engine.shard_of(hash)].get()?)?;
         if !shard.table.rules_out(hash.in_shard()) {
             return None;
         }
-        // Only threads with small numbers get a lock at once.
-        let load = shard.reserve(hash, key, SlotKind::Load, thread as u8 + 1);
+        let load = shard.reserve(hash, key, SlotKind::Load, mark);
         drop(shard);
         counts.misses.add(1);
         let mut miss = Self::new(engine, key_bytes);
@@ -198,7 +199,7 @@ impl<'a> Miss<'a> {
         if matches!(request.mode, CallMode::Wait | CallMode::WaitOnThread)
             && request.key_to_weigh.is_none()
             && !engine.is_stuck()
-            && let Some(mut shard) = engine.shard(engine.shard_of(hash)).write_at_once()
+            && let Some(mut shard) = engine.write(engine.shard(engine.shard_of(hash)))
             && shard.table.rules_out(hash.in_shard())
         {
             let load = shard.reserve(hash, key, SlotKind::Load, 0);
