@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
 use futures_lite::future::block_on;
+use memo_core::store::{Kind, State, Store};
 use memo_core::{Status, memoize};
 
 use crate::{STORE, restart};
@@ -140,4 +142,45 @@ fn a_batch_takes_few_round_trips_to_postgres() {
 #[cfg(feature = "redis")]
 fn a_batch_takes_few_round_trips_to_redis() {
     count_round_trips!("counted_in_redis", crate::support::Place::redis());
+}
+
+/// Loads more items than have their claims renewed, for longer than a lease.
+macro_rules! outlast_claims {
+    ($name:literal, $place:expr) => {{
+        static OWN: std::sync::OnceLock<Store> = std::sync::OnceLock::new();
+        #[memoize(persist = OWN, version = 1, name = $name, batch = ids, handle)]
+        fn slow(ids: &[u64]) -> HashMap<u64, u64> {
+            if ids.len() > 1 {
+                std::thread::sleep(Duration::from_millis(3200));
+                let claims = OWN.get().unwrap().summary().unwrap();
+                assert!(claims.count(Kind::Memoized, State::Unknown) >= 100);
+                slow::invalidate(599).unwrap();
+            }
+            tens(ids.iter().copied())
+        }
+        let place = $place;
+        OWN.get_or_init(|| Store::open(&place.url()).unwrap());
+        slow(&Vec::from_iter(0..600));
+        restart($name);
+        let kept = slow::with_status(&Vec::from_iter(0..599));
+        assert_eq!(kept, (tens(0..599), Status::Stored));
+        assert_eq!(slow::with_status(&[599]).1, Status::Computed);
+    }};
+}
+
+#[test]
+fn a_large_slow_batch_renews_few_claims_and_is_stored_in_sqlite() {
+    outlast_claims!("slow_in_sqlite", crate::support::Place::sqlite());
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+fn a_large_slow_batch_renews_few_claims_and_is_stored_in_postgres() {
+    outlast_claims!("slow_in_postgres", crate::support::Place::postgres());
+}
+
+#[test]
+#[cfg(feature = "redis")]
+fn a_large_slow_batch_renews_few_claims_and_is_stored_in_redis() {
+    outlast_claims!("slow_in_redis", crate::support::Place::redis());
 }

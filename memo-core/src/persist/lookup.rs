@@ -13,12 +13,11 @@ use super::keyspace::Keyspace;
 use super::manifest::Manifest;
 use super::poll::POLL_INTERVAL;
 use super::wait::ClaimWait;
-use super::write_token::{self, WriteToken};
+use super::write_token::{self, Claim, WriteToken};
 use crate::cache::engine::{Engine, Life, TierOptions, TierValue};
 use crate::cache::expiry::{Age, nanos};
 use crate::store::backend::{Expect, RecordId, Stored};
 use crate::store::background::unblock;
-use crate::store::lease::Lease;
 use crate::store::{Error, ErrorKind, Owner, State};
 
 /// A use is written down once this share of the time that a result may lie unused has passed.
@@ -69,7 +68,7 @@ struct StoreLookup<'a, V> {
     found: &'a mut LookupResult<V>,
     keyspace: Arc<Keyspace>,
     id: RecordId,
-    refresh_claim: Option<Lease>,
+    refresh_claim: Option<Claim>,
     /// The breaker is asked once, since it lets only one caller try.
     may_write: bool,
     /// Its batch has read all that it needs, so nothing is read ahead.
@@ -150,7 +149,7 @@ impl<V: 'static> StoreLookup<'_, V> {
         {
             let asked_at = Instant::now();
             return match self.claim(self.id.clone()).await {
-                Ok(Ok(lease)) => Ok(self.compute_on(lease.attempt.held(), Some(lease))),
+                Ok(Ok(claim)) => Ok(self.compute_on(claim.held(), Some(claim))),
                 Ok(Err(record)) => Box::pin(self.act_on(record, asked_at)).await,
                 Err(error) => self.after_failed_claim(error),
             };
@@ -184,7 +183,7 @@ impl<V: 'static> StoreLookup<'_, V> {
         }
         self.keyspace.expects_absent.store(true, Relaxed);
         Ok(match Box::pin(self.claim(self.id.clone())).await? {
-            Ok(lease) => self.compute_on(lease.attempt.held(), Some(lease)),
+            Ok(claim) => self.compute_on(claim.held(), Some(claim)),
             Err(_) => Next::ReadAgain,
         })
     }
@@ -217,12 +216,12 @@ impl<V: 'static> StoreLookup<'_, V> {
         }
     }
 
-    fn compute_on(&mut self, expect: Expect, lease: Option<Lease>) -> Next {
+    fn compute_on(&mut self, expect: Expect, claim: Option<Claim>) -> Next {
         self.found.write_token = Some(WriteToken {
             keyspace: self.keyspace.clone(),
             id: self.id.clone(),
             expect,
-            lease,
+            claim,
         });
         Next::Return
     }
@@ -249,13 +248,13 @@ impl<V: 'static> StoreLookup<'_, V> {
             if !self.rewrite(record, owner, LONGEST_REFRESH).await? {
                 return Ok(Next::ReadAgain);
             }
-            let lease = self.refresh_claim.take();
-            return Ok(self.compute_on(Expect { owner, state }, lease));
+            let claim = self.refresh_claim.take();
+            return Ok(self.compute_on(Expect { owner, state }, claim));
         }
         let (keyspace, beside) = (self.keyspace.clone(), self.keyspace.refresh_id(&self.id)?);
         match self.claim(beside.clone()).await? {
             // Its last holder may have just stored a result.
-            Ok(lease) => self.refresh_claim = Some(lease),
+            Ok(claim) => self.refresh_claim = Some(claim),
             Err(_) if self.request.is_forced => {
                 _ = self.write(keyspace.remove_any(&beside)).await?
             }
@@ -361,9 +360,10 @@ impl<V: 'static> StoreLookup<'_, V> {
         Ok((record, asked_at))
     }
 
-    async fn claim(&mut self, id: RecordId) -> Result<Result<Lease, Stored>, Error> {
+    async fn claim(&mut self, id: RecordId) -> Result<Result<Claim, Stored>, Error> {
         let keyspace = self.keyspace.clone();
-        self.write(write_token::claim(&keyspace, &id)).await
+        self.write(write_token::claim(&keyspace, &id, id == self.id))
+            .await
     }
 
     async fn write<T>(

@@ -6,6 +6,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
 use super::entry::{Sealed, StoredEntry};
 use super::keyspace::Keyspace;
 use super::trim;
@@ -17,13 +19,32 @@ use crate::store::{Error, Owner, State};
 
 /// How long others wait for a process that has died. A living one renews its claim.
 const LEASE: Duration = Duration::from_secs(3);
+/// Each renewal is a write a second, so those of a large batch would crowd out all other requests.
+const MAX_RENEWED: usize = 500;
+/// A further claim soon stops holding others back, but is a write token for this long.
+const KEEP_UNRENEWED: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A store's permits for claims that are renewed.
+struct Renewals(Arc<Semaphore>);
+
+/// Dropping it releases the claim.
+pub(super) struct Claim {
+    lease: Lease,
+    _renewal: Option<OwnedSemaphorePermit>,
+}
+
+impl Claim {
+    pub fn held(&self) -> Expect {
+        self.lease.attempt.held()
+    }
+}
 
 pub(super) struct WriteToken {
     pub keyspace: Arc<Keyspace>,
     pub id: RecordId,
     pub expect: Expect,
-    /// This call's own claim, on the record or beside it. Dropping it releases the claim.
-    pub lease: Option<Lease>,
+    /// This call's own claim, on the record or beside it.
+    pub claim: Option<Claim>,
 }
 
 /// The fingerprint of this process's claims. Process ids repeat between machines.
@@ -33,20 +54,35 @@ pub(super) fn is_of_this_process(claim: &Stored) -> bool {
     *MARK == Ok(claim.fingerprint)
 }
 
-/// Claims an id, or returns the record that is in the way.
+/// Claims an id, or returns the record that is in the way. A claim beside a result is no write token,
+/// and so ends with its lease.
 pub(super) async fn claim(
     keyspace: &Keyspace,
     id: &RecordId,
-) -> Result<Result<Lease, Stored>, Error> {
+    is_write_token: bool,
+) -> Result<Result<Claim, Stored>, Error> {
+    let Renewals(permits) =
+        (keyspace.store).extension(|| Renewals(Arc::new(Semaphore::new(MAX_RENEWED))));
     let try_once = || async {
+        let renewal = Arc::clone(permits).try_acquire_owned().ok();
         let attempt = Attempt {
             is_lock: true,
+            retain: (is_write_token && renewal.is_none()).then(|| millis(KEEP_UNRENEWED)),
             fingerprint: MARK.clone()?,
             ..Attempt::new(id.clone(), Owner::random()?, millis(LEASE))
         };
         let mut lease = Lease::new(keyspace.store.clone(), attempt);
         let in_the_way = lease.claim(Duration::ZERO, true).await?;
-        Ok(in_the_way.map_or(Ok(lease), Err))
+        if renewal.is_none() {
+            lease.stop_renewing();
+        }
+        Ok(in_the_way.map_or(
+            Ok(Claim {
+                lease,
+                _renewal: renewal,
+            }),
+            Err,
+        ))
     };
     trim::evicting_if_full(&keyspace.store, try_once).await
 }
@@ -78,8 +114,11 @@ impl WriteToken {
         let was_stored = keyspace
             .write(&self.id, expect, Owner::random()?, sealed)
             .await?;
-        if let Some(mut lease) = self.lease.take_if(|lease| lease.attempt.id == self.id) {
-            lease.forget();
+        if let Some(mut claim) = self
+            .claim
+            .take_if(|claim| claim.lease.attempt.id == self.id)
+        {
+            claim.lease.forget();
         }
         let store = self.keyspace.store.clone();
         self.release().await?;
@@ -96,10 +135,10 @@ impl WriteToken {
 
     /// There is no new result, so an old one stays.
     pub async fn release(self) -> Result<(), Error> {
-        if let Some(mut lease) = self.lease {
-            let Attempt { id, .. } = &lease.attempt;
-            self.keyspace.remove(id, lease.attempt.held()).await?;
-            lease.forget();
+        if let Some(mut claim) = self.claim {
+            let Attempt { id, .. } = &claim.lease.attempt;
+            self.keyspace.remove(id, claim.held()).await?;
+            claim.lease.forget();
         }
         Ok(())
     }

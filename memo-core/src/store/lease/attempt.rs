@@ -24,7 +24,7 @@ pub(crate) struct Attempt {
     pub retain: Option<i64>,
     /// How each of its notes begins; see [`note::label`].
     pub label: String,
-    /// A lock's record expires with its lease, and is released however the attempt ends.
+    /// A lock's record expires with its lease, or `retain` after it. It is released however the attempt ends.
     pub is_lock: bool,
     /// The unknown record that this attempt takes over. A release puts it back, since a run that
     /// did nothing says nothing about the one before it.
@@ -105,7 +105,7 @@ impl Attempt {
             owner: self.owner,
             fingerprint: displaced.map_or(self.fingerprint, |record| record.fingerprint),
             lease: self.lease,
-            expires_in: self.is_lock.then_some(self.lease),
+            expires_in: self.is_lock.then(|| self.lease + self.retain.unwrap_or(0)),
             retain: self.retain,
             value: &[],
             note: &self.label,

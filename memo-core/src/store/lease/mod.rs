@@ -210,6 +210,11 @@ impl Lease {
         answer
     }
 
+    /// Lets the lease run out, and still ends the attempt as usual.
+    pub(crate) fn stop_renewing(&mut self) {
+        self.renewal = None;
+    }
+
     /// Stops renewing and writes nothing more, because the record is no longer this attempt's.
     pub(crate) fn forget(&mut self) {
         (self.stage, self.renewal) = (Stage::Idle, None);
