@@ -1,8 +1,8 @@
 //! `batch` under `persist`.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use futures_lite::future::block_on;
@@ -183,4 +183,30 @@ fn a_large_slow_batch_renews_few_claims_and_is_stored_in_postgres() {
 #[cfg(feature = "redis")]
 fn a_large_slow_batch_renews_few_claims_and_is_stored_in_redis() {
     outlast_claims!("slow_in_redis", crate::support::Place::redis());
+}
+
+#[test]
+fn a_refresh_whose_claims_have_lapsed_is_beaten_and_holds_nobody_back() {
+    static OWN: LazyLock<Store> = LazyLock::new(|| Store::open("memory://").unwrap());
+    fn all(ids: &[u64], value: u64) -> HashMap<u64, u64> {
+        ids.iter().map(|&id| (id, value)).collect()
+    }
+    #[memoize(persist = OWN, version = 1, name = "lapsed", batch = ids, handle, refresh_after = "1ms")]
+    fn here(ids: &[u64]) -> HashMap<u64, u64> {
+        std::thread::sleep(Duration::from_millis(3200));
+        SOURCE.store(3, SeqCst);
+        assert_eq!(there(&[599]), all(&[599], 3));
+        there::invalidate_if(|_, value| *value == Some(2)).unwrap();
+        all(ids, 2)
+    }
+    #[memoize(persist = OWN, version = 1, name = "lapsed", batch = ids, handle, refresh_after = "1ms")]
+    fn there(ids: &[u64]) -> HashMap<u64, u64> {
+        all(ids, SOURCE.load(SeqCst))
+    }
+    static SOURCE: AtomicU64 = AtomicU64::new(1);
+    let ids = Vec::from_iter(0..600);
+    there(&ids);
+    std::thread::sleep(Duration::from_millis(10));
+    here(&ids);
+    assert_eq!(there::invalidate_if(|_, value| *value == Some(2)), Ok(0));
 }

@@ -258,6 +258,16 @@ impl<V: 'static> StoreLookup<'_, V> {
             Err(_) if self.request.is_forced => {
                 _ = self.write(keyspace.remove_any(&beside)).await?
             }
+            // Its run may still be under way, so its write token is made void before it goes.
+            Err(lapsed) if lapsed.current_state() == State::Unknown => {
+                if self
+                    .rewrite(record, Owner::random()?, LONGEST_REFRESH)
+                    .await?
+                {
+                    self.write(keyspace.remove(&beside, Expect::unchanged(&lapsed)))
+                        .await?;
+                }
+            }
             Err(_) if stage == Age::Due => {
                 self.found.is_answer = true;
                 let stored = self.found.stored.iter_mut();
@@ -362,8 +372,7 @@ impl<V: 'static> StoreLookup<'_, V> {
 
     async fn claim(&mut self, id: RecordId) -> Result<Result<Claim, Stored>, Error> {
         let keyspace = self.keyspace.clone();
-        self.write(write_token::claim(&keyspace, &id, id == self.id))
-            .await
+        self.write(write_token::claim(&keyspace, &id)).await
     }
 
     async fn write<T>(

@@ -21,7 +21,8 @@ use crate::store::{Error, Owner, State};
 const LEASE: Duration = Duration::from_secs(3);
 /// Each renewal is a write a second, so those of a large batch would crowd out all other requests.
 const MAX_RENEWED: usize = 500;
-/// A further claim soon stops holding others back, but is a write token for this long.
+/// A further claim soon stops holding others back, but its record stays this long: it is the run's write
+/// token, or shows `invalidate_if` that the result beside it is being replaced.
 const KEEP_UNRENEWED: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A store's permits for claims that are renewed.
@@ -54,12 +55,10 @@ pub(super) fn is_of_this_process(claim: &Stored) -> bool {
     *MARK == Ok(claim.fingerprint)
 }
 
-/// Claims an id, or returns the record that is in the way. A claim beside a result is no write token,
-/// and so ends with its lease.
+/// Claims an id, or returns the record that is in the way.
 pub(super) async fn claim(
     keyspace: &Keyspace,
     id: &RecordId,
-    is_write_token: bool,
 ) -> Result<Result<Claim, Stored>, Error> {
     let Renewals(permits) =
         (keyspace.store).extension(|| Renewals(Arc::new(Semaphore::new(MAX_RENEWED))));
@@ -67,12 +66,12 @@ pub(super) async fn claim(
         let renewal = Arc::clone(permits).try_acquire_owned().ok();
         let attempt = Attempt {
             is_lock: true,
-            retain: (is_write_token && renewal.is_none()).then(|| millis(KEEP_UNRENEWED)),
+            retain: renewal.is_none().then(|| millis(KEEP_UNRENEWED)),
             fingerprint: MARK.clone()?,
             ..Attempt::new(id.clone(), Owner::random()?, millis(LEASE))
         };
         let mut lease = Lease::new(keyspace.store.clone(), attempt);
-        let in_the_way = lease.claim(Duration::ZERO, true).await?;
+        let in_the_way = lease.claim(Duration::ZERO, false).await?;
         if renewal.is_none() {
             lease.stop_renewing();
         }

@@ -126,8 +126,7 @@ impl ArgumentPlan {
         let is_borrowed = reference.is_some_and(|reference| {
             (reference.lifetime.as_ref()).is_none_or(|lifetime| lifetime.ident != "static")
         });
-        let is_passed_down = hints.is_passed_down(&self.name);
-        let holding = if is_passed_down {
+        let holding = if hints.is_passed_down(&self.name) {
             "Always"
         } else {
             "Sometimes"
@@ -136,7 +135,7 @@ impl ArgumentPlan {
         self.input = match is_borrowed {
             _ if is_shown => None,
             true => Some(InputKind::Reference(Ident::new(holding, Span::call_site()))),
-            false => (is_arc && is_passed_down).then_some(InputKind::Arc),
+            false => (is_arc && hints.may_recurse).then_some(InputKind::Arc),
         };
         Ok(())
     }

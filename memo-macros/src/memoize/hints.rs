@@ -10,6 +10,8 @@ pub struct Hints {
     passed_down: Vec<String>,
     /// It names itself, and so is worth the code that makes nested calls quick.
     pub recurses: bool,
+    /// It may reach itself, also on another receiver or by a longer path.
+    pub may_recurse: bool,
     /// It calls itself in another task or thread, where the runtime cannot see the nesting.
     pub recurses_in_tasks: bool,
     /// It may do so, and so cannot know all that a result was computed from.
@@ -60,12 +62,14 @@ impl Hints {
         let is_parallel = |word: &String| {
             word.starts_with("spawn") || word.starts_with("par_") || word.contains("_par_")
         };
+        may_recurse |= recurses;
         Self {
-            is_split: (recurses || may_recurse)
+            is_split: may_recurse
                 && (words.iter().any(is_parallel)
                     || is_handed_over(function.body.stream(), &own_name, true)),
             passed_down,
             recurses,
+            may_recurse,
             recurses_in_tasks: calls_itself && words.iter().any(|word| word.starts_with("spawn")),
         }
     }
@@ -131,25 +135,19 @@ fn arguments_after(tokens: &[TokenTree]) -> Option<TokenStream> {
     })
 }
 
-/// The arguments that are a variable alone, or a new borrow or clone of one.
+/// The arguments that are a variable alone, or a new borrow of one.
 fn bare_names(arguments: TokenStream) -> Vec<String> {
     let is_borrow = |token: &TokenTree| is_punct(token, '&') || is_punct(token, '*');
     let tokens: Vec<_> = arguments
         .into_iter()
         .filter(|token| !is_borrow(token))
         .collect();
-    let names = |argument: &[TokenTree]| match argument {
-        [name] => vec![name.to_string()],
-        [name, dot, clone, _] if is_punct(dot, '.') && is_word(clone, "clone") => {
-            vec![name.to_string()]
-        }
-        [.., clone, TokenTree::Group(cloned)] if is_word(clone, "clone") => {
-            bare_names(cloned.stream())
-        }
-        _ => Vec::new(),
+    let name = |argument: &[TokenTree]| match argument {
+        [name] => Some(name.to_string()),
+        _ => None,
     };
     tokens
         .split(|token| is_punct(token, ','))
-        .flat_map(names)
+        .filter_map(name)
         .collect()
 }

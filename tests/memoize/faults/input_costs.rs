@@ -132,6 +132,21 @@ fn an_arc() {
 }
 
 #[test]
+fn a_receiver_in_an_arc() {
+    #[derive(PartialEq, Eq, Hash)]
+    struct Maze(Input);
+    impl Maze {
+        #[memoize]
+        fn paths(self: Arc<Self>, x: u32, y: u32) -> u64 {
+            lattice(self.0.0, x, y, |x, y| self.clone().paths(x, y))
+        }
+    }
+    let maze = Arc::new(Maze(Input::new(3)));
+    assert_eq!(maze.clone().paths(SIDE, SIDE), 3 * PATHS);
+    maze.0.assert_costs_at_most(1);
+}
+
+#[test]
 fn a_receiver() {
     #[derive(Clone, PartialEq, Eq, Hash)]
     struct Maze(Input);
