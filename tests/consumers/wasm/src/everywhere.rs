@@ -50,7 +50,7 @@ crate::checks! {
     pub fn check_recursion_past_the_default_bound() {
         paths(200, 200);
         assert_eq!(paths::stats().misses, 201 * 201 - 1);
-        assert_eq!(paths::len(), 10_000);
+        assert_eq!(paths::len(), 201 * 201 - 1);
         assert_eq!(paths(16, 16), 601_080_390);
     }
 
