@@ -1,12 +1,13 @@
 //! The options for refreshing, with a store behind the cache.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::Duration;
 
 use memo_core::{Status, memoize};
 
-use crate::support::eventually;
+use crate::support::{Place, eventually};
 use crate::{STORE, restart};
 
 #[test]
@@ -72,4 +73,26 @@ fn a_background_refresh_reaches_the_store() {
     restart("refreshed_rate");
     eventually(|| refreshed_rate("EUR") == 2);
     assert_eq!(RUNS.load(SeqCst), 2);
+}
+
+#[test]
+fn a_refresh_that_has_lost_its_claim_is_not_stored() {
+    static PLACE: LazyLock<Place> = LazyLock::new(Place::sqlite);
+    static SOURCE: AtomicU32 = AtomicU32::new(1);
+    #[memoize(persist = PLACE.url(), version = 1, refresh_after = "1ms", handle)]
+    fn stalled() -> u32 {
+        let read = SOURCE.load(SeqCst);
+        if read == 2 {
+            // As when the process has stalled for longer than its lease.
+            let file = rusqlite::Connection::open(PLACE.file()).unwrap();
+            let expired = file.execute("DELETE FROM memo_records WHERE state = 0", []);
+            assert_eq!(expired, Ok(1));
+        }
+        read
+    }
+    assert_eq!(stalled(), 1);
+    SOURCE.store(2, SeqCst);
+    sleep(Duration::from_millis(20));
+    assert_eq!(stalled(), 2);
+    assert_eq!(stalled::invalidate_if(|_, value| *value == 2), Ok(0));
 }

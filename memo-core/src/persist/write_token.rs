@@ -110,6 +110,14 @@ impl WriteToken {
     /// Stores the result, and says whether the write token was still good.
     pub async fn commit(mut self, sealed: &Sealed) -> Result<bool, Error> {
         let (keyspace, expect) = (&self.keyspace, Some(self.expect));
+        // Only the claim beside a result shows this run to `invalidate_if`, and it may have expired.
+        if let Some(claim) = &self.claim
+            && let Attempt { id, .. } = &claim.lease.attempt
+            && *id != self.id
+            && !(keyspace.get(id).await?).is_some_and(|record| claim.held().is_met_by(&record))
+        {
+            return self.release().await.map(|()| false);
+        }
         let was_stored = keyspace
             .write(&self.id, expect, Owner::random()?, sealed)
             .await?;
